@@ -1,0 +1,32 @@
+"""Measure and harden image classifiers against transfer attacks from public models.
+
+The names in `__all__` are the library's whole public surface. Every submodule is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pubdef_core.errors import PubDefError
+
+if TYPE_CHECKING:
+    from pubdef_core.attacks.api import attack
+    from pubdef_core.data.stores import load_attack
+    from pubdef_core.evaluation.game import solve_game
+    from pubdef_core.models.folder import load_model
+
+__all__ = ["PubDefError", "attack", "load_attack", "load_model", "solve_game"]
+__version__ = "0.1.0"
+
+# Imported on first use, so that planning a study never pays for torch.
+_HOMES = {
+    "attack": "attacks.api",
+    "load_attack": "data.stores",
+    "load_model": "models.folder",
+    "solve_game": "evaluation.game",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,96 @@
+"""An artifact is complete or absent: it is built as `<output>.partial` and renamed when whole."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pubdef_core.errors import DamagedArtifactError
+from pubdef_core.provenance import digest, file_digest
+
+STAMP = ".job.json"
+"""Holds the fingerprint of what a folder was built from and, once it is whole, a hash of its content."""
+_BOOKKEEPING = (STAMP, ".snakemake_timestamp")
+
+
+def partial_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.partial")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write, which takes the place of `path` only if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = partial_path(path)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+def link_file(source: str | Path, target: str | Path) -> None:
+    """Share a file's bytes where the file system has hard links."""
+    Path(target).unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def link_tree(source: Path, target: Path) -> None:
+    ignore = shutil.ignore_patterns(*_BOOKKEEPING, "__pycache__")
+    shutil.copytree(source, target, ignore=ignore, copy_function=link_file, dirs_exist_ok=True)
+
+
+def _stamp(folder: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads((folder / STAMP).read_bytes()))
+    except (OSError, ValueError):
+        return {}
+
+
+def content_digest(artifact: Path) -> str:
+    if artifact.is_file():
+        return file_digest(artifact)
+    if "content" not in (stamp := _stamp(artifact)):
+        raise DamagedArtifactError(artifact, f"{STAMP} is missing or unreadable")
+    return stamp["content"]
+
+
+def is_whole(folder: Path, fingerprint: str | None = None) -> bool:
+    stamp = _stamp(folder)
+    return "content" in stamp and fingerprint in (None, stamp["fingerprint"])
+
+
+def complete_partial(output: Path, fingerprint: str, work: Callable[[Path], object]) -> None:
+    """Bring `<output>.partial` to completion. `work` finds there what an interrupted call left."""
+    partial = partial_path(output)
+    if is_whole(partial, fingerprint):
+        return
+    if _stamp(partial).get("fingerprint") != fingerprint:
+        remove(partial)
+        write_json(partial / STAMP, {"fingerprint": fingerprint})
+    work(partial)
+    files = {file.relative_to(partial).as_posix(): file for file in partial.rglob("*") if file.is_file()}
+    hashes = {name: file_digest(file) for name, file in files.items() if not file.name.startswith(STAMP)}
+    write_json(partial / STAMP, {"fingerprint": fingerprint, "content": digest(hashes)})
+
+
+def publish(output: Path) -> None:
+    remove(output)
+    partial_path(output).rename(output)
+
+
+def remove(folder: Path) -> None:
+    """The stamp goes first, so that a removal cut short leaves nothing that looks whole."""
+    if folder.exists():
+        (folder / STAMP).unlink(missing_ok=True)
+        shutil.rmtree(folder)

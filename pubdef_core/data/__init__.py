@@ -1,0 +1,1 @@
+"""Data sets into uint8 stores, and batches out of them."""

@@ -1,0 +1,133 @@
+"""The stores of clean images and of perturbations."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pubdef_core.data.chunks import Chunked, read_attributes, seal
+from pubdef_core.data.crops import crop_and_flip
+from pubdef_core.data.layout import block_size
+from pubdef_core.errors import DamagedArtifactError, PubDefError
+from pubdef_core.study.data import Task
+
+
+def write_images(
+    path: Path,
+    blocks: Iterable[np.ndarray],
+    *,
+    labels: np.ndarray,
+    index: np.ndarray,
+    shape: tuple[int, int, int],
+    task: Task,
+    attributes: Mapping[str, Any],
+) -> None:
+    """Store uint8 NCHW `blocks`, each of `block_size(task.shape)` images except the last.
+
+    `index` is each image's position in the split that it was taken from.
+    """
+    samples = {"sample": len(labels)}
+    sizes = samples | dict(zip(("channel", "y", "x"), shape, strict=True))
+    images = Chunked.create(path, "images", np.uint8, sizes, {"sample": block_size(task.shape)})
+    content = hashlib.sha256(labels.astype(np.int64).tobytes())
+    for chunk, block in zip(images.indices(), blocks, strict=True):
+        images.write(block, *chunk)
+        content.update(np.ascontiguousarray(block).data)
+    Chunked.create(path, "labels", np.int64, samples, {}).write(labels)
+    Chunked.create(path, "index", np.int64, samples, {}).write(index)
+    described = {"classes": task.classes, "task": task.settings(), "digest": content.hexdigest()}
+    seal(path, "images", described | dict(attributes))
+
+
+class ImageStore:
+    """One split of the data, read a block at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.attributes = read_attributes(path, "images")
+        self.task = Task(**self.attributes["task"])
+        self.images = Chunked(path, "images")
+        self.labels = Chunked(path, "labels").read_all()
+        self.block_size: int = self.images.array.chunks[0]
+        self.blocks = range(self.images.array.cdata_shape[0])
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def rows(self, block: int) -> slice:
+        return slice(block * self.block_size, min((block + 1) * self.block_size, len(self)))
+
+    def read(self, block: int) -> np.ndarray:
+        return self.images.read(block)
+
+
+class AttackStore:
+    """Perturbations of one split. Indexing by sample gives attacked images of the first copy.
+
+    They are uint8 (channel, y, x). A minimum-norm attack gives float32 on the same 0..255 scale.
+    """
+
+    def __init__(self, path: Path, clean: ImageStore | None = None) -> None:
+        self.path = path
+        self.attributes = read_attributes(path, "perturbations")
+        self.delta = Chunked(path, "delta")
+        self.copies: int = self.delta.array.shape[0]
+        self.blocks = range(self.delta.array.cdata_shape[1])
+        self.clean = clean or ImageStore((path / self.attributes["images"]).resolve())
+        if self.clean.attributes["digest"] != self.attributes["images_digest"]:
+            raise PubDefError(f"{path} was made from other images than those now in {self.clean.path}.")
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.clean.labels[: len(self)]
+
+    @cached_property
+    def crops(self) -> Chunked | None:
+        return Chunked(self.path, "crop") if self.attributes["cropped"] else None
+
+    def __len__(self) -> int:
+        return int(self.delta.array.shape[1])
+
+    def originals(self, block: int, copy: int = 0, clean: np.ndarray | None = None) -> np.ndarray:
+        """The images that this copy was made from: the clean block under the copy's crop and flip."""
+        images = (self.clean.read(block) if clean is None else clean)[: len(self) - self.clean.rows(block).start]
+        if self.crops is None:
+            return images
+        return crop_and_flip(images, self.crops.read(copy, block)[0], self.clean.task.shape)
+
+    def read(self, block: int, copy: int = 0, clean: np.ndarray | None = None) -> np.ndarray:
+        """One block of attacked images. Pass the `clean` block if it is at hand."""
+        images, delta = self.originals(block, copy, clean), self.delta.read(copy, block)[0]
+        if delta.dtype.kind == "f":
+            return images + delta
+        # The sum lies in 0..255, so arithmetic modulo 256 gives it exactly.
+        return images + delta.astype(np.uint8)
+
+    def __getitem__(self, samples: Any) -> np.ndarray:
+        wanted = np.arange(len(self))[samples]
+        blocks, offsets = np.divmod(np.ravel(wanted), self.clean.block_size)
+        dtype = np.float32 if self.delta.array.dtype.kind == "f" else np.uint8
+        images = np.empty((len(blocks), *self.delta.array.shape[2:]), dtype)
+        for block in np.unique(blocks):
+            images[blocks == block] = self.read(int(block))[offsets[blocks == block]]
+        return images.reshape(np.shape(wanted) + images.shape[1:])
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for block in self.blocks:
+            yield from self.read(block)
+
+
+def load_attack(path: str | PathLike[str]) -> AttackStore:
+    """Open a store of perturbations beside its clean images.
+
+    A missing chunk is an error here, and a corrupted one when it is read.
+    """
+    store = AttackStore(Path(path))
+    for index in store.delta.indices():
+        if not (file := store.delta.file(*index)).exists():
+            raise DamagedArtifactError(store.path, f"chunk {file.relative_to(store.path)} is missing")
+    return store

@@ -1,0 +1,35 @@
+"""Errors that a user can put right. Commands print them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+
+
+class PubDefError(ValueError):
+    """Names the key or file at fault, and the way out."""
+
+
+class DamagedArtifactError(PubDefError):
+    """A stored result no longer holds what was written."""
+
+    def __init__(self, artifact: Path, problem: str) -> None:
+        super().__init__(f"{artifact} is damaged: {problem}. Delete it and run again to rebuild it.")
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """Return the sentence that follows "unknown X": a near match, else the choices."""
+    choices = list(choices)
+    near = get_close_matches(str(word).lower(), choices, n=1)
+    if near:
+        return f"Did you mean '{near[0]}'?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none."
+
+
+def check_format(artifact: Path, found: object, supported: int) -> None:
+    """Refuse an artifact that a later release wrote."""
+    if not isinstance(found, int):
+        raise PubDefError(f"{artifact} has no format version, so PubDef did not write it.")
+    if found > supported:
+        raise PubDefError(
+            f"{artifact} has format version {found}, and this PubDef reads up to {supported}. Upgrade PubDef."
+        )

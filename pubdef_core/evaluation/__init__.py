@@ -1,0 +1,1 @@
+"""Stored predictions, and every figure that derives from them."""

@@ -1,0 +1,83 @@
+"""The wrapper that gives every network the same inputs and outputs."""
+
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pubdef_core.study.base import Section
+from pubdef_core.study.data import Task
+
+
+class Preprocessing(Section):
+    """What happens to the pixels before the network, in this order."""
+
+    resize: tuple[int, int] | None = None
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    crop: tuple[int, int] | None = None
+    channels: int | None = None
+    """Grey images are repeated to this many channels, and colour ones weighted down to one."""
+    mean: list[float] | None = None
+    std: list[float] | None = None
+
+
+class Blueprint(Section):
+    """All that it takes to build a model again, with no network, before its weights are loaded."""
+
+    hub: str
+    options: dict[str, Any]
+    """Whatever that hub's `build` needs."""
+    task: Task
+    preprocessing: Preprocessing = Preprocessing()
+    outputs: list[int] | None = None
+    """For each class of the task, the network's output that scores it. None means the same order."""
+    layer: str | None = None
+
+
+class Classifier(nn.Module):
+    """Takes [0, 1] NCHW floats and gives logits in the data's class order, differentiably."""
+
+    task: Task
+
+    @property
+    def classes(self) -> list[str]:
+        return self.task.classes
+
+
+class Single(Classifier):
+    """One network with its own resizing, normalisation and class order."""
+
+    mean: Tensor | None
+    std: Tensor | None
+    outputs: Tensor | None
+
+    def __init__(self, network: nn.Module, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.network, self.blueprint, self.task = network, blueprint, blueprint.task
+        for name in ("mean", "std"):
+            values = getattr(blueprint.preprocessing, name)
+            self.register_buffer(name, values and torch.tensor(values).view(1, -1, 1, 1), persistent=False)
+        order = blueprint.outputs
+        self.register_buffer("outputs", torch.tensor(order) if order else None, persistent=False)
+
+    def preprocess(self, x: Tensor) -> Tensor:
+        steps = self.blueprint.preprocessing
+        if steps.resize and x.shape[-2:] != steps.resize:
+            x = F.interpolate(x, steps.resize, mode=steps.interpolation, antialias=True)
+        if steps.crop and x.shape[-2:] != steps.crop:
+            top, left = (x.shape[-2] - steps.crop[0]) // 2, (x.shape[-1] - steps.crop[1]) // 2
+            x = x[..., top : top + steps.crop[0], left : left + steps.crop[1]]
+        if steps.channels and x.shape[1] == 1:
+            x = x.expand(-1, steps.channels, -1, -1)
+        elif steps.channels == 1 and x.shape[1] == 3:
+            x = 0.299 * x[:, :1] + 0.587 * x[:, 1:2] + 0.114 * x[:, 2:]  # ITU-R 601, as Pillow has it.
+        if self.mean is not None and self.std is not None:
+            x = (x - self.mean) / self.std
+        return x
+
+    def select(self, logits: Tensor) -> Tensor:
+        return logits if self.outputs is None else logits.index_select(1, self.outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.select(self.network(self.preprocess(x)))

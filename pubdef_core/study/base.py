@@ -1,0 +1,76 @@
+"""Field types and the base class that every section of a study shares."""
+
+import math
+import re
+from fractions import Fraction
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from pubdef_core.errors import suggest
+
+Group = Literal["normal", "linf", "l2", "corruption"]
+GROUPS: tuple[Group, ...] = get_args(Group)
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+class Section(BaseModel):
+    """A mapping in the study file. It refuses unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
+        return values
+
+    def settings(self) -> dict[str, Any]:
+        """The keys that differ from their defaults, so that a key added in a later release reruns nothing."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def _parse_fraction(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        numerator, slash, denominator = value.partition("/")
+        return float(numerator) / (float(denominator) if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f"'{value}' is not a number such as 0.03 or a fraction such as 8/255") from None
+
+
+def _check_pixel_range(value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"pixels lie in [0, 1], so {value:g} is out of range. For 8 grey levels write 8/255")
+    return value
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,79}", name) or name.endswith((".", ".partial", ".zarr")):
+        raise ValueError(
+            f"{name!r} cannot name a folder in the results. Use up to 80 letters, digits and . _ + -, "
+            "and start with a letter or a digit"
+        )
+    return name
+
+
+def _number_as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+Number = Annotated[float, BeforeValidator(_parse_fraction)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+PixelDistance = Annotated[Number, AfterValidator(_check_pixel_range)]
+Count = Annotated[int, Field(ge=1, strict=True)]
+Text = Annotated[str, BeforeValidator(_number_as_text)]
+Name = Annotated[Text, AfterValidator(_check_name)]
+Size = Annotated[tuple[Count, Count], BeforeValidator(lambda v: (v, v) if isinstance(v, int) else v)]
+"""Height and width. One number stands for both."""
+
+
+def grey_levels(epsilon: float) -> int:
+    """The most whole 8-bit levels that fit in `epsilon`. The margin keeps a float32 8/255 at 8."""
+    return math.floor(Fraction(float(epsilon)) * 255 + Fraction(1, 10_000))

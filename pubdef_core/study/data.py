@@ -1,0 +1,75 @@
+"""The `data` section of a study."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from pubdef_core.study.base import Count, Section, Size, Text
+
+Split = Literal["train", "validation", "public", "test"]
+DatasetName = Literal[
+    "fashion-mnist-demo", "fashion-mnist", "mnist", "cifar10", "cifar100", "gtsrb", "imagenet"
+]
+
+
+class DataSpec(Section):
+    name: DatasetName | None = None
+    npz: Path | None = None
+    folder: Path | None = None
+    root: Path | None = None
+    """A local copy of the named data set."""
+
+    labels: Path | None = None
+    label_base: Literal[0, 1] | None = None
+    classes: Literal["imagenet"] | list[Text] | None = None
+    image_size: Size | None = None
+    channels: Literal[1, 3] | None = None
+
+    test_size: Count | None = None
+    train_size: Count | None = None
+    validation_size: Count | None = None
+    public_size: Annotated[int, Field(ge=0)] = 0
+    """Training images set aside for the sources trained here. The defender never sees them."""
+
+    flip: bool | None = None
+    """Whether a mirrored image keeps its label. By default it does, except for digits and signs."""
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if sum(origin is not None for origin in (self.name, self.npz, self.folder)) != 1:
+            raise ValueError("give exactly one of 'name', 'npz' and 'folder'")
+        if self.root and not self.name:
+            raise ValueError("'root' goes with 'name'. For your own images use 'folder'")
+        if self.labels and not self.folder:
+            raise ValueError("'labels' goes with 'folder'")
+        return self
+
+    @property
+    def mirrors(self) -> bool:
+        return self.name not in ("mnist", "gtsrb") if self.flip is None else self.flip
+
+
+class Task(Section):
+    """What every model of a study must fit. It is stored as `data/task.json`."""
+
+    classes: list[str]
+    shape: tuple[int, int, int]
+    """Channels, height and width of a test image."""
+    imagenet_indices: list[int] | None = None
+    """Each class's index among ImageNet's 1,000, where the data says so."""
+    dataset: str | None = None
+    """The named data set that the images come from, if any."""
+
+
+class Outline(Section):
+    """What planning knows of the data without decoding it. Sizes are estimates while the data is absent."""
+
+    classes: int
+    shape: tuple[int, int, int]
+    sizes: dict[Split, int]
+    """Images in each split; 0 where there is no such split."""
+    signature: str
+    """Changes when the user's files do. It does not depend on where they lie."""
+    missing: str | None = None
+    """Why a real run cannot start, such as a file that is not there. A dry run goes on regardless."""
