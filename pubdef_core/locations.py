@@ -1,0 +1,7 @@
+"""Where the workflow's own files lie: inside the installed package, or at the root of a checkout."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+WORKFLOW = _PACKAGE / "workflow" if (_PACKAGE / "workflow" / "Snakefile").exists() else _PACKAGE.parent
+STUDIES = WORKFLOW / "studies"
