@@ -19,6 +19,21 @@ ARCHITECTURES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "mixer-tiny": ("small", "mixer", {}),
     "carlini-mnist": ("small", "carlini", {"width": 32, "hidden": 200}),
     "carlini": ("small", "carlini", {"width": 64, "hidden": 256}),
+    "wrn-16-4": ("wide_resnet", "wide_resnet", {"depth": 16, "width": 4}),
+    "wrn-28-10": ("wide_resnet", "wide_resnet", {"depth": 28, "width": 10}),
+    "wrn-34-10": ("wide_resnet", "wide_resnet", {"depth": 34, "width": 10}),
+    "resnet18": ("standard", "resnet", {"depth": 18}),
+    "resnet50": ("standard", "resnet", {"depth": 50}),
+    "senet18": ("standard", "senet18", {}),
+    "densenet121": ("standard", "densenet121", {}),
+    "inception-v3": ("standard", "inception_v3", {}),
+    "convmixer": ("convmixer", "convmixer", {"width": 256, "depth": 8, "kernel": 5, "patch": 2}),
+    "resnet20": ("cifar_resnet", "cifar_resnet", {"depth": 20}),
+    "resnet32": ("cifar_resnet", "cifar_resnet", {"depth": 32}),
+    "resnet56": ("cifar_resnet", "cifar_resnet", {"depth": 56}),
+    "resnet2b": ("verifiable", "plain_resnet", {"width": 8, "stages": 1}),
+    "resnet4b": ("verifiable", "plain_resnet", {"width": 16, "stages": 2}),
+    "cifar-small": ("verifiable", "cifar_small", {}),
 }
 
 

@@ -1,0 +1,27 @@
+"""One module per origin of models, named after its key in a study. Each offers two functions:
+
+- `load(spec, task, folder) -> Published` may use the network, and puts in `folder` what `build` needs.
+- `build(blueprint, folder) -> nn.Module` makes the same network again, offline and without its weights.
+"""
+
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from torch import nn
+
+from pubdef_core.errors import PubDefError
+from pubdef_core.models.classifier import Blueprint
+from pubdef_core.study.models import HUBS
+
+
+def module(hub: str) -> ModuleType:
+    """Import one hub, so that a job pays for no other's library."""
+    if hub not in HUBS:
+        raise PubDefError(f"This PubDef has no loader for '{hub}' models. Upgrade PubDef.")
+    return import_module(f"{__name__}.{hub}")
+
+
+def build(blueprint: Blueprint, folder: Path) -> nn.Module:
+    """The bare network of a saved model: preprocessed images in, a tensor of logits out."""
+    return module(blueprint.hub).build(blueprint, folder)
