@@ -1,5 +1,6 @@
 """The `data` section of a study."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -11,6 +12,8 @@ Split = Literal["train", "validation", "public", "test"]
 DatasetName = Literal[
     "fashion-mnist-demo", "fashion-mnist", "mnist", "cifar10", "cifar100", "gtsrb", "imagenet"
 ]
+MAX_SIDE = 1024
+"""The longest side of a task's images. A block of them must fit in memory, with its gradients."""
 
 
 class DataSpec(Section):
@@ -22,6 +25,8 @@ class DataSpec(Section):
 
     labels: Path | None = None
     label_base: Literal[0, 1] | None = None
+    label_type: Literal["name", "index"] | None = None
+    """Says how to read labels that could be either, as when the classes are named by numbers."""
     classes: Literal["imagenet"] | list[Text] | None = None
     image_size: Size | None = None
     channels: Literal[1, 3] | None = None
@@ -43,6 +48,15 @@ class DataSpec(Section):
             raise ValueError("'root' goes with 'name'. For your own images use 'folder'")
         if self.labels and not self.folder:
             raise ValueError("'labels' goes with 'folder'")
+        if self.label_type == "name" and self.label_base is not None:
+            raise ValueError("'label_base' is for labels that are indices, and 'label_type' says 'name'")
+        if isinstance(self.classes, list):
+            if len(self.classes) < 2:
+                raise ValueError("'classes' needs at least two names")
+            if repeated := [name for name, count in Counter(self.classes).items() if count > 1]:
+                raise ValueError(f"'classes' lists '{repeated[0]}' twice. Give each class its own name")
+        if self.image_size and max(self.image_size) > MAX_SIDE:
+            raise ValueError(f"'image_size' is at most {MAX_SIDE} pixels a side")
         return self
 
     @property

@@ -1,0 +1,63 @@
+"""What planning knows of the data. It imports no torch, uses no network and decodes no image."""
+
+from typing import get_args
+
+import numpy as np
+
+from pubdef_core.data.dataset import MissingDataError, Part
+from pubdef_core.data.readers import read_dataset
+from pubdef_core.data.readers.named import PUBLISHED, published_sizes
+from pubdef_core.data.shapes import PHOTO_SHAPE, chosen_shape, task_shape
+from pubdef_core.data.splits import select_splits
+from pubdef_core.study.data import DataSpec, Outline, Split
+
+
+def outline(spec: DataSpec) -> Outline:
+    """Absent data gives estimates and `missing`. Data that is present and unusable is an error."""
+    try:
+        if spec.name and (sizes := published_sizes(spec)):
+            return _from_sizes(spec, sizes)
+        dataset = read_dataset(spec)
+    except MissingDataError as error:
+        return _from_sizes(spec, _estimate(spec), missing=str(error))
+    return Outline(
+        classes=len(dataset.classes.names),
+        shape=task_shape(dataset, spec),
+        sizes=_split_sizes(dataset.parts, spec),
+        signature=dataset.signature(),
+    )
+
+
+def _split_sizes(parts: dict[Split, Part], spec: DataSpec) -> dict[Split, int]:
+    splits = select_splits(parts, spec)
+    return {split: len(splits[split].index) if split in splits else 0 for split in get_args(Split)}
+
+
+def _estimate(spec: DataSpec) -> dict[Split, int]:
+    """Sizes for absent data, with room for whatever the study asks of it."""
+    if spec.name:
+        return PUBLISHED[spec.name].sizes
+    test = spec.test_size or 1_000
+    if spec.labels:
+        return {"test": test}
+    asked = (spec.train_size or 5_000) + (spec.validation_size or 0) + spec.public_size
+    return {"train": 2 * asked, "test": test}
+
+
+def _from_sizes(spec: DataSpec, sizes: dict[Split, int], missing: str | None = None) -> Outline:
+    facts = PUBLISHED[spec.name] if spec.name else None
+    parts = {}
+    for name, size in sizes.items():
+        tracks = np.arange(size) // facts.frames if facts and facts.frames and name == "train" else None
+        parts[name] = Part(np.zeros(size, np.int8), lambda *_: iter(()), tracks=tracks)
+    if spec.classes:
+        classes = 1000 if spec.classes == "imagenet" else len(spec.classes)
+    else:
+        classes = facts.classes if facts else 10
+    return Outline(
+        classes=classes,
+        shape=chosen_shape(spec, facts.shape if facts else PHOTO_SHAPE),
+        sizes=_split_sizes(parts, spec),
+        signature=spec.name or "absent",
+        missing=missing,
+    )

@@ -1,0 +1,19 @@
+"""One reader for each kind of origin. None of them uses the network."""
+
+from pubdef_core.data.dataset import Dataset
+from pubdef_core.data.readers.folders import read_folder
+from pubdef_core.data.readers.gtsrb import is_gtsrb, read_gtsrb
+from pubdef_core.data.readers.named import read_named
+from pubdef_core.data.readers.npz import read_npz
+from pubdef_core.data.readers.table import read_labelled
+from pubdef_core.study.data import DataSpec
+
+
+def read_dataset(spec: DataSpec) -> Dataset:
+    if spec.npz:
+        return read_npz(spec.npz, spec)
+    if not spec.folder:
+        return read_named(spec)
+    if spec.labels:
+        return read_labelled(spec.folder, spec.labels, spec)
+    return read_gtsrb(spec.folder, spec) if is_gtsrb(spec.folder) else read_folder(spec.folder, spec)

@@ -1,0 +1,115 @@
+"""A folder for each class, alone or under train/, val/ and test/."""
+
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+
+from pubdef_core.data.dataset import Dataset, Part
+from pubdef_core.data.labels import as_index, resolve_labels
+from pubdef_core.data.listing import files_signature, image_files, require_folder, subfolders, visible
+from pubdef_core.errors import PubDefError
+from pubdef_core.study.data import DataSpec, Split
+
+_SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+}
+
+
+def split_folders(root: Path, *, val_is_test: bool = False) -> dict[Split, Path]:
+    """The folders named after splits. With no test/, or with `val_is_test`, val/ holds the test images."""
+    found: dict[Split, Path] = {}
+    for folder in subfolders(root):
+        if (split := _SPLIT_NAMES.get(folder.name.lower())) and found.setdefault(split, folder) != folder:
+            raise PubDefError(f"{found[split]} and {folder} both look like the {split} images. Keep one.")
+    if val_is_test:
+        found.pop("test", None)
+    if "test" not in found and "validation" in found:
+        found["test"] = found.pop("validation")
+    if "train" not in found:
+        found.pop("validation", None)
+    return found
+
+
+def _layout(root: Path, val_is_test: bool) -> dict[Split, Path]:
+    folders = split_folders(root, val_is_test=val_is_test)
+    if "test" in folders:
+        return folders
+    # Vehicles have a class named "train", which holds images rather than class folders.
+    if "train" in folders and subfolders(folders["train"]):
+        raise PubDefError(
+            f"{root} has {folders['train'].name}/ and no test/. Add test/<class>/ or, to use those images "
+            f"as test images, set data.folder to {folders['train']}."
+        )
+    return {"test": root}
+
+
+def _class_name(folder: Path) -> str:
+    return unicodedata.normalize("NFC", folder.name)
+
+
+def _class_files(folder: Path, root: Path) -> dict[Path, list[str]]:
+    files = {child: found for child in subfolders(folder) if (found := image_files(child, root))}
+    if not files:
+        raise PubDefError(
+            f"{folder} has no class folders with images in them. Put each class's images in a folder of "
+            "its own, or name a table of labels under data.labels."
+        )
+    return files
+
+
+def _check_implied_classes(
+    folders: dict[Split, Path], files: dict[Split, dict[Path, list[str]]], places: dict[str, str]
+) -> None:
+    """With no list of classes the folders are the list, so they must give only one."""
+    main: Split = "train" if "train" in folders else "test"
+    names = {_class_name(child) for child in files[main]}
+    if extra := sorted(places.keys() - names):
+        raise PubDefError(
+            f"{places[extra[0]]} is a class with no images in {folders[main]}. "
+            "Correct its name, or list all the classes under data.classes."
+        )
+    for child in subfolders(folders[main]):
+        if child not in files[main] and not visible(child):
+            raise PubDefError(
+                f"{child} is empty, so it may or may not count as a class. "
+                "Remove it, or list the classes under data.classes."
+            )
+
+
+def _kind(places: dict[str, str], spec: DataSpec) -> str | None:
+    """Whether the folders' names are class names, indices or, with None, whichever fits the classes."""
+    if spec.classes:
+        return "name" if spec.classes != "imagenet" and places.keys() <= set(spec.classes) else None
+    numbers = [number for name in sorted(places) if (number := as_index(name)) is not None]
+    undecided = spec.label_type is None and spec.label_base is None
+    if undecided and len(numbers) == len(places) and numbers != sorted(numbers):
+        raise PubDefError(
+            f"The class folders in {Path(next(iter(places.values()))).parent} are numbers, which sort one way "
+            "as text (1, 10, 2, as in torchvision's ImageFolder) and another as indices (1, 2, 10). "
+            "Set data.label_type to 'name' for the first, or to 'index' for the second."
+        )
+    return "name"
+
+
+def read_folder(root: Path, spec: DataSpec, *, val_is_test: bool = False) -> Dataset:
+    require_folder(root)
+    folders = _layout(root, val_is_test)
+    files = {split: _class_files(folder, root) for split, folder in folders.items()}
+    places = {_class_name(child): str(child) for children in files.values() for child in children}
+    if not spec.classes:
+        _check_implied_classes(folders, files, places)
+    classes, lookup = resolve_labels(places, spec, kind=_kind(places, spec))
+    parts = {}
+    for split, children in sorted(files.items()):
+        labels = [lookup[_class_name(child)] for child in children]
+        counts = [len(names) for names in children.values()]
+        names = [name for names in children.values() for name in names]
+        parts[split] = Part.of_files(root, names, np.repeat(labels, counts))
+    return Dataset(classes, parts, lambda: files_signature(root, parts.values()), root=root)

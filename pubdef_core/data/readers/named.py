@@ -1,0 +1,130 @@
+"""Data sets known by name: their published sizes, their download, and which reader opens them."""
+
+import os
+import tempfile
+from dataclasses import replace
+from http.client import HTTPException
+from pathlib import Path
+from typing import NamedTuple
+
+from pubdef_core.data.dataset import Classes, Dataset, MissingDataError
+from pubdef_core.data.listing import subfolders
+from pubdef_core.data.readers import demo
+from pubdef_core.data.readers.cifar import cifar_root, read_cifar
+from pubdef_core.data.readers.folders import read_folder, split_folders
+from pubdef_core.data.readers.gtsrb import read_gtsrb
+from pubdef_core.data.readers.mnist import read_mnist
+from pubdef_core.errors import PubDefError
+from pubdef_core.study.data import DataSpec, Split
+
+
+class Published(NamedTuple):
+    classes: int
+    shape: tuple[int, int, int]
+    sizes: dict[Split, int]
+    torchvision: str | None = None
+    """The class that downloads it."""
+    frames: int | None = None
+    """Training images in a track, where they come in tracks."""
+
+
+PUBLISHED = {
+    "fashion-mnist-demo": Published(10, (1, 28, 28), demo.SIZES),
+    "fashion-mnist": Published(10, (1, 28, 28), {"train": 60_000, "test": 10_000}, "FashionMNIST"),
+    "mnist": Published(10, (1, 28, 28), {"train": 60_000, "test": 10_000}, "MNIST"),
+    "cifar10": Published(10, (3, 32, 32), {"train": 50_000, "test": 10_000}, "CIFAR10"),
+    "cifar100": Published(100, (3, 32, 32), {"train": 50_000, "test": 10_000}, "CIFAR100"),
+    "gtsrb": Published(43, (3, 32, 32), {"train": 26_640, "test": 12_630}, "GTSRB", frames=30),
+    "imagenet": Published(1000, (3, 224, 224), {"train": 1_281_167, "test": 50_000}),
+}
+
+
+def _cache() -> Path:
+    if chosen := os.environ.get("PUBDEF_CACHE"):
+        return Path(chosen).expanduser() / "datasets"
+    import pooch
+
+    return Path(pooch.os_cache("pubdef")) / "datasets"
+
+
+def download(spec: DataSpec) -> None:
+    """Bring a named data set into the cache, whole or not at all, unless the study has its own copy."""
+    if not spec.name or spec.root or not (kind := PUBLISHED[spec.name].torchvision):
+        return
+    from filelock import FileLock
+
+    target = _cache() / spec.name
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.with_suffix(".lock")):
+        if target.is_dir():
+            return
+        from torchvision import datasets
+
+        with tempfile.TemporaryDirectory(dir=target.parent, suffix=".partial") as scratch:
+            draft = Path(scratch) / spec.name
+            try:
+                for part in ({"split": "train"}, {"split": "test"}) if spec.name == "gtsrb" else ({},):
+                    getattr(datasets, kind)(draft, download=True, **part)
+            except (OSError, RuntimeError, HTTPException) as error:
+                raise PubDefError(
+                    f"{spec.name} could not be downloaded ({error}). "
+                    "Run again, or point data.root at a local copy."
+                ) from error
+            draft.rename(target)
+
+
+def _imagenet_root(spec: DataSpec) -> Path:
+    if (
+        spec.root is None
+        or not spec.root.is_dir()
+        or "test" not in split_folders(spec.root, val_is_test=True)
+    ):
+        raise MissingDataError(
+            f"{f'{spec.root} has no val folder' if spec.root else 'ImageNet cannot be downloaded'}. Point "
+            "data.root at an unpacked copy: val/<WordNet id>/ and, to train, train/<WordNet id>/."
+        )
+    return spec.root
+
+
+def published_sizes(spec: DataSpec) -> dict[Split, int] | None:
+    """The sizes of a named data set's parts, or None for a local copy that has to be counted."""
+    name = str(spec.name)
+    facts = PUBLISHED[name]
+    if name == "imagenet":
+        # Listing all of ImageNet takes too long for planning. `read_named` checks the count.
+        folders = split_folders(_imagenet_root(spec), val_is_test=True)
+        whole = all(len(subfolders(folder)) == facts.classes for folder in folders.values())
+        return {split: facts.sizes[split] for split in folders} if whole else None
+    if spec.root and name.startswith("cifar"):
+        cifar_root(spec.root, name)
+        return facts.sizes
+    return None if spec.root and name != "fashion-mnist-demo" else facts.sizes
+
+
+def read_named(spec: DataSpec) -> Dataset:
+    name = str(spec.name)
+    if name == "fashion-mnist-demo":
+        dataset = demo.read_demo()
+    elif name == "imagenet":
+        as_imagenet = spec.model_copy(update={"classes": "imagenet"})
+        dataset = read_folder(_imagenet_root(spec), as_imagenet, val_is_test=True)
+        dataset = replace(dataset, shape=PUBLISHED[name].shape)
+    elif name == "gtsrb":
+        dataset = read_gtsrb(spec.root or _cache() / name, spec)
+    else:
+        dataset = (read_cifar if name.startswith("cifar") else read_mnist)(spec.root or _cache() / name, name)
+
+    for split, size in (published_sizes(spec) or {}).items():
+        if (found := len(dataset.parts[split].labels) if split in dataset.parts else 0) != size:
+            raise PubDefError(
+                f"{spec.root or _cache() / name} has {found:,} {split} images, and {name} has {size:,}. "
+                "Get it again or, for a selection of your own, use data.folder in place of data.name."
+            )
+    if spec.classes is None or (name == spec.classes == "imagenet"):
+        return dataset
+    if spec.classes == "imagenet" or len(spec.classes) != len(dataset.classes.names):
+        raise PubDefError(
+            f"data.classes renames the {len(dataset.classes.names)} classes of {name}, in order. "
+            "List that many names, or leave it out."
+        )
+    return replace(dataset, classes=Classes(spec.classes, dataset.classes.imagenet_indices))

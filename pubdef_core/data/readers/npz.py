@@ -1,0 +1,216 @@
+"""NumPy archives with x_test and y_test and, optionally, x_train, y_train, x_val, y_val and classes."""
+
+import math
+import struct
+import tempfile
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from pubdef_core.data.dataset import Dataset, MissingDataError, Part
+from pubdef_core.data.labels import resolve_labels
+from pubdef_core.data.pixels import MAX_PIXELS
+from pubdef_core.errors import PubDefError
+from pubdef_core.provenance import digest
+from pubdef_core.study.data import DataSpec, Split
+
+_SUFFIXES: dict[Split, str] = {"train": "train", "validation": "val", "test": "test"}
+_PIECE = 2**22
+"""Bytes read at a time."""
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    if not path.exists():
+        raise MissingDataError(f"data.npz: there is no file {path}. Correct the path.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except PubDefError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        ValueError,
+        IsADirectoryError,
+        PermissionError,
+    ) as error:
+        raise PubDefError(f"{path} is not a whole .npz file ({error}). Save it with numpy.savez.") from error
+
+
+def _header(file: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran, dtype = read(file)
+    if dtype.hasobject:
+        raise PubDefError(
+            f"{where} holds pickled Python objects, which could run code. Save an array of numbers or strings."
+        )
+    return shape, fortran, dtype
+
+
+def _small_array(archive: zipfile.ZipFile, key: str) -> np.ndarray:
+    with archive.open(f"{key}.npy") as file:
+        _header(file, f"{archive.filename}: {key}")
+        file.seek(0)
+        return npy.read_array(file)
+
+
+class _Images:
+    """An array of images that stays on disk."""
+
+    def __init__(self, archive: zipfile.ZipFile, key: str, channels: int | None) -> None:
+        self.path, self.member = Path(str(archive.filename)), archive.getinfo(f"{key}.npy")
+        self.where = f"{self.path}: {key}"
+        with archive.open(self.member) as file:
+            self.stored, self.fortran, self.dtype = _header(file, self.where)
+            self.start = file.tell()
+            self.channels_first = self._channels_first(channels)
+            self._levels(np.frombuffer(file.read(2**16 * self.dtype.itemsize), self.dtype))
+        sides = self.stored[2:] if self.channels_first else self.stored[1:3]
+        depth = 1 if len(self.stored) == 3 else self.stored[1 if self.channels_first else 3]
+        self.shape = (depth, sides[0], sides[1])
+        self.image_bytes = math.prod(self.shape) * self.dtype.itemsize
+        if math.prod(sides) > MAX_PIXELS:
+            raise PubDefError(
+                f"{self.where} has images above the limit of {MAX_PIXELS:,} pixels. Shrink them."
+            )
+
+    def _channels_first(self, channels: int | None) -> bool:
+        shape = self.stored
+        axes = [axis for axis in (1, 3) if len(shape) == 4 and shape[axis] in (1, 3)]
+        if len(axes) == 2:
+            axes = [axis for axis in axes if shape[axis] == channels]
+            if len(axes) != 1:
+                raise PubDefError(
+                    f"{self.where} has shape {shape}, so its channels could be first or last. "
+                    "Set data.channels if that tells them apart, or save larger images."
+                )
+        if 0 in shape or not (axes or len(shape) == 3):
+            raise PubDefError(
+                f"{self.where} has shape {shape}. Save images as (N, H, W), (N, H, W, C) or (N, C, H, W), "
+                "with 1 or 3 channels."
+            )
+        return axes == [1]
+
+    def _levels(self, pixels: np.ndarray) -> np.ndarray:
+        if pixels.dtype == np.uint8:
+            return pixels
+        if pixels.dtype.kind not in "buif":
+            raise PubDefError(f"{self.where} holds {pixels.dtype}, not pixels. Save it as uint8.")
+        top = 255 if pixels.dtype.kind in "ui" else 1
+        low, high = float(pixels.min()), float(pixels.max())
+        if not -1e-4 <= low <= high <= top + 1e-4:
+            raise PubDefError(
+                f"{self.where} has {pixels.dtype} pixels from {low:g} to {high:g}. Floats in [0, 1] or integers "
+                "in 0..255 are expected. Save the images as uint8, and leave `mean` and `std` to each model."
+            )
+        return np.rint(pixels.astype(np.float32) * (255 / top)).astype(np.uint8)
+
+    @contextmanager
+    def _unpacked(self, count: int, scratch: Path) -> Iterator[tuple[IO[bytes], int]]:
+        """A plain file that holds the first `count` images, and where in it they start."""
+        if self.member.compress_type == zipfile.ZIP_STORED:
+            with self.path.open("rb") as file:
+                # A member follows its 30-byte header, which ends with the lengths of two more fields.
+                file.seek(self.member.header_offset + 26)
+                lengths = struct.unpack("<HH", file.read(4))
+                yield file, file.tell() + sum(lengths) + self.start
+            return
+        with tempfile.TemporaryFile(dir=scratch) as spool:
+            with _archive(self.path) as archive, archive.open(self.member) as packed:
+                while spool.tell() < self.start + count * self.image_bytes and (piece := packed.read(_PIECE)):
+                    spool.write(piece)
+            spool.flush()
+            yield spool, self.start
+
+    def pictures(self, index: np.ndarray, scratch: Path) -> Iterator[np.ndarray]:
+        count = self.stored[0] if self.fortran else int(index.max()) + 1
+        step = max(1, min(100, _PIECE // self.image_bytes))
+        with self._unpacked(count, scratch) as (file, offset):
+            for start in range(0, len(index), step):
+                # Mapped pages count as the job's memory, so each piece has a map of its own.
+                shape = (count, *self.stored[1:])
+                piece = np.memmap(file, self.dtype, "r", offset, shape, "F" if self.fortran else "C")[
+                    index[start : start + step]
+                ]
+                images = self._levels(np.asarray(piece))
+                images = images[..., None] if images.ndim == 3 else images
+                yield from np.moveaxis(images, 1, 3) if self.channels_first else images
+
+
+def _label_texts(labels: np.ndarray, count: int, where: str) -> np.ndarray:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        labels = labels.argmax(1)
+    if labels.shape != (count,):
+        raise PubDefError(
+            f"{where} has shape {labels.shape}. Save one label for each of the {count:,} images."
+        )
+    return _texts(labels.astype(np.uint8) if labels.dtype.kind == "b" else labels)
+
+
+def _texts(values: np.ndarray) -> np.ndarray:
+    return np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)
+
+
+def read_npz(path: Path, spec: DataSpec) -> Dataset:
+    images, texts, places = {}, {}, dict[str, str]()
+    with _archive(path) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        # The archive lists a checksum of each array, which spares reading them.
+        signature = digest({key: (member.CRC, member.file_size) for key, member in members.items()})
+        numeric = True
+        for split, suffix in _SUFFIXES.items():
+            x, y = f"x_{suffix}", f"y_{suffix}"
+            if split != "test" and not {x, y} & {key.lower() for key in members}:
+                continue
+            if absent := [key for key in (x, y) if key not in members]:
+                raise PubDefError(
+                    f"{path} has no array '{absent[0]}'; it has {', '.join(members) or 'none'}. "
+                    "Save x_test and y_test and, to train, x_train and y_train."
+                )
+            images[split] = _Images(archive, x, spec.channels)
+            labels = _small_array(archive, y)
+            numeric &= labels.dtype.kind not in "SU"
+            distinct, first, inverse = np.unique(
+                _label_texts(labels, images[split].stored[0], f"{path}: {y}"),
+                return_index=True,
+                return_inverse=True,
+            )
+            texts[split] = distinct.tolist(), inverse
+            for label, row in zip(distinct.tolist(), first, strict=True):
+                places.setdefault(label, f"{path}: {y}[{row}]")
+        own = _texts(_small_array(archive, "classes")).ravel().tolist() if "classes" in members else None
+
+    if len(shapes := {array.shape for array in images.values()}) > 1 and not spec.image_size:
+        raise PubDefError(f"{path} holds images of shapes {sorted(shapes)}. Set data.image_size.")
+    if own and not spec.classes and (repeated := [name for name, n in Counter(own).items() if n > 1]):
+        raise PubDefError(
+            f"{path}: classes lists '{repeated[0]}' twice. Give unique names under data.classes."
+        )
+    if (
+        own
+        and isinstance(spec.classes, list)
+        and numeric
+        and own != spec.classes
+        and {*own} & {*spec.classes}
+    ):
+        raise PubDefError(
+            f"data.classes differs from the classes in {path}, so it could rename them or reorder them. "
+            "Leave it out. A model whose outputs are in another order takes its own `classes`."
+        )
+    classes, lookup = resolve_labels(places, spec, own=own, kind="index" if numeric else None)
+    parts = {
+        split: Part(np.array([lookup[label] for label in distinct])[inverse], images[split].pictures)
+        for split, (distinct, inverse) in texts.items()
+    }
+    return Dataset(classes, parts, lambda: signature, max(shapes))
