@@ -61,7 +61,7 @@ def _lookups() -> tuple[dict[str, set[int]], ...]:
 def imagenet_matches(name: str) -> list[int]:
     """The classes that a WordNet id, a name or a synonym may mean: none, one, or two for "crane"."""
     exact, main, synonym = _lookups()
-    return sorted(exact.get(name) or main.get(_plain(name)) or synonym.get(_plain(name), ()))
+    return sorted(exact.get(name) or main.get(_plain(name)) or synonym.get(_plain(name)) or ())
 
 
 def imagenet_index(name: str) -> int | None:

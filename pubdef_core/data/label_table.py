@@ -13,6 +13,7 @@ from pubdef_core.data.dataset import MissingDataError
 from pubdef_core.errors import PubDefError
 
 _DELIMITERS = ",;\t|"
+_FORMULA_ERRORS = ("#N/A", "#REF", "#VALUE", "#NAME", "#DIV/0", "#NUM", "#NULL")
 _TITLE_ROWS = 50
 """How far down the header may be."""
 
@@ -65,7 +66,7 @@ def _body(
     for column in columns:
         if header.count(column) > 1:
             raise PubDefError(f"{path} has more than one column '{column}'. Keep one.")
-    body = []
+    body, splits = [], set()
     for line, cells in rows:
         if not any(cells) or [_heading(cell) for cell in cells] == header:
             continue
@@ -80,6 +81,16 @@ def _body(
             raise PubDefError(
                 f"{path}, line {line}: the row '{filename or label}' has no {columns[bool(filename)]}. "
                 "Fill it in, or remove the row."
+            )
+        if "\n" in filename + label:
+            raise PubDefError(f"{path}, line {line}: a value spans several lines. Check the quotes above it.")
+        if label.upper().rstrip("!?") in _FORMULA_ERRORS:
+            raise PubDefError(f"{path}, line {line}: the label is a formula's error, {label}. Correct it.")
+        splits.add(named.get("split", "").casefold())
+        if len(splits - {""}) > 1:
+            raise PubDefError(
+                f"{path}, line {line}: the column 'split' has several values, and a table's images are all "
+                "test images. Keep the test rows only or, to train, use train/ and test/ folders."
             )
         body.append(Row(line, filename, label))
     if not body:

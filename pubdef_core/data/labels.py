@@ -1,7 +1,9 @@
 """Labels as people write them, into class indices. Where two readings differ, the study must choose."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 
 from pubdef_core.data.dataset import Classes
 from pubdef_core.errors import PubDefError, suggest
@@ -38,17 +40,21 @@ def resolve_labels(
 
 
 def _is_number(label: str) -> bool:
-    return re.fullmatch(r"[+-]?[0-9]+([.,][0-9]+)?", label) is not None
+    return re.fullmatch(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d{1,2})?", label) is not None
 
 
 def as_index(label: str) -> int | None:
-    """Spreadsheets write 3 as 3.0 or 3,00 too. 1,000 and 1.000 could be a thousand, so they are refused."""
-    whole = re.fullmatch(r"([+-]?[0-9]{1,18})([.,]00?)?", label)
-    return int(whole[1]) if whole else None
+    """Programs write 3 as 3.0, 3,00 or 3.000000e+00 too."""
+    if not _is_number(label) or re.fullmatch(r".*[.,]\d{3}", label):
+        return None  # 1.000 and 1,000 could be one or a thousand.
+    number = Decimal(label.replace(",", "."))
+    rounded = int(number.as_tuple().exponent) > 0  # 1.2E+03 has lost its last digits.
+    return int(number) if number == int(number) and not rounded else None
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+    """A name without the differences that typing it again brings."""
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split()).rstrip(".")
 
 
 def _names_from(labels: Labels) -> list[str]:
@@ -73,8 +79,8 @@ def _numbered_from(labels: Labels, spec: DataSpec) -> list[str]:
     numbers = [as_index(label) or 0 for label in labels]
     if min(numbers) == 1 and spec.label_base is None:
         raise PubDefError(
-            f"{next(iter(labels.values()))}: the labels run from 1 to {max(numbers)}, so they count from 1 or "
-            "class 0 has no image. Set data.label_base to 1 or 0."
+            f"{next(iter(labels.values()))}: the labels run from 1 to {max(numbers)}, so they count from 1 "
+            "or class 0 has no image. Set data.label_base to 1 or 0."
         )
     return [str(number) for number in range(spec.label_base or 0, max(*numbers, 1) + 1)]
 

@@ -38,7 +38,7 @@ def _estimate(spec: DataSpec) -> dict[Split, int]:
     if spec.name:
         return PUBLISHED[spec.name].sizes
     test = spec.test_size or 1_000
-    if spec.labels:
+    if spec.labels and not (spec.train_size or spec.validation_size or spec.public_size):
         return {"test": test}
     asked = (spec.train_size or 5_000) + (spec.validation_size or 0) + spec.public_size
     return {"train": 2 * asked, "test": test}

@@ -50,7 +50,7 @@ def prepare_split(folder: Path, *, spec: DataSpec, split: Split, task: Task, see
     if split not in splits:
         way_out = "Set data.public_size" if "train" in splits else "Add training images to train a model"
         raise PubDefError(f"The data has no {split} images. {way_out}.")
-    origin, index = splits[split]
+    origin, index = splits[split].part, splits[split].index
     part = dataset.parts[origin]
     shape = stored_training_shape(task.shape) if split in ("train", "public") else task.shape
     attributes: dict[str, object] = {"split": split, "taken_from": origin, "seed": seed}

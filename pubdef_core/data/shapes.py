@@ -20,7 +20,7 @@ def chosen_shape(spec: DataSpec, default: tuple[int, int, int]) -> tuple[int, in
     height, width = spec.image_size or (height, width)
     if max(height, width) > MAX_SIDE:
         raise PubDefError(
-            f"The images are {height}×{width}, and the limit is {MAX_SIDE} pixels a side. Set data.image_size."
+            f"The images are {height}×{width}, above the limit of {MAX_SIDE} a side. Set data.image_size."
         )
     return spec.channels or channels, height, width
 

@@ -1,7 +1,7 @@
 """Which images go to which split, and in what order. Neither depends on the study's seed."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,8 @@ HELD_OUT_TEST_SHARE = 0.2
 """Of the training images, where a data set comes without its test images."""
 
 
-class Selection(NamedTuple):
+@dataclass(frozen=True)
+class Selection:
     part: Split
     index: np.ndarray
     """Positions in that part."""
@@ -89,7 +90,7 @@ def select_splits(parts: Mapping[Split, Part], spec: DataSpec) -> dict[Split, Se
         for key in ("train_size", "validation_size", "public_size"):
             if getattr(spec, key):
                 raise PubDefError(
-                    f"data.{key} is set, but the data has test images only. Remove it, or add training images."
+                    f"data.{key} is set, but there are test images only. Remove it, or add training images."
                 )
         return splits
 

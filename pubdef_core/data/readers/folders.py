@@ -91,8 +91,8 @@ def _kind(places: dict[str, str], spec: DataSpec) -> str | None:
     undecided = spec.label_type is None and spec.label_base is None
     if undecided and len(numbers) == len(places) and numbers != sorted(numbers):
         raise PubDefError(
-            f"The class folders in {Path(next(iter(places.values()))).parent} are numbers, which sort one way "
-            "as text (1, 10, 2, as in torchvision's ImageFolder) and another as indices (1, 2, 10). "
+            f"The class folders in {Path(next(iter(places.values()))).parent} are numbers, which sort one "
+            "way as text (1, 10, 2, as ImageFolder does) and another as indices (1, 2, 10). "
             "Set data.label_type to 'name' for the first, or to 'index' for the second."
         )
     return "name"

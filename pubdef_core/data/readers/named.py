@@ -1,12 +1,12 @@
 """Data sets known by name: their published sizes, their download, and which reader opens them."""
 
 import os
-import tempfile
 from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
+from pubdef_core.artifacts import partial_path, remove
 from pubdef_core.data.dataset import Classes, Dataset, MissingDataError
 from pubdef_core.data.listing import subfolders
 from pubdef_core.data.readers import demo
@@ -60,17 +60,17 @@ def download(spec: DataSpec) -> None:
             return
         from torchvision import datasets
 
-        with tempfile.TemporaryDirectory(dir=target.parent, suffix=".partial") as scratch:
-            draft = Path(scratch) / spec.name
-            try:
-                for part in ({"split": "train"}, {"split": "test"}) if spec.name == "gtsrb" else ({},):
-                    getattr(datasets, kind)(draft, download=True, **part)
-            except (OSError, RuntimeError, HTTPException) as error:
-                raise PubDefError(
-                    f"{spec.name} could not be downloaded ({error}). "
-                    "Run again, or point data.root at a local copy."
-                ) from error
-            draft.rename(target)
+        draft = partial_path(target)
+        remove(draft)
+        try:
+            for part in ({"split": "train"}, {"split": "test"}) if spec.name == "gtsrb" else ({},):
+                getattr(datasets, kind)(draft, download=True, **part)
+        except (OSError, RuntimeError, HTTPException) as error:
+            remove(draft)
+            raise PubDefError(
+                f"{spec.name} could not be downloaded ({error}). Run again, or give data.root a local copy."
+            ) from error
+        draft.rename(target)
 
 
 def _imagenet_root(spec: DataSpec) -> Path:

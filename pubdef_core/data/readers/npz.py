@@ -51,7 +51,7 @@ def _header(file: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, np.dtyp
     shape, fortran, dtype = read(file)
     if dtype.hasobject:
         raise PubDefError(
-            f"{where} holds pickled Python objects, which could run code. Save an array of numbers or strings."
+            f"{where} holds pickled Python objects, which could run code. Save plain numbers or strings."
         )
     return shape, fortran, dtype
 
@@ -109,8 +109,8 @@ class _Images:
         low, high = float(pixels.min()), float(pixels.max())
         if not -1e-4 <= low <= high <= top + 1e-4:
             raise PubDefError(
-                f"{self.where} has {pixels.dtype} pixels from {low:g} to {high:g}. Floats in [0, 1] or integers "
-                "in 0..255 are expected. Save the images as uint8, and leave `mean` and `std` to each model."
+                f"{self.where} has {pixels.dtype} pixels from {low:g} to {high:g}. Floats in [0, 1] or "
+                "integers in 0..255 are expected. Save them as uint8, and leave normalisation to each model."
             )
         return np.rint(pixels.astype(np.float32) * (255 / top)).astype(np.uint8)
 
@@ -162,6 +162,22 @@ def _texts(values: np.ndarray) -> np.ndarray:
     return np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)
 
 
+def _check_own_classes(path: Path, own: list[str], spec: DataSpec, numeric: bool) -> None:
+    if not spec.classes and (repeated := [name for name, count in Counter(own).items() if count > 1]):
+        raise PubDefError(
+            f"{path}: classes lists '{repeated[0]}' twice. Give unique names under data.classes."
+        )
+    if spec.classes == "imagenet":
+        differs = len(own) != 1000
+    else:
+        differs = own != spec.classes and bool(set(own) & set(spec.classes or ()))
+    if numeric and differs:
+        raise PubDefError(
+            f"data.classes differs from the classes in {path}, so the labels could index either list. "
+            "Leave it out. A model whose outputs are in another order takes its own `classes`."
+        )
+
+
 def read_npz(path: Path, spec: DataSpec) -> Dataset:
     images, texts, places = {}, {}, dict[str, str]()
     with _archive(path) as archive:
@@ -193,21 +209,8 @@ def read_npz(path: Path, spec: DataSpec) -> Dataset:
 
     if len(shapes := {array.shape for array in images.values()}) > 1 and not spec.image_size:
         raise PubDefError(f"{path} holds images of shapes {sorted(shapes)}. Set data.image_size.")
-    if own and not spec.classes and (repeated := [name for name, n in Counter(own).items() if n > 1]):
-        raise PubDefError(
-            f"{path}: classes lists '{repeated[0]}' twice. Give unique names under data.classes."
-        )
-    if (
-        own
-        and isinstance(spec.classes, list)
-        and numeric
-        and own != spec.classes
-        and {*own} & {*spec.classes}
-    ):
-        raise PubDefError(
-            f"data.classes differs from the classes in {path}, so it could rename them or reorder them. "
-            "Leave it out. A model whose outputs are in another order takes its own `classes`."
-        )
+    if own:
+        _check_own_classes(path, own, spec, numeric)
     classes, lookup = resolve_labels(places, spec, own=own, kind="index" if numeric else None)
     parts = {
         split: Part(np.array([lookup[label] for label in distinct])[inverse], images[split].pictures)

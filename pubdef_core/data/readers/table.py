@@ -1,5 +1,6 @@
 """A folder of test images with a table of their labels."""
 
+import os
 import unicodedata
 from collections import defaultdict
 from pathlib import Path
@@ -15,6 +16,10 @@ from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.data import DataSpec
 
 
+def _loose(path: str) -> str:
+    return unicodedata.normalize("NFKC", path).casefold()
+
+
 class _Files:
     """Finds the image that a row means: by its path, else by its name, with or without the extension."""
 
@@ -25,7 +30,7 @@ class _Files:
         for file in image_files(root, root):
             path = unicodedata.normalize("NFC", file)
             self.exact[path] = file
-            for alias in (path.casefold(), path.casefold().rpartition("/")[2]):
+            for alias in (_loose(path), _loose(path).rpartition("/")[2]):
                 self.loose[alias].add(file)
                 self.loose[alias.rpartition(".")[0]].add(file)
 
@@ -34,10 +39,10 @@ class _Files:
         if path in self.exact:
             return self.exact[path]
         # The path may be absolute, or start at the table.
-        if (beside := self.table.parent / path).is_relative_to(self.root):
-            if (inside := beside.relative_to(self.root).as_posix()) in self.exact:
-                return self.exact[inside]
-        matches = sorted(self.loose.get(path.casefold(), ()))
+        inside = Path(os.path.relpath(self.table.parent / path, self.root)).as_posix()
+        if inside in self.exact:
+            return self.exact[inside]
+        matches = sorted(self.loose.get(_loose(path), ()))
         if len(matches) == 1:
             return matches[0]
         where = f"{self.table}, line {row.line}"
