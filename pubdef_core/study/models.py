@@ -1,10 +1,11 @@
 """Where a ready-made model comes from. A source and a `pretrained` defense take the same keys."""
 
-from pathlib import Path
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from pubdef_core.study.architectures import Architecture
 from pubdef_core.study.base import Section, Size, Text
 
 HUBS = (
@@ -29,7 +30,7 @@ class ModelSpec(Section):
     clip: str | None = None
     released: str | None = None
     factory: str | None = None
-    architecture: str | None = None
+    architecture: Architecture | None = None
 
     weights: str | None = None
     """A path or a URL."""
@@ -55,6 +56,26 @@ class ModelSpec(Section):
             raise ValueError("give 'mean' and 'std' together")
         if self.architecture and not self.weights:
             raise ValueError("'architecture' needs 'weights' to load, or 'train' to make a source here")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_fit_the_hub(self) -> Self:
+        if len(self.mean or ()) != len(self.std or ()) or (
+            self.mean is not None and len(self.mean) not in (1, 3)
+        ):
+            raise ValueError("'mean' and 'std' take one value each, or three each")
+        if self.factory is not None and not re.fullmatch(r".+:\w+", self.factory):
+            raise ValueError("write 'factory' as FILE.py:FUNCTION or as PACKAGE.MODULE:FUNCTION")
+        if self.torch_hub is not None and not re.fullmatch(r"[\w.-]+/[\w.-]+:\w+", self.torch_hub):
+            raise ValueError("write 'torch_hub' as OWNER/REPOSITORY:ENTRY, and a branch or tag as 'revision'")
+        if self.weights and (self.huggingface or self.robustbench):
+            raise ValueError(
+                "a 'huggingface' or 'robustbench' model brings its own weights. Remove 'weights'"
+            )
+        if self.revision and not (self.timm or self.huggingface or self.torch_hub):
+            raise ValueError(
+                "'revision' goes with 'timm', 'huggingface' and 'torch_hub'. Pin others by 'sha256'"
+            )
         return self
 
     @property

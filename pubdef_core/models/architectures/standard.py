@@ -31,10 +31,11 @@ def senet18(shape: Shape, classes: int) -> nn.Module:
 
 
 def densenet121(shape: Shape, classes: int) -> nn.Module:
+    """It keeps its first pooling, as huyvnphan's checkpoint does."""
     from torchvision import models
 
     network = models.densenet121(num_classes=classes)
-    network.features.conv0, network.features.pool0 = _stem(shape, 64)
+    network.features.conv0 = _stem(shape, 64)[0]
     return network
 
 

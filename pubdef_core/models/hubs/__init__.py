@@ -12,7 +12,11 @@ from torch import nn
 
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.classifier import Blueprint
+from pubdef_core.models.hubs.published import Logits
 from pubdef_core.study.models import HUBS
+
+WRAPPED = "wrapped"
+"""The option that marks a network whose logits must be picked out of its answer."""
 
 
 def module(hub: str) -> ModuleType:
@@ -24,4 +28,5 @@ def module(hub: str) -> ModuleType:
 
 def build(blueprint: Blueprint, folder: Path) -> nn.Module:
     """The bare network of a saved model: preprocessed images in, a tensor of logits out."""
-    return module(blueprint.hub).build(blueprint, folder)
+    network = module(blueprint.hub).build(blueprint, folder)
+    return Logits(network) if blueprint.options.get(WRAPPED) else network

@@ -1,11 +1,15 @@
 """One of PubDef's own architectures, trained here or with weights from a path or a URL."""
 
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
 from pubdef_core.models.architectures import build_architecture
-from pubdef_core.models.classifier import Blueprint
+from pubdef_core.models.classifier import Blueprint, Preprocessing
+from pubdef_core.models.hubs.published import Published
+from pubdef_core.study.data import Task
+from pubdef_core.study.models import ModelSpec
 
 
 def build(blueprint: Blueprint, folder: Path) -> nn.Module:
@@ -13,3 +17,27 @@ def build(blueprint: Blueprint, folder: Path) -> nn.Module:
     channels, height, width = options.get("shape", task.shape)
     outputs = options.get("outputs", len(task.classes))
     return build_architecture(options["name"], (channels, height, width), outputs)
+
+
+def untrained(name: str, shape: tuple[int, int, int], outputs: int) -> tuple[nn.Module, dict[str, Any]]:
+    """A network, and the options from which `build` makes it again."""
+    return build_architecture(name, shape, outputs), {"name": name, "shape": list(shape), "outputs": outputs}
+
+
+def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
+    """The checkpoint tells how many channels go in and how many classes come out."""
+    from pubdef_core.models.checkpoints import load_state, read_weights, saved_shape
+
+    state, file = read_weights(spec)
+    name, (height, width) = str(spec.architecture), spec.input_size or task.shape[1:]
+    channels, outputs = task.shape[0], len(task.classes)
+    network, options = untrained(name, (channels, height, width), outputs)
+    matrices = [key for key, parameter in network.named_parameters() if parameter.ndim > 1]
+    if (first := saved_shape(state, matrices[0])) and len(first) == 4 and first[1] in (1, 3):
+        channels = first[1]
+    if last := saved_shape(state, matrices[-1]):
+        outputs = last[0]
+    if (channels, outputs) != (task.shape[0], len(task.classes)):
+        network, options = untrained(name, (channels, height, width), outputs)
+    load_state(network, state, file)
+    return Published(network, options, Preprocessing(channels=channels), files=[file])

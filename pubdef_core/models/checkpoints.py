@@ -1,0 +1,164 @@
+"""Weights as people save them, read without running their code and matched to a network in full."""
+
+import argparse
+import pickle
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PosixPath
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from pubdef_core.errors import PubDefError
+from pubdef_core.models.downloads import download, flaw, is_url
+from pubdef_core.study.models import ModelSpec
+
+State = dict[str, Tensor]
+_ENTRIES = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights")
+_WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_orig_mod\.")
+"""What DataParallel and torch.compile add to keys."""
+
+
+class UnreadableCheckpointError(PubDefError):
+    def __init__(self, file: Path, problem: str) -> None:
+        super().__init__(f"{file} is not a checkpoint that can be read: {problem}. Fetch or save it again.")
+
+
+def _plain_data() -> list[Any]:
+    """What training scripts save beside their weights: arguments, paths and NumPy scores."""
+    scalar = np.float64().__reduce__()[0]
+    numbers = [type(np.dtype(code)) for code in "?ilqfd"]
+    frozen = [(dict, f"frozendict{inner}.frozendict") for inner in ("", ".core", "._frozendict_py")]
+    older = (scalar, "numpy.core.multiarray.scalar")
+    return [argparse.Namespace, PosixPath, np.dtype, scalar, older, *numbers, *frozen]
+
+
+def read_checkpoint(file: Path, trust_pickle: bool = False) -> Any:
+    if problem := flaw(file):
+        raise UnreadableCheckpointError(file, problem)
+    try:
+        with file.open("rb") as opened:
+            if opened.read(9)[8:] == b"{":
+                return load_file(file)
+            opened.seek(0)
+            with torch.serialization.safe_globals(_plain_data()):
+                return torch.serialization.load(opened, map_location="cpu", weights_only=not trust_pickle)
+    except ImportError as error:
+        raise PubDefError(f"{file} needs code that is not installed ({error}). Save a state_dict.") from error
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        needs = re.search(r"GLOBAL (\S+)", str(error))
+        if needs and isinstance(error, pickle.UnpicklingError):
+            raise PubDefError(
+                f"{file} holds more than weights ({needs[1]}), so opening it could run code. "
+                "Save the model's state_dict alone or, if you trust the file, set 'trust_pickle: true'."
+            ) from None
+        raise UnreadableCheckpointError(file, "it is cut short, damaged or in another format") from error
+
+
+def _find_state(saved: Any) -> State | None:
+    if isinstance(saved, nn.Module):
+        return saved.state_dict()
+    if isinstance(saved, list | tuple) and saved:
+        return _find_state(saved[0])
+    if not isinstance(saved, Mapping) or not saved:
+        return None
+    if all(isinstance(value, Tensor) for value in saved.values()):
+        return dict(saved)
+    return next(filter(None, (_find_state(saved.get(entry)) for entry in _ENTRIES)), None)
+
+
+def read_state(file: Path, trust_pickle: bool = False) -> State:
+    saved = read_checkpoint(file, trust_pickle)
+    if state := _find_state(saved):
+        return {_WRAPPERS.sub("", key): value for key, value in state.items()}
+    found = ", ".join(map(str, list(saved)[:8])) if isinstance(saved, Mapping) else type(saved).__name__
+    raise PubDefError(f"{file} holds no weights, bare or under 'state_dict'. It holds: {found}.")
+
+
+def locate(spec: ModelSpec) -> Path:
+    """The file that `weights` names, downloaded if need be and checked against `sha256`."""
+    assert spec.weights
+    if is_url(spec.weights):
+        return download(spec.weights, spec.sha256)
+    file = Path(spec.weights)
+    if not file.is_file():
+        raise PubDefError(f"'weights' names {file}, and there is no such file.")
+    if problem := flaw(file, spec.sha256):
+        raise PubDefError(f"{file} is not the expected checkpoint: {problem}.")
+    return file
+
+
+def read_weights(spec: ModelSpec) -> tuple[State, Path]:
+    file = locate(spec)
+    try:
+        return read_state(file, spec.trust_pickle), file
+    except UnreadableCheckpointError as error:
+        if not is_url(str(spec.weights)):
+            raise
+        file.unlink(missing_ok=True)
+        raise PubDefError(
+            f"{spec.weights} did not give a whole checkpoint. Check it and try again."
+        ) from error
+
+
+def _without_prefix(state: State, wanted: set[str]) -> State:
+    """Drop a name that starts every key and none of the network's, as Lightning's `model.` does."""
+    stripped = state
+    while not wanted & set(stripped):
+        if len({key.partition(".")[0] for key in stripped}) != 1 or not all("." in key for key in stripped):
+            return state
+        stripped = {key.partition(".")[2]: value for key, value in stripped.items()}
+    return stripped
+
+
+def saved_shape(state: State, key: str) -> torch.Size | None:
+    """The shape that a checkpoint has for one of a network's keys."""
+    tensor = _without_prefix(state, {key}).get(key)
+    return None if tensor is None else tensor.shape
+
+
+def load_state(network: nn.Module, state: State, file: Path) -> None:
+    own = network.state_dict()
+    names = {_WRAPPERS.sub("", key): key for key in own}
+    state = {names.get(key, key): value for key, value in _without_prefix(state, set(names)).items()}
+    # Old checkpoints lack batch norm's counter, and safetensors keeps one name of a tied weight.
+    filled = {id(p) for key, p in network.named_parameters(remove_duplicate=False) if key in state}
+    tied = {key for key, p in network.named_parameters(remove_duplicate=False) if id(p) in filled}
+    faults = {
+        "missing": [
+            key for key in own if key not in state.keys() | tied and "num_batches_tracked" not in key
+        ],
+        "unexpected": [key for key in state if key not in own],
+        "of another shape": [
+            f"{key} {tuple(value.shape)} for {tuple(own[key].shape)}"
+            for key, value in state.items()
+            if key in own and not nn.parameter.is_lazy(own[key]) and value.shape != own[key].shape
+        ],
+    }
+    if report := [f"{len(keys)} {fault} ({', '.join(keys[:3])})" for fault, keys in faults.items() if keys]:
+        raise PubDefError(
+            f"The keys of {file} do not fit the network: {'; '.join(report)}. "
+            "Check that the architecture and the input size are those that it was saved from."
+        )
+    network.load_state_dict(state, strict=False)
+
+
+@contextmanager
+def supervised_loading(trust_pickle: bool) -> Iterator[list[Path]]:
+    """Hold a library that fetches its own weights to our rules. Yields the files that it reads."""
+    files: list[Path] = []
+
+    def load(file: str | Path, *_: Any, **__: Any) -> Any:
+        files.append(Path(file))
+        return read_checkpoint(files[-1], trust_pickle)
+
+    def transfer(url: str, target: str, *_: Any, **__: Any) -> None:
+        download(url, target=Path(target))
+
+    with patch("torch.load", load), patch("torch.hub.download_url_to_file", transfer):
+        yield files

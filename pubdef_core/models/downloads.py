@@ -1,0 +1,130 @@
+"""Files from the network: retried, checked, atomic, and cached across studies."""
+
+import os
+import shutil
+import time
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pooch
+from filelock import FileLock
+
+from pubdef_core.artifacts import replacing
+from pubdef_core.errors import PubDefError
+from pubdef_core.provenance import digest, file_digest
+
+PAUSES = (1, 4)
+"""Seconds to wait before each further attempt."""
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("PUBDEF_CACHE") or pooch.os_cache("pubdef")).expanduser()
+
+
+def is_url(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
+def flaw(file: Path, sha256: str | None = None) -> str | None:
+    """Say why a file cannot be the one that was asked for."""
+    with file.open("rb") as opened:
+        start = opened.read(256)
+    if not start:
+        return "it is empty"
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype", b"<html", b"<head", b"<?xml")):
+        return "it is a web page, perhaps a login or quota notice"
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not the file itself"
+    if start.startswith(b"PK\x03\x04") and not zipfile.is_zipfile(file):
+        return "it is cut short"
+    if sha256 and (found := file_digest(file)) != sha256.lower():
+        return f"its SHA-256 is {found}, and 'sha256' asks for {sha256}"
+    return None
+
+
+def _cached(target: Path, origin: str, transfer: Callable[[Path], object], sha256: str | None) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{target}.lock"):
+        if target.exists() and not flaw(target, sha256):
+            return target
+        for pause in (0, *PAUSES):
+            time.sleep(pause)
+            try:
+                with replacing(target) as draft:
+                    transfer(draft)
+                    if problem := flaw(draft, sha256):
+                        raise OSError(problem)
+                return target
+            except OSError as error:
+                failure = error
+    raise PubDefError(f"Could not download {origin}: {failure}. Try again, or put the file at {target}.")
+
+
+def download(url: str, sha256: str | None = None, target: Path | None = None) -> Path:
+    name = Path(urlsplit(url).path).name[-100:] or "file"
+    target = target or cache_folder() / "downloads" / f"{digest(url)[:16]}-{name}"
+    return _cached(target, url, lambda draft: pooch.HTTPDownloader(timeout=60)(url, str(draft), None), sha256)
+
+
+def download_from_drive(identifier: str, target: Path) -> Path:
+    def transfer(draft: Path) -> None:
+        try:
+            import gdown
+        except ImportError:
+            raise PubDefError(
+                f"Google Drive needs `pip install gdown`. Or put the file at {target}."
+            ) from None
+        try:
+            with draft.open("wb") as file:
+                gdown.download(id=identifier, output=file, quiet=True)
+        except Exception as error:  # Its error classes differ between releases.
+            raise OSError(" ".join(str(error).split())) from error
+
+    return _cached(target, f"Google Drive's file {identifier}", transfer, None)
+
+
+def member(file: Path, ending: str) -> Path:
+    """From a zip of several checkpoints, the one whose path ends so. A checkpoint stands for itself."""
+    if not zipfile.is_zipfile(file):
+        return file
+    with zipfile.ZipFile(file) as archive:
+        found = [entry for entry in archive.infolist() if f"/{entry.filename}".endswith(f"/{ending}")]
+        if not found and any(name.endswith("/data.pkl") for name in archive.namelist()):
+            return file
+        if len(found) != 1:
+            raise PubDefError(f"{file} holds {len(found)} files named {ending}. Give one as 'weights'.")
+
+        def unpack(draft: Path) -> None:
+            try:
+                with archive.open(found[0]) as source, draft.open("wb") as target:
+                    shutil.copyfileobj(source, target)
+            except zipfile.BadZipFile as error:
+                raise PubDefError(f"{file} is damaged ({error}). Delete it and fetch it again.") from None
+
+        name = f"{digest(ending, found[0].CRC, found[0].file_size)[:16]}-{Path(ending).name}"
+        return _cached(cache_folder() / "unpacked" / name, f"{ending} in {file}", unpack, None)
+
+
+def snapshot(repository: str, revision: str | None) -> tuple[Path, list[Path]]:
+    """The folder of a Hugging Face model, or a local one like it, and its weight files."""
+    for weights in ("model*.safetensors", "pytorch_model*.bin"):
+        folder = Path(repository)
+        if not folder.is_absolute() and not (folder / "config.json").exists():
+            folder = _snapshot(repository, revision, ["config.json", "*processor_config.json", f"{weights}*"])
+        if files := sorted(folder.glob(weights)):
+            return folder, files
+    raise PubDefError(f"{repository} has neither model.safetensors nor pytorch_model.bin. Check the name.")
+
+
+def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+    except Exception as error:  # Its HTTP library, and so its error classes, differ between releases.
+        raise PubDefError(
+            f"Could not get '{repository}' from Hugging Face: {' '.join(str(error).split())} "
+            "Check the name, the 'revision' and the network. A private model needs HF_TOKEN."
+        ) from error

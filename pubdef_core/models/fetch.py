@@ -1,0 +1,96 @@
+"""The download job: from a study's model keys to a folder that opens with no network."""
+
+import re
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from pubdef_core.errors import PubDefError, suggest
+from pubdef_core.models import hubs
+from pubdef_core.models.classifier import Blueprint, Preprocessing, Single
+from pubdef_core.models.folder import save_single
+from pubdef_core.models.hubs.published import Logits, Published
+from pubdef_core.models.labels import match_classes
+from pubdef_core.provenance import digest, file_digest
+from pubdef_core.study.data import Task
+from pubdef_core.study.models import ModelSpec
+
+
+def find_layer(network: nn.Module, layer: str) -> str:
+    """The full name of a layer, which may be given without the names of the modules around it."""
+    names = [name for name, _ in network.named_modules(remove_duplicate=False) if name]
+    # Later releases of transformers call a ViT's `encoder.layer.N` just `layers.N`.
+    for ending in (layer, re.sub(r"encoder\.layer\b", "layers", layer)):
+        found = [name for name in names if f".{name}".endswith(f".{ending}")]
+        outermost = [name for name in found if name.count(".") == min(n.count(".") for n in found)]
+        if len(outermost) == 1:
+            return outermost[0]
+        if outermost:
+            raise PubDefError(f"'layer: {layer}' fits several layers: {', '.join(outermost[:5])}. Name one.")
+    outer = sorted(names, key=lambda name: name.count("."))[:40]
+    raise PubDefError(f"The model has no layer '{layer}'. {suggest(layer, outer)}")
+
+
+def _preprocessing(own: Preprocessing, spec: ModelSpec, task: Task) -> Preprocessing:
+    """The study's keys take the place of the hub's."""
+    if spec.input_size:
+        own = own.model_copy(update={"resize": spec.input_size, "crop": None})
+    if spec.mean:
+        own = own.model_copy(update={"mean": spec.mean, "std": spec.std})
+    channels = own.channels or (3 if len(own.mean or ()) == 3 else task.shape[0])
+    if own.mean and len(own.mean) not in (1, channels):
+        raise PubDefError(f"'mean' has {len(own.mean)} values, and the model takes {channels} channel(s).")
+    return own.model_copy(update={"channels": None if channels == task.shape[0] else channels})
+
+
+def _count_outputs(model: Published, blueprint: Blueprint) -> int:
+    """Run two images through. A network that answers with more than its logits is wrapped."""
+    pixels = Single(model.network, blueprint).preprocess(torch.rand(2, *blueprint.task.shape))
+    try:
+        with torch.no_grad():
+            answer = model.network.eval()(pixels)
+            if not isinstance(answer, Tensor):
+                model.network, model.options = Logits(model.network), model.options | {hubs.WRAPPED: True}
+                answer = model.network(pixels)
+    except Exception as error:  # It is someone else's code.
+        raise PubDefError(
+            f"The model fails on images of shape {tuple(pixels.shape[1:])}: {type(error).__name__}: {error}. "
+            "Set its 'input_size', or the data's 'image_size' or 'channels'."
+        ) from error
+    if not isinstance(answer, Tensor) or answer.ndim != 2 or len(answer) != 2:
+        found = f"shape {tuple(answer.shape)}" if isinstance(answer, Tensor) else type(answer).__name__
+        raise PubDefError(f"For 2 images the model must give logits of shape (2, classes). It gives {found}.")
+    if not answer.isfinite().all():
+        raise PubDefError("The model's logits are not finite. Check its weights, 'mean' and 'std'.")
+    return answer.shape[1]
+
+
+def _files_hash(model: Published, spec: ModelSpec) -> str | None:
+    hashes = [file_digest(file) for file in model.files]
+    found = digest(hashes) if len(hashes) > 1 else next(iter(hashes), None)
+    if spec.sha256 and not spec.weights and found != spec.sha256.lower():  # `weights` is checked when read.
+        raise PubDefError(f"The weights' SHA-256 is {found}, and 'sha256' asks for {spec.sha256}.")
+    return found
+
+
+def fetch_model(folder: Path, *, spec: ModelSpec, task: Task) -> None:
+    name = getattr(spec, spec.hub)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(
+                0
+            )  # A factory with no weights gives the same model each time.
+            model = hubs.module(spec.hub).load(spec, task, folder)
+            sha256 = _files_hash(model, spec)
+            steps = _preprocessing(model.preprocessing, spec, task)
+            bare = Blueprint(hub=spec.hub, options=model.options, task=task, preprocessing=steps)
+            outputs = _count_outputs(model, bare)
+        order = match_classes(spec.classes or model.classes, outputs, task)
+        layer = find_layer(model.network, spec.layer) if spec.layer else None
+    except PubDefError as error:
+        raise PubDefError(f"{spec.hub}: {name}: {error}") from error
+    blueprint = bare.model_copy(update={"options": model.options, "outputs": order, "layer": layer})
+    provenance = {"hub": spec.hub, "name": name, "revision": model.revision, "sha256": sha256}
+    provenance |= {"weights": spec.weights, "published_accuracy": spec.accuracy}
+    save_single(Single(model.network, blueprint), folder, provenance)

@@ -1,0 +1,31 @@
+"""Two CIFAR-10 checkpoints of huyvnphan/PyTorch_CIFAR10, which fit our own architectures."""
+
+from pathlib import Path
+
+from pubdef_core.errors import PubDefError, suggest
+from pubdef_core.models.checkpoints import load_state, locate, read_state
+from pubdef_core.models.classifier import Preprocessing
+from pubdef_core.models.downloads import cache_folder, download_from_drive, member
+from pubdef_core.models.hubs.architecture import build, untrained
+from pubdef_core.models.hubs.published import Published
+from pubdef_core.models.labels import DATASET_CLASSES
+from pubdef_core.study.data import Task
+from pubdef_core.study.models import ModelSpec
+
+__all__ = ["build", "load"]
+
+DRIVE_ID = "17fmN8eQdLpq2jIMQ_X0IXDPXfI9oVWgq"
+ARCHITECTURES = {"densenet121": "densenet121", "inception_v3": "inception-v3"}
+MEAN, STD = [0.4914, 0.4822, 0.4465], [0.2471, 0.2435, 0.2616]
+
+
+def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
+    name = str(spec.huyvnphan)
+    if name not in ARCHITECTURES:
+        raise PubDefError(f"There is no such model. {suggest(name, ARCHITECTURES)}")
+    cached = cache_folder() / "huyvnphan" / "state_dicts.zip"
+    file = member(locate(spec) if spec.weights else download_from_drive(DRIVE_ID, cached), f"{name}.pt")
+    network, options = untrained(ARCHITECTURES[name], (3, 32, 32), 10)
+    load_state(network, read_state(file, spec.trust_pickle), file)
+    steps = Preprocessing(resize=(32, 32), mean=MEAN, std=STD)
+    return Published(network, options, steps, DATASET_CLASSES["cifar10"], [file])

@@ -1,0 +1,50 @@
+"""What a hub hands over."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from pubdef_core.models.classifier import Preprocessing
+from pubdef_core.models.labels import Classes
+
+
+@dataclass
+class Published:
+    """A network with its weights loaded, and what its publisher says about it."""
+
+    network: nn.Module
+    options: dict[str, Any]
+    """JSON values from which the hub's `build` makes the network again."""
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    classes: Classes = None
+    files: list[Path] = field(default_factory=list)
+    """Where the weights were read from."""
+    revision: str | None = None
+
+
+class Logits(nn.Module):
+    """Picks the logits out of an answer that holds more: the entry of that name, or a tuple's first."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Tensor:
+        answer = self.model(x)
+        if isinstance(answer, Mapping):
+            return answer["logits"]
+        return answer.logits if hasattr(answer, "logits") else answer[0]
+
+
+def covering(shape: tuple[int, int, int], side: int) -> tuple[int, int]:
+    """The size of an image once its short side is scaled to `side`."""
+    _, height, width = shape
+    return height * side // min(height, width), width * side // min(height, width)
+
+
+def commit_of(folder: Path) -> str | None:
+    """Hugging Face's cache names each snapshot after its commit."""
+    return folder.name if folder.parent.name == "snapshots" else None

@@ -1,0 +1,117 @@
+"""A model of RobustBench's zoo: `dataset/threat/ID`, or less where that is unambiguous."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest.mock import patch
+
+import timm
+from torch import Tensor, nn
+
+from pubdef_core.errors import PubDefError, suggest
+from pubdef_core.models.checkpoints import State, supervised_loading
+from pubdef_core.models.classifier import Blueprint, Preprocessing
+from pubdef_core.models.downloads import cache_folder, download_from_drive
+from pubdef_core.models.hubs.published import Published
+from pubdef_core.models.labels import DATASET_CLASSES
+from pubdef_core.study.data import Task
+from pubdef_core.study.models import ModelSpec
+
+OUTPUTS = {"cifar10": 10, "cifar100": 100, "imagenet": 1000}
+_FROM_GIT = "RobustBench's PyPI release lacks its newer models; `pip install 'pubdef[paper]'` has them all."
+
+
+class LogProbabilities(nn.Module):
+    """The CARD decks answer with probabilities, on which cross-entropy barely moves."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.model(x) + 1e-30).log()
+
+
+def _library() -> ModuleType:
+    try:
+        return import_module("robustbench.utils")
+    except ImportError as error:
+        package = "setuptools<81" if error.name == "pkg_resources" else "pubdef[robustbench]"
+        raise PubDefError(f"{error}. Run `pip install '{package}'`. {_FROM_GIT}") from error
+
+
+def _zoo() -> dict[str, dict[str, Any]]:
+    return {
+        f"{dataset.value}/{threat.value}/{name}": entry
+        for dataset, threats in _library().all_models.items()
+        for threat, models in threats.items()
+        for name, entry in models.items()
+        if threat.value != "corruptions_3d"
+    }
+
+
+def _full_name(name: str, task: Task) -> str:
+    zoo = _zoo()
+    found = [key for key in zoo if f"/{key.lower()}".endswith(f"/{name.lower()}")]
+    dataset = "imagenet" if task.imagenet_indices else f"cifar{len(task.classes)}"
+    found = [key for key in found if key.startswith(f"{dataset}/")] or found
+    if len(found) > 1:
+        raise PubDefError(f"Several models have this name. Write one of {', '.join(found)}.")
+    if not found:
+        near = suggest(name, zoo) if name.count("/") == 2 else "Write dataset/threat/ID."
+        raise PubDefError(f"RobustBench has no such model. {_FROM_GIT} {near * (len(near) < 200)}".strip())
+    return found[0]
+
+
+@contextmanager
+def _on_cpu() -> Iterator[None]:
+    """Bai2023's constructor calls `.cuda()` on constants that its forward pass moves anyway."""
+    with patch.object(Tensor, "cuda", lambda tensor, *_, **__: tensor):
+        yield
+
+
+def _as_logits(network: nn.Module, key: str) -> nn.Module:
+    return LogProbabilities(network) if key.endswith("CARD_Deck") else network
+
+
+def build(blueprint: Blueprint, folder: Path) -> nn.Module:
+    key = _full_name(blueprint.options["name"], blueprint.task)
+    dataset, threat, name = key.split("/")
+    # The zoo's own constructors for the models that it registers with timm fail or download.
+    if timm.is_model(registered := f"{name}_{dataset}_{threat}".lower().replace("-", "_")):
+        return timm.create_model(registered, num_classes=OUTPUTS[dataset])
+    with _on_cpu(), patch("torchvision.models._api.WeightsEnum.verify", return_value=None):
+        return _as_logits(_zoo()[key]["model"](), key)  # The patch keeps `Standard_R50` from downloading.
+
+
+def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
+    library, key = _library(), _full_name(str(spec.robustbench), task)
+    dataset, threat, name = key.split("/")
+    entry, cache = _zoo()[key], cache_folder() / "robustbench"
+    file = cache / dataset / threat / f"{name}.pt"
+    # Its own downloader keeps whatever Google Drive answers, so the files are put in place first.
+    if isinstance(identifiers := entry["gdrive_id"], list):
+        for number, identifier in enumerate(identifiers):
+            download_from_drive(identifier, Path(f"{file}_m{number}.pt"))
+    elif identifiers:
+        download_from_drive(identifiers, file)
+    lenient = library._safe_load_state_dict
+
+    def in_full(model: nn.Module, model_name: str, state: State, *rest: Any) -> nn.Module:
+        """It forgives absent normalisation constants, and with them any absent weights."""
+        if missing := [weight for weight, _ in model.named_parameters() if weight not in state]:
+            raise PubDefError(f"{file} lacks {len(missing)} weights ({missing[0]}). Delete it and try again.")
+        return lenient(model, model_name, state, *rest)
+
+    strict = patch.object(library, "_safe_load_state_dict", in_full)
+    with supervised_loading(spec.trust_pickle) as files, _on_cpu(), strict:
+        try:
+            network = library.load_model(name, cache, dataset, threat)
+        except (RuntimeError, KeyError) as error:
+            raise PubDefError(f"RobustBench could not load {file}: {str(error)[:300]}") from error
+    side = 32 if dataset != "imagenet" else 288 if entry.get("preprocessing") == "Crop288" else 224
+    steps = Preprocessing(resize=(side, side), channels=3)  # These models normalise for themselves.
+    return Published(_as_logits(network, key), {"name": key}, steps, DATASET_CLASSES[dataset], files)

@@ -1,0 +1,117 @@
+"""A timm model: a registered name such as `resnet18.a1_in1k`, or a Hugging Face repository `owner/name`."""
+
+import json
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import timm
+from timm.data import ImageNetInfo, infer_imagenet_subset
+from torch import nn
+
+from pubdef_core.errors import PubDefError
+from pubdef_core.models.checkpoints import load_state, read_weights, saved_shape, supervised_loading
+from pubdef_core.models.classifier import Blueprint, Preprocessing
+from pubdef_core.models.downloads import snapshot
+from pubdef_core.models.hubs.published import Published, commit_of, covering
+from pubdef_core.models.labels import Classes
+from pubdef_core.study.data import Task
+from pubdef_core.study.models import ModelSpec
+
+Config = dict[str, Any]
+
+
+def _create(options: Config, pretrained: bool = False, **config: Any) -> nn.Module:
+    overlay = options["config"] | config
+    return timm.create_model(
+        options["name"], pretrained, pretrained_cfg_overlay=overlay, **options["arguments"]
+    )
+
+
+def build(blueprint: Blueprint, folder: Path) -> nn.Module:
+    return _create(blueprint.options)
+
+
+def _registered(name: str) -> Config:
+    try:
+        config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:  # An unknown tag.
+        config = None
+    if config is None:
+        near = timm.list_pretrained(f"{name.partition('.')[0]}*")[:8]
+        raise PubDefError(f"timm has no such model. Try {', '.join(near) or '`timm.list_pretrained()`'}.")
+    return dict(config.to_dict())
+
+
+def _repository(folder: Path) -> tuple[str, Config, Config]:
+    """The architecture, its arguments and the weights' description."""
+    try:
+        saved = json.loads((folder / "config.json").read_bytes())
+        name = saved["architecture"]
+    except (OSError, ValueError, KeyError):
+        raise PubDefError("It has no config.json of timm's. Is it a 'huggingface' model?") from None
+    known = {field.name for field in fields(timm.models.PretrainedCfg)}
+    config = {key: value for key, value in (saved.get("pretrained_cfg", {}) | saved).items() if key in known}
+    arguments = saved.get("model_args", {}) | {key: saved[key] for key in ("global_pool",) if key in saved}
+    return name, arguments, _registered(name) | {"label_offset": None} | config
+
+
+def _classes(config: Config) -> Classes:
+    if names := config.get("label_names"):
+        return [str(name) for name in (names.values() if isinstance(names, dict) else names)]
+    if (subset := infer_imagenet_subset(config)) in (None, "imagenet-1k"):
+        return "imagenet" if subset else None
+    info = ImageNetInfo(subset)
+    return [f"{synset}, {info.label_name_to_description(synset, True)}" for synset in info.label_names()]
+
+
+def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
+    name = str(spec.timm).removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+    files: list[Path] = []
+    arguments: Config = {}
+    if "/" in name:
+        saved, files = snapshot(name, spec.revision)
+        name, arguments, config = _repository(saved)
+    elif (config := _registered(name)).get("hf_hub_id") and not (
+        spec.weights or config.get("hf_hub_filename")
+    ):
+        files = snapshot(config["hf_hub_id"], spec.revision)[1]
+    if spec.input_size:
+        config["input_size"] = (config["input_size"][0], *spec.input_size)
+    channels, *size = config["input_size"]
+    arguments |= {"num_classes": config["num_classes"], "in_chans": channels}
+    shape = {"input_size": [channels, *size], "fixed_input_size": config["fixed_input_size"]}
+    options: Config = {"name": name, "arguments": arguments, "config": shape}
+    if spec.weights:
+        state, file = read_weights(spec)
+        head = config["classifier"] if isinstance(config["classifier"], str) else config["classifier"][0]
+        arguments["num_classes"] = (saved_shape(state, f"{head}.weight") or [config["num_classes"]])[0]
+        network, files = _create(options), [file]
+        load_state(network, state, file)
+    else:
+        network, files = _pretrained(options, config, files, spec)
+    # The data's images are cropped already, so `crop_pct` is not applied again.
+    steps = Preprocessing(
+        resize=covering(task.shape, size[0]) if size[0] == size[1] else (size[0], size[1]),
+        interpolation="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
+        crop=(size[0], size[1]),
+        channels=channels,
+        mean=config["mean"],
+        std=config["std"],
+    )
+    revision = commit_of(files[0].parent) if files else None
+    return Published(network, options, steps, None if spec.weights else _classes(config), files, revision)
+
+
+def _pretrained(
+    options: Config, config: Config, files: list[Path], spec: ModelSpec
+) -> tuple[nn.Module, list[Path]]:
+    """timm does the loading, since it knows the keys that its models used to have."""
+    overlay = {key: config.get(key) for key in ("num_classes", "label_offset")}
+    if files:
+        overlay |= {"file": str(files[0]), "custom_load": False}
+    try:
+        with supervised_loading(spec.trust_pickle) as read:
+            return _create(options, pretrained=True, **overlay), files or read
+    except (RuntimeError, OSError) as error:
+        raise PubDefError(f"timm could not load it: {str(error)[:300]} You can give 'weights'.") from error

@@ -1,0 +1,387 @@
+# Public models by data set. A study uses one with `catalogue: cifar10/resnet20`.
+# Entries with a group are the sources of Sitawarin et al., Tables 5 to 7, in the tables' order.
+# `accuracy` is the publisher's clean accuracy, and `layer` is the one that NA attacks.
+# The paper gives no recipe for its own `-local` models, so those are ours.
+
+cifar10:
+  vit-base:
+    huggingface: aaraki/vit-base-patch16-224-in21k-finetuned-cifar10
+    group: normal
+    layer: encoder.layer.4
+  beit:
+    huggingface: jadohu/BEiT-finetuned
+    group: normal
+    layer: encoder.layer.4
+  convnext-tiny:
+    huggingface: ahsanjavid/convnext-tiny-finetuned-cifar10
+    group: normal
+    layer: stages.1
+  resnet20:
+    torch_hub: chenyaofo/pytorch-cifar-models:cifar10_resnet20
+    revision: master
+    group: normal
+    layer: layer1
+    accuracy: 92.6
+  vgg11-bn:
+    torch_hub: chenyaofo/pytorch-cifar-models:cifar10_vgg11_bn
+    revision: master
+    group: normal
+    layer: features.6
+    accuracy: 92.79
+  mobilenetv2-x0-5:
+    torch_hub: chenyaofo/pytorch-cifar-models:cifar10_mobilenetv2_x0_5
+    revision: master
+    group: normal
+    layer: features.1
+    accuracy: 92.88
+  shufflenetv2-x0-5:
+    torch_hub: chenyaofo/pytorch-cifar-models:cifar10_shufflenetv2_x0_5
+    revision: master
+    group: normal
+    layer: stage2
+    accuracy: 90.13
+  repvgg-a0:
+    torch_hub: chenyaofo/pytorch-cifar-models:cifar10_repvgg_a0
+    revision: master
+    group: normal
+    layer: stage1
+    accuracy: 94.39
+  densenet121:
+    huyvnphan: densenet121
+    group: normal
+    layer: features.denseblock1
+    accuracy: 94.06
+  inception-v3:
+    huyvnphan: inception_v3
+    group: normal
+    layer: Mixed_5d
+    accuracy: 93.74
+  convmixer-local:
+    architecture: convmixer
+    train: {epochs: 200, learning_rate: 0.1, batch_size: 128}
+    group: normal
+    layer: "4"
+  clip:
+    clip: RN50
+    group: normal
+    layer: layer1
+  Wang2023Better_WRN-70-16-linf:
+    robustbench: cifar10/Linf/Wang2023Better_WRN-70-16
+    group: linf
+    layer: layer.0
+    accuracy: 93.25
+  Xu2023Exploring_WRN-28-10:
+    robustbench: cifar10/Linf/Xu2023Exploring_WRN-28-10
+    group: linf
+    layer: layer.0
+    accuracy: 93.69
+  Debenedetti2022Light_XCiT-L12:
+    robustbench: cifar10/Linf/Debenedetti2022Light_XCiT-L12
+    group: linf
+    layer: blocks.3
+    accuracy: 91.73
+  Sehwag2020Hydra:
+    robustbench: cifar10/Linf/Sehwag2020Hydra
+    group: linf
+    layer: block1
+    accuracy: 88.98
+  Wang2023Better_WRN-70-16-l2:
+    robustbench: cifar10/L2/Wang2023Better_WRN-70-16
+    group: l2
+    layer: layer.0
+    accuracy: 95.54
+  Rebuffi2021Fixing_70_16_cutmix_extra:
+    robustbench: cifar10/L2/Rebuffi2021Fixing_70_16_cutmix_extra
+    group: l2
+    layer: layer.0
+    accuracy: 95.74
+  Augustin2020Adversarial_34_10_extra:
+    robustbench: cifar10/L2/Augustin2020Adversarial_34_10_extra
+    group: l2
+    layer: block1
+    accuracy: 93.96
+  Rony2019Decoupling:
+    robustbench: cifar10/L2/Rony2019Decoupling
+    group: l2
+    layer: block1
+    accuracy: 89.05
+  Diffenderfer2021Winning_LRR_CARD_Deck:
+    robustbench: cifar10/corruptions/Diffenderfer2021Winning_LRR_CARD_Deck
+    group: corruption
+    skip: [na]
+    accuracy: 96.56
+  Kireev2021Effectiveness_RLATAugMix:
+    robustbench: cifar10/corruptions/Kireev2021Effectiveness_RLATAugMix
+    group: corruption
+    layer: layer1
+    accuracy: 94.75
+  Hendrycks2020AugMix_ResNeXt:
+    robustbench: cifar10/corruptions/Hendrycks2020AugMix_ResNeXt
+    group: corruption
+    layer: stage_1
+    accuracy: 95.83
+  Modas2021PRIMEResNet18:
+    robustbench: cifar10/corruptions/Modas2021PRIMEResNet18
+    group: corruption
+    layer: layer1
+    accuracy: 93.06
+  white-box-baseline:
+    robustbench: cifar10/Linf/Addepalli2021Towards_WRN34
+    accuracy: 85.32
+  pubdef-released:
+    released: cifar10_wideresnet34-10_pubdef
+    accuracy: 96.1
+
+cifar100:
+  vit-base:
+    huggingface: Ahmed9275/Vit-Cifar100
+    group: normal
+    layer: encoder.layer.4
+  swin-tiny:
+    huggingface: MazenAmria/swin-tiny-finetuned-cifar100
+    group: normal
+    layer: layers.1
+  resnet20:
+    torch_hub: chenyaofo/pytorch-cifar-models:cifar100_resnet20
+    revision: master
+    group: normal
+    layer: layer1
+    accuracy: 68.83
+  vgg11-bn:
+    torch_hub: chenyaofo/pytorch-cifar-models:cifar100_vgg11_bn
+    revision: master
+    group: normal
+    layer: features.6
+    accuracy: 70.78
+  mobilenetv2-x0-5:
+    torch_hub: chenyaofo/pytorch-cifar-models:cifar100_mobilenetv2_x0_5
+    revision: master
+    group: normal
+    layer: features.1
+    accuracy: 70.88
+  shufflenetv2-x0-5:
+    torch_hub: chenyaofo/pytorch-cifar-models:cifar100_shufflenetv2_x0_5
+    revision: master
+    group: normal
+    layer: stage2
+    accuracy: 67.82
+  repvgg-a0:
+    torch_hub: chenyaofo/pytorch-cifar-models:cifar100_repvgg_a0
+    revision: master
+    group: normal
+    layer: stage1
+    accuracy: 75.22
+  densenet121-local:
+    architecture: densenet121
+    train: {epochs: 200, learning_rate: 0.1, batch_size: 128}
+    group: normal
+    layer: features.denseblock1
+  senet18-local:
+    architecture: senet18
+    train: {epochs: 200, learning_rate: 0.1, batch_size: 128}
+    group: normal
+    layer: layer1
+  inception-v3-local:
+    architecture: inception-v3
+    train: {epochs: 200, learning_rate: 0.1, batch_size: 128}
+    group: normal
+    layer: Mixed_5d
+  convmixer-local:
+    architecture: convmixer
+    train: {epochs: 200, learning_rate: 0.1, batch_size: 128}
+    group: normal
+    layer: "4"
+  clip:
+    clip: RN50
+    group: normal
+    layer: layer1
+  Wang2023Better_WRN-70-16:
+    robustbench: cifar100/Linf/Wang2023Better_WRN-70-16
+    group: linf
+    layer: layer.0
+    accuracy: 75.22
+  Cui2023Decoupled_WRN-28-10:
+    robustbench: cifar100/Linf/Cui2023Decoupled_WRN-28-10
+    group: linf
+    layer: layer.0
+    accuracy: 73.85
+  Bai2023Improving_edm:
+    robustbench: cifar100/Linf/Bai2023Improving_edm
+    group: linf
+    layer: comp_model.models.0.body.block2
+    accuracy: 85.21
+  Debenedetti2022Light_XCiT-L12:
+    robustbench: cifar100/Linf/Debenedetti2022Light_XCiT-L12
+    group: linf
+    layer: blocks.3
+    accuracy: 70.76
+  Jia2022LAS-AT_34_20:
+    robustbench: cifar100/Linf/Jia2022LAS-AT_34_20
+    group: linf
+    layer: block1
+    accuracy: 67.31
+  Rade2021Helper_R18_ddpm:
+    robustbench: cifar100/Linf/Rade2021Helper_R18_ddpm
+    group: linf
+    layer: layer_0
+    accuracy: 61.5
+  Diffenderfer2021Winning_LRR_CARD_Deck:
+    robustbench: cifar100/corruptions/Diffenderfer2021Winning_LRR_CARD_Deck
+    group: corruption
+    skip: [na]
+    accuracy: 79.93
+  Modas2021PRIMEResNet18:
+    robustbench: cifar100/corruptions/Modas2021PRIMEResNet18
+    group: corruption
+    layer: layer1
+    accuracy: 77.6
+  Hendrycks2020AugMix_ResNeXt:
+    robustbench: cifar100/corruptions/Hendrycks2020AugMix_ResNeXt
+    group: corruption
+    layer: stage_1
+    accuracy: 78.9
+  Addepalli2022Efficient_WRN_34_10:
+    robustbench: cifar100/corruptions/Addepalli2022Efficient_WRN_34_10
+    group: corruption
+    layer: block1
+    accuracy: 68.75
+  Gowal2020Uncovering_extra_Linf:
+    robustbench: cifar100/corruptions/Gowal2020Uncovering_extra_Linf
+    group: corruption
+    layer: layer.0
+    accuracy: 69.15
+  Diffenderfer2021Winning_Binary:
+    robustbench: cifar100/corruptions/Diffenderfer2021Winning_Binary
+    group: corruption
+    skip: [na]
+    accuracy: 77.69
+  white-box-baseline:
+    robustbench: cifar100/Linf/Addepalli2022Efficient_WRN_34_10
+    accuracy: 68.75
+  pubdef-released:
+    released: cifar100_wideresnet34-10_pubdef
+    accuracy: 76.53
+
+imagenet:
+  resnet50:
+    huggingface: microsoft/resnet-50
+    group: normal
+    layer: stages.0
+  vit-base:
+    huggingface: google/vit-base-patch16-224
+    group: normal
+    layer: encoder.layer.4
+  swin-tiny:
+    huggingface: microsoft/swin-tiny-patch4-window7-224
+    group: normal
+    layer: layers.1
+  convnext-tiny:
+    huggingface: facebook/convnext-tiny-224
+    group: normal
+    layer: stages.1
+  efficientnet-b3:
+    timm: efficientnet_b3.ra2_in1k
+    group: normal
+    layer: blocks.1
+  inception-v3:
+    timm: inception_v3.tv_in1k
+    group: normal
+    layer: Mixed_5d
+  mnasnet:
+    timm: mnasnet_100.rmsp_in1k
+    group: normal
+    layer: blocks.1
+  mixer-b16:
+    timm: mixer_b16_224.goog_in21k_ft_in1k
+    group: normal
+    layer: blocks.2
+  rexnet:
+    timm: rexnet_100.nav_in1k
+    group: normal
+    layer: features.3
+  hrnet-w18:
+    timm: hrnet_w18.ms_aug_in1k
+    group: normal
+    layer: stage2.0.branches.0
+  mobilenetv3-large:
+    timm: mobilenetv3_large_100.ra_in1k
+    group: normal
+    layer: blocks.1
+  vgg11:
+    timm: vgg11.tv_in1k
+    group: normal
+    skip: [na]
+  Liu2023Comprehensive_Swin-B:
+    robustbench: imagenet/Linf/Liu2023Comprehensive_Swin-B
+    group: linf
+    layer: layers.0
+    accuracy: 76.16
+  Singh2023Revisiting_ConvNeXt-T-ConvStem:
+    robustbench: imagenet/Linf/Singh2023Revisiting_ConvNeXt-T-ConvStem
+    group: linf
+    layer: stages.1
+    accuracy: 72.72
+  Singh2023Revisiting_ViT-S-ConvStem:
+    robustbench: imagenet/Linf/Singh2023Revisiting_ViT-S-ConvStem
+    group: linf
+    layer: blocks.4
+    accuracy: 72.56
+  Debenedetti2022Light_XCiT-S12:
+    robustbench: imagenet/Linf/Debenedetti2022Light_XCiT-S12
+    group: linf
+    layer: blocks.3
+    accuracy: 72.34
+  Salman2020Do_50_2:
+    robustbench: imagenet/Linf/Salman2020Do_50_2
+    group: linf
+    layer: layer1
+    accuracy: 68.46
+  Salman2020Do_R50:
+    robustbench: imagenet/Linf/Salman2020Do_R50
+    group: linf
+    layer: layer1
+    accuracy: 64.02
+  Tian2022Deeper_DeiT-B:
+    robustbench: imagenet/corruptions/Tian2022Deeper_DeiT-B
+    group: corruption
+    layer: blocks.2
+    accuracy: 81.38
+  Tian2022Deeper_DeiT-S:
+    robustbench: imagenet/corruptions/Tian2022Deeper_DeiT-S
+    group: corruption
+    layer: blocks.2
+    accuracy: 79.76
+  Erichson2022NoisyMix_new:
+    robustbench: imagenet/corruptions/Erichson2022NoisyMix_new
+    group: corruption
+    layer: layer1
+    accuracy: 76.9
+  Hendrycks2020Many:
+    robustbench: imagenet/corruptions/Hendrycks2020Many
+    group: corruption
+    layer: layer1
+    accuracy: 76.86
+  Hendrycks2020AugMix:
+    robustbench: imagenet/corruptions/Hendrycks2020AugMix
+    group: corruption
+    layer: layer1
+    accuracy: 77.34
+  Geirhos2018_SIN_IN:
+    robustbench: imagenet/corruptions/Geirhos2018_SIN_IN
+    group: corruption
+    layer: layer1
+    accuracy: 74.98
+  white-box-baseline:
+    robustbench: imagenet/Linf/Salman2020Do_R50
+    accuracy: 64.02
+  pubdef-released:
+    released: imagenet_resnet50_pubdef
+    accuracy: 78.65
+  resnet50-v2:
+    architecture: resnet50
+    weights: https://download.pytorch.org/models/resnet50-11ad3fa6.pth
+    input_size: 224
+    mean: [0.485, 0.456, 0.406]
+    std: [0.229, 0.224, 0.225]
+    classes: imagenet
+    accuracy: 80.858
