@@ -48,7 +48,7 @@ def _imagenet_spellings() -> list[tuple[set[str], set[str]]]:
     info = ImageNetInfo()
     found = [_spellings(info.index_to_description(index, detailed=True)) for index in range(1000)]
     for (main, _), synset, name in zip(found, info.label_names(), imagenet_names(), strict=True):
-        main |= {synset, _key(name)}
+        main |= {synset, _key(name), _key(name.partition(" (")[0])}
     return found
 
 

@@ -45,7 +45,9 @@ def inception_v3(shape: Shape, classes: int) -> nn.Module:
 
     network = timm.create_model("inception_v3", in_chans=shape[0], num_classes=classes)
     if min(shape[1:]) <= SMALL_SIDE:
-        network.Conv2d_1a_3x3 = type(network.Conv2d_1a_3x3)(shape[0], 192, 3, padding=1)
+        network.Conv2d_1a_3x3 = timm.layers.ConvNormAct(
+            shape[0], 192, 3, padding=1, norm_kwargs={"eps": 1e-3}
+        )
         _skip(network, "Conv2d_2a_3x3", "Conv2d_2b_3x3", "Pool1", "Conv2d_3b_1x1", "Conv2d_4a_3x3", "Pool2")
     return network
 

@@ -1,12 +1,15 @@
 """A model of RobustBench's zoo: `dataset/threat/ID`, or less where that is unambiguous."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import timm
 from torch import Tensor, nn
@@ -35,12 +38,19 @@ class LogProbabilities(nn.Module):
         return (self.model(x) + 1e-30).log()
 
 
+@cache
 def _library() -> ModuleType:
+    """Its benchmark code, which we never call, imports modules that installing it does not always bring."""
+    unused = ("autoattack", "autoattack.state", "pkg_resources")
+    absent = [name for name in unused if find_spec(name.partition(".")[0]) is None]
+    sys.modules.update({name: Mock() for name in absent})
     try:
         return import_module("robustbench.utils")
     except ImportError as error:
-        package = "setuptools<81" if error.name == "pkg_resources" else "pubdef[robustbench]"
-        raise PubDefError(f"{error}. Run `pip install '{package}'`. {_FROM_GIT}") from error
+        raise PubDefError(f"{error}. Run `pip install 'pubdef[robustbench]'`. {_FROM_GIT}") from error
+    finally:
+        for name in absent:
+            del sys.modules[name]
 
 
 def _zoo() -> dict[str, dict[str, Any]]:
@@ -90,8 +100,8 @@ def build(blueprint: Blueprint, folder: Path) -> nn.Module:
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     library, key = _library(), _full_name(str(spec.robustbench), task)
     dataset, threat, name = key.split("/")
-    entry, cache = _zoo()[key], cache_folder() / "robustbench"
-    file = cache / dataset / threat / f"{name}.pt"
+    entry, zoo_folder = _zoo()[key], cache_folder() / "robustbench"
+    file = zoo_folder / dataset / threat / f"{name}.pt"
     # Its own downloader keeps whatever Google Drive answers, so the files are put in place first.
     if isinstance(identifiers := entry["gdrive_id"], list):
         for number, identifier in enumerate(identifiers):
@@ -109,7 +119,7 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     strict = patch.object(library, "_safe_load_state_dict", in_full)
     with supervised_loading(spec.trust_pickle) as files, _on_cpu(), strict:
         try:
-            network = library.load_model(name, cache, dataset, threat)
+            network = library.load_model(name, zoo_folder, dataset, threat)
         except (RuntimeError, KeyError) as error:
             raise PubDefError(f"RobustBench could not load {file}: {str(error)[:300]}") from error
     side = 32 if dataset != "imagenet" else 288 if entry.get("preprocessing") == "Crop288" else 224

@@ -1,0 +1,70 @@
+import argparse
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch import nn
+
+from pubdef_core.errors import PubDefError
+from pubdef_core.models.checkpoints import load_state, read_state
+
+
+def network(outputs=2):
+    return nn.Sequential(nn.Linear(3, outputs), nn.BatchNorm1d(outputs))
+
+
+def prefixed(state, prefix):
+    return {prefix + key: value for key, value in state.items()}
+
+
+def save_as_from_cuda(state, file):
+    with patch("torch.serialization.location_tag", return_value="cuda:0"):
+        torch.save(state, file)
+
+
+SAVERS = {
+    "safetensors": save_file,
+    "bare": torch.save,
+    "cuda": save_as_from_cuda,
+    "legacy": lambda s, f: torch.save(s, f, _use_new_zipfile_serialization=False),
+    "parallel": lambda s, f: torch.save({"state_dict": prefixed(s, "module._orig_mod.")}, f),
+    "lightning": lambda s, f: torch.save({"state_dict": prefixed(s, "model."), "epoch": 1}, f),
+    "extras": lambda s, f: torch.save({"net": s, "args": argparse.Namespace(a=1), "best": np.float64(1)}, f),
+}
+
+
+@pytest.mark.parametrize("save", SAVERS.values(), ids=SAVERS)
+def test_formats(save, tmp_path):
+    saved, loaded, file = network(), network(), tmp_path / "weights"
+    save(saved.state_dict(), file)
+    load_state(loaded, read_state(file), file)
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict())
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(PubDefError, match="cut short"):
+        read_state(file)
+
+
+def test_keys_must_match_in_full():
+    state = network(5).state_dict() | {"extra": torch.zeros(1)}
+    del state["0.bias"]
+    with pytest.raises(
+        PubDefError, match=r"1 missing \(0.bias\); 1 unexpected \(extra\); 5 of another shape"
+    ):
+        load_state(network(), state, Path("weights.pt"))
+
+
+def test_code_runs_only_when_trusted(tmp_path):
+    marker, file = tmp_path / "ran", tmp_path / "weights.pt"
+
+    class Toucher:
+        def __reduce__(self):
+            return Path.touch, (marker,)
+
+    torch.save({"state_dict": network().state_dict(), "extra": Toucher()}, file)
+    with pytest.raises(PubDefError, match="trust_pickle"):
+        read_state(file)
+    assert not marker.exists()
+    assert "0.weight" in read_state(file, trust_pickle=True) and marker.exists()
