@@ -1,0 +1,79 @@
+"""Objectives on logits. An attack climbs them, one value for each image."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pubdef_core.errors import PubDefError
+
+Objective = Callable[[Tensor, slice], Tensor]
+"""From views (copy, image, C, H, W) of some rows of the block, to a value for each of those images."""
+
+
+class Aim(NamedTuple):
+    """Move away from `labels` with a positive weight, and toward them with a negative one."""
+
+    labels: Tensor
+    weight: float = 1.0
+
+
+def _split(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The label's logit, and all logits with the label's at −∞."""
+    index = labels.expand(logits.shape[:-1])[..., None]
+    return logits.gather(-1, index)[..., 0], logits.scatter(-1, index, -torch.inf)
+
+
+def log_odds_against(logits: Tensor, labels: Tensor) -> Tensor:
+    """log((1 − p_y) / p_y), which unlike p_y never rounds to a constant."""
+    own, others = _split(logits, labels)
+    return others.logsumexp(-1) - own
+
+
+def log_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """The logarithm of the cross-entropy summed over views; `logits` is (view, image, class).
+
+    Its gradient points exactly where the cross-entropy's does, but it cannot underflow: a confident model's
+    p_y rounds to 1, and plain cross-entropy then leaves the attack standing still.
+    """
+    odds = log_odds_against(logits, labels)
+    return odds.where(odds < -15, F.softplus(odds.clamp_min(-15)).log()).logsumexp(0)
+
+
+def dlr(logits: Tensor, labels: Tensor) -> Tensor:
+    """Croce and Hein 2020, Eq. 6: −(z_y − max_{i≠y} zᵢ) / (z₍₁₎ − z₍₃₎), averaged over views."""
+    if logits.shape[-1] < 3:
+        raise PubDefError("apgd-dlr needs at least 3 classes. Use apgd-ce.")
+    own, others = _split(logits, labels)
+    top = logits.topk(3).values
+    return (-(own - others.amax(-1)) / (top[..., 0] - top[..., 2] + 1e-12)).mean(0)
+
+
+def targeted_dlr(logits: Tensor, targets: Tensor) -> Tensor:
+    """DLR is flat once the target is third, so this divides by the spread of all logits, which is not."""
+    own, others = _split(logits, targets)
+    return ((others.amax(-1) - own) / (logits.std(-1) + 1e-12)).mean(0)
+
+
+def on_logits(loss: str, voices: Callable[[Tensor], Tensor], aims: list[Aim]) -> Objective:
+    """`voices` gives (voice, image, class) logits. A random model has several, and their losses add up."""
+
+    def measure(logits: Tensor, aim: Aim, rows: slice) -> Tensor:
+        function = log_cross_entropy if loss == "cross-entropy" else dlr if aim.weight > 0 else targeted_dlr
+        return aim.weight * function(logits, aim.labels[rows])
+
+    def objective(views: Tensor, rows: slice) -> Tensor:
+        logits = voices(views.flatten(0, 1))
+        logits = logits.reshape(-1, views.shape[1], logits.shape[-1])
+        return torch.stack([measure(logits, aim, rows) for aim in aims]).sum(0)
+
+    return objective
+
+
+def wrong_labels(rule: str, logits: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
+    """A class other than the label for each image, judged by the source's `logits` on the clean image."""
+    if rule == "random":
+        logits = torch.rand(logits.shape, generator=generator, device=logits.device)
+    return _split(-logits if rule == "least-likely" else logits, labels)[1].argmax(-1)

@@ -1,0 +1,91 @@
+"""From an attack's settings to its images: assembles the parts and runs them on one block."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pubdef_core import devices
+from pubdef_core.attacks.budget import Box, uniform
+from pubdef_core.attacks.carlini_wagner import carlini_wagner
+from pubdef_core.attacks.features import on_features
+from pubdef_core.attacks.gradients import Smoothing
+from pubdef_core.attacks.loop import Climb
+from pubdef_core.attacks.objectives import Aim, on_logits, wrong_labels
+from pubdef_core.attacks.surrogate import Surrogate
+from pubdef_core.attacks.transforms import TRANSFORMS
+from pubdef_core.attacks.updates import UPDATES
+from pubdef_core.study.attacks import COMPOSITIONS, FEATURE_ATTACKS, TRANSFORM_COPIES, AttackSpec
+
+
+class Perturbed(NamedTuple):
+    images: Tensor
+    stuck: Tensor
+    """Which images had no gradient to follow."""
+
+
+def _aims(
+    attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, generator: torch.Generator
+) -> list[Aim]:
+    rule = attack.decoy or attack.target
+    if rule is None:
+        return [Aim(y)]
+    wrong = wrong_labels(rule, source.logits(x), y, generator)
+    if attack.target:
+        return [Aim(wrong, -1.0)]
+    return [Aim(wrong, attack.decoy_weight)] + [Aim(y, 1 - attack.decoy_weight)] * (attack.decoy_weight < 1)
+
+
+def _minimum_norm(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, aim: Aim) -> Tensor:
+    assert attack.steps and attack.step_size
+    options = {"steps": attack.steps, "searches": attack.searches, "learning_rate": attack.step_size}
+
+    def batch(rows: slice) -> Tensor:
+        labels, targets = (y[rows], aim.labels[rows]) if attack.target else (aim.labels[rows], None)
+        return carlini_wagner(
+            source, x[rows], labels, targets=targets, confidence=attack.confidence, **options
+        )  # type: ignore[arg-type]
+
+    return torch.cat(source.batcher.map(batch, len(x)))
+
+
+def perturb(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: int) -> Perturbed:
+    """Attack one block: [0, 1] NCHW floats `x` with labels `y`. `attack` has been resolved."""
+    generator = devices.generator(x.device, seed)
+    source.redraw(generator)
+    aims = _aims(attack, source, x, y, generator)
+    none_stuck = torch.zeros_like(y, dtype=torch.bool)
+    if attack.method == "cw":
+        return Perturbed(_minimum_norm(attack, source, x, y, aims[0]), none_stuck)
+    assert attack.epsilon is not None
+    box = Box(x, attack.epsilon)
+    if attack.method == "noise":
+        return Perturbed(box.upper.where(uniform(x, generator) < 0.5, box.lower), none_stuck)
+
+    parts = COMPOSITIONS[attack.method]
+    if attack.method in FEATURE_ATTACKS:
+        objective = on_features(parts.objective, source.members, attack.layer, x, aims[0])
+    else:
+        objective = on_logits(parts.objective, source.voices, aims)
+    climb = Climb(
+        objective,
+        source.batcher,
+        transforms=[TRANSFORMS[name](x, y, attack.epsilon, generator) for name in parts.transforms],
+        copies=math.prod(TRANSFORM_COPIES[name] for name in parts.transforms),
+        gradient_filter=Smoothing(x) if parts.smooth else None,
+        before_step=lambda: source.redraw(generator),
+    )
+
+    def attempt() -> Tensor:
+        assert attack.steps and attack.step_size
+        return box.quantise(
+            climb.run(UPDATES[parts.update](box.start(generator), box, attack.steps, attack.step_size))
+        )
+
+    best = attempt()
+    for _ in range(attack.restarts - 1):
+        other = attempt()
+        best = other.where((climb.loss(other) > climb.loss(best)).view(-1, 1, 1, 1), best)
+    assert climb.moved is not None
+    return Perturbed(best, ~climb.moved)

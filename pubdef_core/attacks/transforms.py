@@ -1,0 +1,155 @@
+"""Input transforms. Each turns views (copy, image, C, H, W) into as many or more, differentiably.
+
+Random choices are drawn for a whole block before each step, so no batch size can change them.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pubdef_core.attacks.gradients import normalise
+from pubdef_core.study.attacks import TRANSFORM_COPIES
+
+
+class Transform:
+    def __init__(self, clean: Tensor, labels: Tensor, epsilon: float, generator: torch.Generator) -> None:
+        self.clean, self.labels, self.epsilon, self.generator = clean, labels, epsilon, generator
+
+    def rand(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.clean.device)
+
+    def draw(self) -> None:
+        """Make this step's random choices."""
+
+    def apply(self, views: Tensor, rows: slice) -> Tensor:
+        raise NotImplementedError
+
+    def observe(self, gradients: Tensor, rows: slice) -> None:
+        """The last transform is shown the gradient of each of its views."""
+
+
+class Scale(Transform):
+    """SI (Lin et al. 2020): x / 2ⁱ for i = 0..4."""
+
+    def apply(self, views: Tensor, rows: slice) -> Tensor:
+        scales = 0.5 ** torch.arange(TRANSFORM_COPIES["scale"], device=views.device)
+        return (scales.view(-1, 1, 1, 1, 1, 1) * views).flatten(0, 1)
+
+
+class Admix(Transform):
+    """Wang et al. 2021: x + 0.2x′ for three clean images x′ of other classes."""
+
+    def draw(self) -> None:
+        others = self.labels[:, None] != self.labels
+        # A block of one class has only its own images to offer; they lose to any other class here.
+        scores = self.rand(TRANSFORM_COPIES["admix"], *others.shape) + others
+        self.partners = scores.argmax(-1)
+
+    def apply(self, views: Tensor, rows: slice) -> Tensor:
+        return views + 0.2 * self.clean[self.partners[:, rows]]
+
+
+class Diverse(Transform):
+    """DI (Xie et al. 2019): with probability 0.7, shrink by up to an eighth and pad back at a random offset."""
+
+    def draw(self) -> None:
+        applied, shrink, *shifts = self.rand(4, len(self.clean), 1)
+        self.sources, self.inside = [], []
+        for side, shift in zip(self.clean.shape[-2:], shifts, strict=True):
+            lost = ((shrink * max(side // 8, 1)).floor() + 1).clamp(max=side - 1) * (applied < 0.7)
+            position = torch.arange(side, device=lost.device) - (shift * (lost + 1)).floor()
+            self.inside.append((position >= 0) & (position < side - lost))
+            self.sources.append((position * side / (side - lost)).floor().clamp(0, side - 1).long())
+
+    def apply(self, views: Tensor, rows: slice) -> Tensor:
+        (ys, xs), (inside_y, inside_x) = self.sources, self.inside
+        index = (ys[rows, :, None] * views.shape[-1] + xs[rows, None, :]).flatten(1)[:, None]
+        flat = views.flatten(-2)
+        moved = flat.gather(-1, index.expand_as(flat)).view(views.shape)
+        return moved * (inside_y[rows, None, :, None] & inside_x[rows, None, None, :])
+
+
+def _unshuffle(position: Tensor, length: Tensor, cuts: Tensor, order: Tensor) -> tuple[Tensor, ...]:
+    """An axis is cut in three at the fractions `cuts` (..., 2), and the pieces are ranked by `order` (..., 3).
+
+    For each `position` (..., P) afterwards, return its piece's slot, old start and width, and its place in it.
+    """
+    inner = (
+        1 + (cuts.sort(-1).values * (length - 2).clamp(min=0)).floor() + torch.arange(2, device=cuts.device)
+    )
+    edges = torch.cat([torch.zeros_like(length), inner.minimum(length), length], -1)
+    pieces = order.argsort(-1)
+    starts, widths = edges.gather(-1, pieces), edges.diff(dim=-1).gather(-1, pieces)
+    ends = widths.cumsum(-1)
+    slot = (position >= ends[..., :1]).long() + (position >= ends[..., 1:2])
+    return slot, starts.gather(-1, slot), widths.gather(-1, slot), position - (ends - widths).gather(-1, slot)
+
+
+class ShuffleRotate(Transform):
+    """BSR (Wang et al. 2024): shuffle three strips; rotate each by up to 24°, cut it in three and shuffle those.
+
+    The three stages make one map from output to input coordinates, so a view costs one resampling.
+    """
+
+    def draw(self) -> None:
+        # For each view: the axis; then for the strips and for each strip's blocks 2 cuts, 3 ranks and an angle.
+        self.axes = self.rand(TRANSFORM_COPIES["shuffle-rotate"], len(self.clean), 1) < 0.5
+        self.choices = self.rand(*self.axes.shape[:2], 4, 6)
+
+    def apply(self, views: Tensor, rows: slice) -> Tensor:
+        height, width = views.shape[-2:]
+        vertical, choices = self.axes[:, rows], self.choices[:, rows]
+        strips, blocks = choices[:, :, 0], choices[:, :, 1:]
+        # u runs across the strips and v along them; both span the longer side, whichever axis they lie on.
+        side = max(height, width)
+        line = torch.arange(side, device=views.device, dtype=views.dtype)
+        across, along = (vertical * (a - b) + float(b) for a, b in ((height, width), (width, height)))
+        strip, start, thickness, u = _unshuffle(line, across, strips[..., :2], strips[..., 2:5])
+        lengths = along[..., None].expand(-1, -1, 3, 1)
+        _, block_start, _, offset = _unshuffle(line, lengths, blocks[..., :2], blocks[..., 2:5])
+        v = (block_start + offset).gather(2, strip[..., None].expand(-1, -1, -1, side))
+        angle = (math.radians(24) * (2 * blocks[..., 5] - 1)).gather(2, strip)[..., None]
+
+        half_u, half_v = (thickness[..., None] - 1) / 2, (along[..., None] - 1) / 2
+        u, v = u[..., None] - half_u, v - half_v
+        u, v = u * angle.cos() - v * angle.sin(), u * angle.sin() + v * angle.cos()
+        coverage = (1 + half_u - u.abs()).clamp(0, 1)  # Beyond its own edges a strip is black.
+        u, v = u.clamp(-half_u, half_u) + half_u + start[..., None], v + half_v
+
+        def oriented(if_vertical: Tensor, otherwise: Tensor) -> Tensor:
+            return if_vertical.where(vertical[..., None], otherwise.mT)[..., :height, :width].flatten(0, 1)
+
+        grid = torch.stack([(2 * oriented(v, u) + 1) / width - 1, (2 * oriented(u, v) + 1) / height - 1], -1)
+        images = views.expand(len(vertical), -1, -1, -1, -1).flatten(0, 1)
+        sampled = F.grid_sample(images, grid, align_corners=False) * oriented(coverage, coverage)[:, None]
+        return sampled.unflatten(0, (len(vertical), -1))
+
+
+class Neighbours(Transform):
+    """MEF (arXiv 2405.16181): neighbour i is x + U(−2ε, 2ε) + 0.15ε·hᵢ, and hᵢ ← N(gᵢ) − 0.9hᵢ."""
+
+    def __init__(self, clean: Tensor, labels: Tensor, epsilon: float, generator: torch.Generator) -> None:
+        super().__init__(clean, labels, epsilon, generator)
+        # Twenty copies of a block are large, so they are kept in narrow types.
+        self.history = clean.new_zeros((TRANSFORM_COPIES["neighbours"], *clean.shape), dtype=torch.bfloat16)
+        self.noise = torch.empty_like(self.history, dtype=torch.int8)
+
+    def draw(self) -> None:
+        self.noise.random_(-127, 128, generator=self.generator)
+
+    def apply(self, views: Tensor, rows: slice) -> Tensor:
+        return views + self.epsilon * (2 / 127 * self.noise[:, rows] + 0.15 * self.history[:, rows].float())
+
+    def observe(self, gradients: Tensor, rows: slice) -> None:
+        self.history[:, rows] = normalise(gradients) - 0.9 * self.history[:, rows]
+
+
+TRANSFORMS: dict[str, type[Transform]] = {
+    "scale": Scale,
+    "admix": Admix,
+    "diverse": Diverse,
+    "shuffle-rotate": ShuffleRotate,
+    "neighbours": Neighbours,
+}

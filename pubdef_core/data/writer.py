@@ -1,0 +1,91 @@
+"""Writes a store of perturbations so that it can be resumed, and built by shards that share no file."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pubdef_core.artifacts import link_file, write_json
+from pubdef_core.data.chunks import Chunked, seal
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.provenance import digest
+from pubdef_core.study.requests import Request
+
+SHARD_NOTE = "shard.json"
+
+
+class DeltaWriter:
+    """A unit of work is one copy of one block. It is done when its `delta` chunk, written last, is sound."""
+
+    def __init__(self, folder: Path, request: Request, clean: ImageStore) -> None:
+        self.folder, self.request, self.clean = folder, request, clean
+        self.samples = request.count(len(clean))
+        self.floats = request.attack.method == "cw"
+        self.cropped = request.crop or request.flip or clean.images.array.shape[1:] != clean.task.shape
+        rows = {"copy": request.copies, "sample": self.samples}
+        layout: dict[str, tuple[type, dict[str, int]]] = {"stuck": (np.int8, rows), "l2": (np.float32, rows)}
+        if request.split != "train":
+            layout["source_predicted"] = (np.int32, rows)
+        if self.cropped:
+            layout["crop"] = (np.int16, rows | {"top_left_flip": 3})
+        pixels = dict(zip(("channel", "y", "x"), clean.task.shape, strict=True))
+        layout["delta"] = (np.float32 if self.floats else np.int8, rows | pixels)
+        self.arrays = {
+            name: Chunked(folder, name, writable=True)
+            if (folder / name / "zarr.json").exists()
+            else Chunked.create(folder, name, dtype, sizes, {"copy": 1, "sample": clean.block_size})
+            for name, (dtype, sizes) in layout.items()
+        }
+
+    def missing(self, shard: tuple[int, int]) -> list[tuple[int, int]]:
+        """Shard (k, n) has every nth unit from the kth on."""
+        units = [(index[0], index[1]) for index in self.arrays["delta"].indices()][shard[0] :: shard[1]]
+        return [unit for unit in units if not all(array.holds(*unit) for array in self.arrays.values())]
+
+    def write(
+        self,
+        copy: int,
+        block: int,
+        delta: np.ndarray,
+        crops: np.ndarray | None,
+        stuck: np.ndarray,
+        predicted: np.ndarray | None,
+    ) -> None:
+        flat = delta.reshape(len(delta), -1).astype(np.float32)
+        l2 = np.sqrt(np.einsum("ij,ij->i", flat, flat)) / 255
+        values = {"delta": delta, "l2": l2, "crop": crops, "stuck": stuck, "source_predicted": predicted}
+        for name, array in self.arrays.items():
+            array.write(np.asarray(values[name], array.array.dtype)[None], copy, block)
+
+    def finish(self, attributes: Mapping[str, Any], *, whole: bool) -> None:
+        if not whole:
+            write_json(self.folder / SHARD_NOTE, attributes)
+            return
+        content = [self.arrays[name].digest() for name in ("delta", "crop") if name in self.arrays]
+        described = {
+            "source": self.request.source,
+            "split": self.request.split,
+            "seed": self.request.seed,
+            "attack": self.request.attack.settings(),
+            "unit": "1/255, as floats" if self.floats else "1/255",
+            "cropped": self.cropped,
+            "images": Path(os.path.relpath(self.clean.path, self.folder)).as_posix(),
+            "images_digest": self.clean.attributes["digest"],
+            "digest": digest(content, self.clean.attributes["digest"]),
+        }
+        seal(self.folder, "perturbations", described | dict(attributes))
+
+
+def merge_shards(folder: Path, *, request: Request, images: Path, shards: Sequence[Path]) -> None:
+    writer = DeltaWriter(folder, request, ImageStore(images))
+    for number, shard in enumerate(shards):
+        for name, array in writer.arrays.items():
+            part = Chunked(shard, name)
+            for index in list(array.indices())[number :: len(shards)]:
+                part.read(*index)  # Raises if the chunk is missing or corrupted.
+                array.file(*index).parent.mkdir(parents=True, exist_ok=True)
+                link_file(part.file(*index), array.file(*index))
+    writer.finish(json.loads((shards[0] / SHARD_NOTE).read_bytes()), whole=True)

@@ -1,0 +1,302 @@
+"""An entry under `defenses`: a `method` and that method's keys."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Discriminator, Field, SerializeAsAny, Tag, model_validator
+
+from pubdef_core.errors import suggest
+from pubdef_core.study.architectures import Architecture
+from pubdef_core.study.base import Count, Name, Number, PixelDistance, Section, Share
+from pubdef_core.study.messages import validate
+from pubdef_core.study.models import ModelSpec
+
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Whole = Annotated[int, Field(ge=0, strict=True)]
+Init = Annotated[
+    Annotated[Name, Tag("(name)")] | Annotated[ModelSpec, Tag("(model)")],
+    Discriminator(lambda value: "(model)" if isinstance(value, dict | ModelSpec) else "(name)"),
+]
+
+
+class Training(Section):
+    """The keys of the training loop. A study's `training` section sets them for every defense."""
+
+    architecture: Architecture = "resnet18"
+    init: Init | None = None
+    """Fine-tune this source, defense or model, in place of a fresh `architecture`."""
+    epochs: Count = 20
+    batch_size: Count = 128
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    learning_rate: Positive | None = None
+    """By default 0.1 for SGD and 0.001 for Adam; a tenth of that with `init`."""
+    momentum: Share = 0.9
+    nesterov: bool = False
+    weight_decay: NonNegative = 5e-4
+    schedule: Literal["cosine", "epoch-cosine", "step", "constant"] = "cosine"
+    milestones: list[Share] = Field(default_factory=lambda: [0.5, 0.75])
+    """For `step`: the shares of training at which the learning rate falls tenfold."""
+    warmup: Share = 0.05
+    augment: bool = True
+    shift: Whole | None = None
+    """How many pixels a small image's crop may move. By default an eighth of its side."""
+    min_crop_area: Annotated[Share, Field(gt=0)] = 0.08
+    jitter: Share = 0.0
+    cutmix: bool = False
+    validate_every: Count = 1
+    gpus: Count = 1
+
+    @property
+    def rate(self) -> float:
+        return self.learning_rate or (0.1 if self.optimizer == "sgd" else 1e-3) / (10 if self.init else 1)
+
+
+class Trained(Training):
+    method: str
+    tune: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
+    """Train a candidate for each combination of these values, and keep the best on validation data."""
+    validation_attacks: list[Name] | None = None
+    validation_sources: list[Name] | None = None
+
+    def passes(self, streams: int) -> float:
+        """What one image costs in one epoch, in forward and backward passes."""
+        return 1
+
+    @property
+    def choices(self) -> dict[str, list[Any]]:
+        return self.tune
+
+    @model_validator(mode="after")
+    def _tuned_values_are_valid(self) -> Self:
+        for key, values in self.tune.items():
+            if key not in type(self).model_fields or key in ("method", "tune"):
+                raise ValueError(f"tune: unknown key '{key}'. {suggest(key, type(self).model_fields)}")
+            for value in values:
+                self.updated({key: value, "tune": {}})
+        return self
+
+    def updated(self, changes: dict[str, Any]) -> Self:
+        return validate(type(self), self.settings() | changes)
+
+
+class Standard(Trained):
+    method: Literal["standard", "undefended", "corruption"]
+
+
+class Adversarial(Trained):
+    method: Literal["adversarial"]
+    norm: Literal["linf", "l2"] = "linf"
+    epsilon: NonNegative | None = None
+    """By default the study's; in ℓ2, √pixels/3.5 times that, which makes CIFAR's usual 0.5 of 8/255."""
+    attack_steps: Count = 10
+    stride: Positive = 1.25
+    """The attack's steps add up to this many times epsilon."""
+    ramp: Share = 0.0
+    """The share of training over which epsilon grows from 0."""
+    clean_share: Share = 0.0
+
+    def passes(self, streams: int) -> float:
+        return self.attack_steps + 1 + (self.clean_share > 0)
+
+
+class Strategy(Section):
+    """An attacker's pure strategy. It may be typed as `source` or as `source/attack`."""
+
+    source: Name
+    attack: Name | None = None
+    weight: Positive = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        if isinstance(value, str | int):
+            return dict(zip(("source", "attack"), str(value).split("/", 1), strict=False))
+        return value
+
+
+Against = Annotated[
+    Annotated[Literal["auto"], Tag("(word)")] | Annotated[list[Strategy], Field(min_length=1), Tag("(list)")],
+    Discriminator(lambda value: "(list)" if isinstance(value, list) else "(word)"),
+]
+
+
+class PubDef(Trained):
+    method: Literal["pubdef"]
+    against: Against | None = None
+    """By default the first source of each group. `auto` starts there, and swaps (§5.2)."""
+    attacks: Annotated[list[Name], Field(min_length=1)] = Field(default_factory=lambda: ["pgd"])
+    copies: Count | None = None
+    loss: Annotated[
+        Literal["random", "all", "top-k", "dynamic-loss", "dynamic-acc"],
+        BeforeValidator(
+            lambda v: (
+                v.lower().replace("dynamicl", "dynamic-l").replace("dynamica", "dynamic-a")
+                if isinstance(v, str)
+                else v
+            )
+        ),
+    ] = "random"
+    per: Literal["image", "batch"] = "image"
+    """What `random` and `top-k` choose for. The paper says batch; its code chooses for each image."""
+    k: Count = 1
+    ema: Annotated[Share, Field(gt=0)] | None = None
+    clean_share: Share = 0.5
+    cutmix: bool = True
+    swaps: Count = 1
+    swap_threshold: NonNegative = 5.0
+    rounds: Whole = 0
+    """Rounds of the complex game: add the attacker's best response to the mix, and train on."""
+    round_epochs: Count | None = None
+    response_share: Annotated[Share, Field(gt=0, lt=1)] = 0.25
+
+    DEFAULT_VALIDATION: ClassVar[list[str] | None] = None
+
+    def passes(self, streams: int) -> float:
+        return 2 if self.loss == "random" else streams + 1
+
+    @property
+    def choices(self) -> dict[str, list[Any]]:
+        unset = self.loss.startswith("dynamic") and self.ema is None
+        return ({"ema": [0.1, 0.99]} if unset else {}) | self.tune
+
+
+class Hardened(PubDef):
+    method: Literal["pubdef-hardened"]  # type: ignore[assignment]
+    attacks: Annotated[list[Name], Field(min_length=1)] = Field(default_factory=lambda: ["pgd"])
+    decoy_attacks: Annotated[list[Name], Field(min_length=1)] = Field(
+        default_factory=lambda: ["pgd-decoy-random"]
+    )
+    decoy_share: Annotated[Share, Field(lt=1)] | None = None
+
+    DEFAULT_VALIDATION = ["mpgd", "mpgd-decoy-runner-up", "mpgd-mixed"]  # noqa: RUF012
+
+    @property
+    def choices(self) -> dict[str, list[Any]]:
+        return ({"decoy_share": [0, 0.25, 0.5]} if self.decoy_share is None else {}) | super().choices
+
+
+class Ensemble(Trained):
+    members: Annotated[int, Field(ge=2)] = 3
+    attack_steps: Count = 10
+    """Steps of the PGD that the `-at` methods train on."""
+
+
+class Trs(Ensemble):
+    method: Literal["trs", "trs-at", "frozen-trs"]
+    against: list[Name] | None = None
+    """For `frozen-trs`: the public models. By default the first source of each group."""
+    cosine_weight: NonNegative = 40.0
+    smoothness_weight: NonNegative = 2.5
+    adversarial_weight: NonNegative = 0.5
+    radius: tuple[PixelDistance, PixelDistance] | None = None
+    """Where smoothness is enforced, in the first epoch and the last. By default ε/2 and ε."""
+    smoothness_steps: Whole = 6
+
+    def passes(self, streams: int) -> float:
+        each = 5 + self.smoothness_steps + (self.attack_steps + 1) * (self.method == "trs-at")
+        return each + 4 if self.method == "frozen-trs" else each * self.members
+
+
+class Dverge(Ensemble):
+    method: Literal["dverge", "dverge-at"]
+    pretrain_epochs: Count | None = None
+    """With no `init`, members are first trained normally for this long; by default for `epochs`."""
+    distill_epsilon: PixelDistance = 0.07
+    distill_steps: Count = 10
+    layer_per: Literal["epoch", "batch"] = "epoch"
+    clean_weight: NonNegative = 0.0
+
+    def passes(self, streams: int) -> float:
+        extra = (self.attack_steps + 1) * (self.method == "dverge-at") + (self.clean_weight > 0)
+        return self.members * (self.distill_steps + self.members - 1 + extra)
+
+
+class EnsembleAdversarial(Trained):
+    """Tramèr et al.: single-step examples from the model itself and from fixed ones."""
+
+    method: Literal["ensemble-at"]
+    against: list[Name] | None = None
+
+    def passes(self, streams: int) -> float:
+        return 1.5
+
+
+class Retrained(Trained):
+    """Zhou et al.'s Ensemble-AdTrain: fixed examples from other networks join the training set."""
+
+    method: Literal["ensemble-adtrain"]
+    against: list[Name] | None = None
+    attack: Name = "pgd"
+    examples: Count = 10_000
+
+
+class Pretrained(Section):
+    method: Literal["pretrained"]
+    model: ModelSpec
+
+
+def _pick_class(value: Any) -> Any:
+    if isinstance(value, Section):
+        return value
+    if not isinstance(value, dict) or "method" not in value:
+        raise ValueError(f"a defense is a mapping with a 'method': one of {', '.join(METHODS)}")
+    if not isinstance(value["method"], str) or value["method"] not in METHODS:
+        raise ValueError(f"unknown method '{value['method']}'. {suggest(value['method'], METHODS)}")
+    return validate(METHODS[value["method"]], value)
+
+
+class Pool(Section):
+    method: Literal["pool"]
+    member: Annotated[SerializeAsAny[Trained], BeforeValidator(_pick_class)] | None = None
+    """Train `size` of these from different seeds."""
+    of: Name | None = None
+    """Or take the first `size` members of another defense."""
+    size: Count | None = None
+    rule: Literal["random", "vote", "mean"] = "random"
+    draw: Count | None = None
+    weight_noise: NonNegative = 0.0
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if (self.member is None) == (self.of is None):
+            raise ValueError(
+                "give either 'member', a defense to train several times, or 'of', another defense"
+            )
+        if self.draw and self.rule != "vote":
+            raise ValueError("'draw' needs 'rule: vote'")
+        if self.weight_noise and self.rule == "mean":
+            raise ValueError("'weight_noise' needs the rule 'random' or 'vote'")
+        return self
+
+
+METHODS: dict[str, type[Section]] = {
+    method: kind
+    for kind in (
+        Standard,
+        Adversarial,
+        PubDef,
+        Hardened,
+        Trs,
+        Dverge,
+        EnsembleAdversarial,
+        Retrained,
+        Pool,
+        Pretrained,
+    )
+    for method in get_args(kind.model_fields["method"].annotation)
+}
+Defense = Annotated[SerializeAsAny[Section], BeforeValidator(_pick_class)]
+Recipe = Annotated[SerializeAsAny[Trained], BeforeValidator(_pick_class)]
+
+
+def with_training(defense: Any, training: dict[str, Any]) -> Any:
+    """Lay the study's `training` keys under one defense's own, before either is validated."""
+    if not isinstance(defense, dict) or defense.get("method") == "pretrained":
+        return defense
+    if defense.get("method") == "pool":
+        member = defense.get("member") or (None if "of" in defense else {"method": "standard"})
+        return defense | {"member": with_training(member, training)}
+    inherited = {
+        key: value for key, value in training.items() if key != "init" or "architecture" not in defense
+    }
+    return inherited | defense

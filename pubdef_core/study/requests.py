@@ -1,0 +1,73 @@
+"""What jobs are asked to make, as plain data that both the plan and the library read."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from pubdef_core.study.attacks import AttackSpec
+from pubdef_core.study.base import Precision, Section
+from pubdef_core.study.defenses import Recipe
+
+
+class Request(Section):
+    """Everything that decides what a store of perturbations holds, apart from its model and its images."""
+
+    attack: AttackSpec
+    """Resolved."""
+    source: str
+    split: str
+    seed: int
+    precision: Precision = "auto"
+    copies: int = 1
+    limit: int | None = None
+    """Attack only this many images, from the start."""
+    crop: bool = False
+    flip: bool = False
+
+    def count(self, images: int) -> int:
+        return min(images, self.limit or images)
+
+
+class Stream(Section):
+    """One stored attack that a defense trains on."""
+
+    source: str
+    attack: str
+    weight: float
+    store: Path
+    check: Path | None = None
+    """The same attack on validation images."""
+
+
+class Course(Section):
+    """Everything that decides what one training job produces."""
+
+    recipe: Recipe
+    name: str
+    """With the seed, it decides the random choices."""
+    seed: int
+    precision: Precision = "auto"
+    epsilon: float | None = None
+    flip: bool = True
+    images: Path
+    validation: Path
+    validation_images: int
+    init: list[Path] = Field(default_factory=list)
+    """The model to start from, or one for each member."""
+    streams: list[Stream] = Field(default_factory=list)
+    fixed: dict[str, Path] = Field(default_factory=dict)
+    """Sources that the loss itself runs."""
+
+
+class Cell(Section):
+    """One column of scores: an attack's store, and what the study says of it."""
+
+    source: str
+    attack: str
+    store: Path
+    group: str = ""
+    public: bool = True
+    bounded: bool = True
+    """Whether it stays within the study's epsilon."""
+    in_paper: bool = False
+    attacks_source: bool = False
