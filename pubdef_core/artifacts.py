@@ -45,8 +45,8 @@ def link_file(source: str | Path, target: str | Path) -> None:
         shutil.copyfile(source, target)
 
 
-def link_tree(source: Path, target: Path) -> None:
-    ignore = shutil.ignore_patterns(*_BOOKKEEPING, "__pycache__")
+def link_tree(source: Path, target: Path, without: tuple[str, ...] = ()) -> None:
+    ignore = shutil.ignore_patterns(*_BOOKKEEPING, *without, "__pycache__")
     shutil.copytree(source, target, ignore=ignore, copy_function=link_file, dirs_exist_ok=True)
 
 

@@ -41,8 +41,8 @@ def describe(folder: Path, *, spec: DataSpec) -> None:
     write_json(folder / "task.json", task.model_dump(mode="json"))
 
 
-def prepare_split(folder: Path, *, spec: DataSpec, split: Split, task: Task, seed: int) -> None:
-    """Write one split's store into `folder`. `seed` is only recorded: every seed sees the same images."""
+def prepare_split(folder: Path, *, spec: DataSpec, split: Split, task: Task) -> None:
+    """Write one split's store into `folder`. Every seed sees the same images."""
     dataset = read_dataset(spec)
     if dataset.classes.names != task.classes:
         raise PubDefError("The data's classes changed while the study ran. Run it again.")
@@ -53,7 +53,7 @@ def prepare_split(folder: Path, *, spec: DataSpec, split: Split, task: Task, see
     origin, index = splits[split].part, splits[split].index
     part = dataset.parts[origin]
     shape = stored_training_shape(task.shape) if split in ("train", "public") else task.shape
-    attributes: dict[str, object] = {"split": split, "taken_from": origin, "seed": seed}
+    attributes: dict[str, object] = {"split": split, "taken_from": origin}
     if part.files and len(index) <= MAX_NAMED_FILES:
         attributes["files"] = [part.files[i] for i in index]
     blocks = _blocks(part.pictures(index, folder), len(index), task, shape, f"{split} images, block")

@@ -52,10 +52,14 @@ def save_committee(
     """Gather saved models into one that stands alone."""
     for number, member in enumerate(members):
         link_tree(member, folder / "members" / str(number))
-    cards = [read_card(member) for member in members]
+    write_committee_card(folder, len(members), policy, provenance)
+
+
+def write_committee_card(folder: Path, members: int, policy: Policy, provenance: Mapping[str, Any]) -> None:
+    cards = [read_card(folder / "members" / str(number)) for number in range(members)]
     card = {
         "policy": policy.settings(),
-        "members": len(members),
+        "members": members,
         "identities": [identity for card in cards for identity in card["identities"]],
         "digest": digest(policy.settings(), [card["digest"] for card in cards]),
     }

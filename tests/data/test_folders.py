@@ -33,7 +33,7 @@ def prepare(tmp_path_factory):
         describe(folder, spec=spec)
         task = Task.model_validate_json((folder / "task.json").read_text())
         store = Path(tempfile.mkdtemp(dir=folder))
-        prepare_split(store, spec=spec, split=split, task=task, seed=0)
+        prepare_split(store, spec=spec, split=split, task=task)
         planned = outline(spec)
         assert (planned.shape, planned.sizes[split]) == (task.shape, len(ImageStore(store)))
         return ImageStore(store)

@@ -81,7 +81,7 @@ for keys in ({"name": "fashion-mnist-demo"}, {"npz": "a.npz", "classes": "imagen
     outline(spec)
     describe(Path(), spec=spec)
     task = Task.model_validate_json(Path("task.json").read_text())
-    prepare_split(Path("store"), spec=spec, split="test", task=task, seed=0)
+    prepare_split(Path("store"), spec=spec, split="test", task=task)
 print(sorted({"torch", "timm", "pandas"} & sys.modules.keys()))
 """
     save_npz(tmp_path / "a.npz")

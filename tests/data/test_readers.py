@@ -36,7 +36,7 @@ def prepare(tmp_path):
         describe(tmp_path, spec=spec)
         task = Task.model_validate_json((tmp_path / "task.json").read_text())
         folder = into or Path(tempfile.mkdtemp(dir=tmp_path))
-        prepare_split(folder, spec=spec, split=split, task=task, seed=0)
+        prepare_split(folder, spec=spec, split=split, task=task)
         store = ImageStore(folder)
         assert (planned.shape, planned.sizes[split], planned.missing) == (task.shape, len(store), None)
         return store

@@ -1,0 +1,86 @@
+"""White-box adversarial training (Madry et al. 2018), and its ensemble form (Tramèr et al. 2018)."""
+
+import math
+import random
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pubdef_core.attacks.budget import Box
+from pubdef_core.attacks.loop import Climb
+from pubdef_core.attacks.objectives import Aim, on_logits
+from pubdef_core.attacks.updates import Sign
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.defenses.inner import BUDGETS, evaluating, pgd, white_box_accuracy
+from pubdef_core.defenses.method import Method, Moment, cross_entropies
+from pubdef_core.devices import Batcher
+from pubdef_core.models.folder import load_model
+from pubdef_core.models.frozen import plain_copy
+from pubdef_core.models.predict import Predictor
+from pubdef_core.provenance import derive_seed
+from pubdef_core.study import defenses as recipes
+from pubdef_core.study.requests import Course
+
+
+def fixed_models(course: Course, like: nn.Module) -> list[nn.Module]:
+    """The sources that a loss runs. A plain list hides them from the optimiser and from `train()`."""
+    return [plain_copy(load_model(path), next(like.parameters()).device) for path in course.fixed.values()]
+
+
+class Adversarial(Method):
+    def __init__(self, model: nn.Module, course: Course) -> None:
+        super().__init__(model, course)
+        assert isinstance(course.recipe, recipes.Adversarial) and course.epsilon is not None
+        self.recipe, self.study_epsilon = course.recipe, course.epsilon
+
+    def epsilon(self, shape: Sequence[int]) -> float:
+        if self.recipe.epsilon is not None:
+            return self.recipe.epsilon
+        return self.study_epsilon * (math.sqrt(math.prod(shape)) / 3.5 if self.recipe.norm == "l2" else 1)
+
+    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+        x, targets, recipe = x[:, 0], targets[:, 0], self.recipe
+        epsilon = self.epsilon(x.shape[1:]) * (min(1, moment.progress / recipe.ramp) if recipe.ramp else 1)
+        with evaluating(self.model):
+            budget = BUDGETS[recipe.norm](x, epsilon)
+            attacked = pgd(
+                self.model,
+                budget,
+                targets.argmax(1),
+                recipe.attack_steps,
+                moment.generator,
+                stride=recipe.stride,
+            )
+        if not recipe.clean_share:
+            return cross_entropies(self.model(attacked), targets).mean()
+        losses = (
+            cross_entropies(self.model(torch.cat([attacked, x])), targets.repeat(2, 1)).view(2, -1).mean(1)
+        )
+        return losses[0].lerp(losses[1], recipe.clean_share)
+
+    def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
+        epsilon, limit = self.epsilon(validation.task.shape), self.course.validation_images
+        return [white_box_accuracy(self.model, predictor, validation, self.recipe.norm, epsilon, limit)]
+
+
+class EnsembleAdversarial(Method):
+    """Half of each batch takes one full step against a model drawn from the fixed ones and the trained one."""
+
+    def __init__(self, model: nn.Module, course: Course) -> None:
+        super().__init__(model, course)
+        self.fixed = fixed_models(course, model)
+
+    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+        assert self.course.epsilon is not None
+        x, targets, half = x[:, 0], targets[:, 0], (len(x) + 1) // 2
+        source = random.Random(derive_seed(moment.epoch_seed, str(moment.progress))).choice(
+            [self.model, *self.fixed]
+        )
+        objective = on_logits(
+            "cross-entropy", lambda views: source(views).float(), [Aim(targets[:half].argmax(1))]
+        )
+        with evaluating(self.model):
+            step = Sign(x[:half], Box(x[:half], self.course.epsilon), 1, self.course.epsilon)
+            attacked = Climb(objective, Batcher(half)).run(step)
+        return cross_entropies(self.model(torch.cat([attacked, x[half:]])), targets).mean()

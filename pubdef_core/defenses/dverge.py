@@ -1,0 +1,94 @@
+"""DVERGE (Yang et al. 2020): each member learns to ignore the features that mislead the others."""
+
+import random
+
+import torch
+from torch import Tensor, nn
+
+from pubdef_core.attacks.budget import Box
+from pubdef_core.attacks.features import Tap
+from pubdef_core.attacks.loop import Climb
+from pubdef_core.attacks.updates import Momentum
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
+from pubdef_core.defenses.method import Method, Moment, cross_entropies
+from pubdef_core.devices import Batcher
+from pubdef_core.models.committee import Committee
+from pubdef_core.models.predict import Predictor
+from pubdef_core.models.tracing import Trace
+from pubdef_core.provenance import derive_seed
+from pubdef_core.study import defenses as recipes
+from pubdef_core.study.requests import Course
+
+
+def pre_activation_layers(member: nn.Module, example: Tensor) -> list[nn.Module]:
+    """Every convolution and dense layer in order; where batch norm follows one, that in its place."""
+    calls = Trace(member, example).calls
+    norms = {call.source: call.module for call in calls if isinstance(call.module, nn.BatchNorm2d)}
+    return [
+        norms.get(call.node, call.module) for call in calls if isinstance(call.module, nn.Conv2d | nn.Linear)
+    ]
+
+
+class Dverge(Method):
+    """Member i minimises Σ_{j≠i} L(fᵢ(x′ⱼ), y), where x′ⱼ looks like x and has another image's features in fⱼ."""
+
+    def __init__(self, model: nn.Module, course: Course) -> None:
+        super().__init__(model, course)
+        assert (
+            isinstance(course.recipe, recipes.Dverge)
+            and isinstance(model, Committee)
+            and course.epsilon is not None
+        )
+        self.recipe, self.epsilon, self.members = course.recipe, course.epsilon, list(model.members)
+        example = next(model.parameters()).new_zeros(1, *model.task.shape)
+        with evaluating(model):
+            self.layers = [pre_activation_layers(member, example) for member in self.members]
+
+    def distil(self, tap: Tap, x: Tensor, others: Tensor) -> Tensor:
+        with torch.no_grad():
+            wanted = tap.features(others)
+        climb = Climb(
+            lambda views, rows: -(tap.features(views[0]) - wanted[rows]).square().sum(1), Batcher(len(x))
+        )
+        epsilon, steps = self.recipe.distill_epsilon, self.recipe.distill_steps
+        return climb.run(Momentum(x, Box(x, epsilon), steps, epsilon / steps))
+
+    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+        x, targets, recipe = x[:, 0], targets[:, 0], self.recipe
+        when = str(moment.progress) if recipe.layer_per == "batch" else "epoch"
+        depth = random.Random(derive_seed(moment.epoch_seed, when)).random()
+        own: list[list[Tensor]] = [[] for _ in self.members]
+        with evaluating(self.model):
+            # The batch is shuffled, so an image's neighbour is an independent draw.
+            taps = [
+                Tap(m, layers[int(depth * len(layers))])
+                for m, layers in zip(self.members, self.layers, strict=True)
+            ]
+            distilled = [self.distil(tap, x, x.roll(1, 0)) for tap in taps]
+            if recipe.method == "dverge-at":
+                box, labels = Box(x, self.epsilon), targets.argmax(1)
+                own = [
+                    [pgd(m, box, labels, recipe.attack_steps, moment.generator, stride=2.5)]
+                    for m in self.members
+                ]
+
+        loss = x.new_zeros(())
+        for i, member in enumerate(self.members):
+            inputs = [*distilled[:i], *distilled[i + 1 :], *own[i], *([x] if recipe.clean_weight else [])]
+            losses = (
+                cross_entropies(member(torch.cat(inputs)), targets.repeat(len(inputs), 1))
+                .view(len(inputs), -1)
+                .mean(1)
+            )
+            loss = loss + (
+                losses[:-1].sum() + recipe.clean_weight * losses[-1] if recipe.clean_weight else losses.sum()
+            )
+        return loss
+
+    def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
+        return [
+            white_box_accuracy(
+                self.model, predictor, validation, "linf", self.epsilon, self.course.validation_images
+            )
+        ]

@@ -1,0 +1,70 @@
+"""Attacks inside a training step, on weights that are still changing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pubdef_core import devices
+from pubdef_core.attacks.budget import Ball, Box, Budget
+from pubdef_core.attacks.loop import Climb
+from pubdef_core.attacks.objectives import Aim, on_logits
+from pubdef_core.attacks.surrogate import Surrogate
+from pubdef_core.attacks.updates import Sign
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.data.tensors import to_float
+from pubdef_core.devices import Batcher
+from pubdef_core.models.predict import Predictor
+
+VALIDATION_IMAGES = 500
+BUDGETS: dict[str, Callable[[Tensor, float], Budget]] = {"linf": Box, "l2": Ball}
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """An attack's passes must not reach the batch norm statistics."""
+    was_training = model.training
+    model.eval()
+    try:
+        yield
+    finally:
+        model.train(was_training)
+
+
+def pgd(
+    model: Callable[[Tensor], Tensor],
+    budget: Budget,
+    labels: Tensor,
+    steps: int,
+    generator: torch.Generator,
+    *,
+    stride: float = 1.25,
+    batcher: Batcher | None = None,
+) -> Tensor:
+    """From a random start, with steps that add up to `stride` times the budget."""
+    objective = on_logits("cross-entropy", lambda x: model(x).float(), [Aim(labels)])
+    update = Sign(budget.start(generator), budget, steps, stride * budget.epsilon / steps)
+    return Climb(objective, batcher or Batcher(len(labels))).run(update)
+
+
+def white_box_accuracy(
+    model: nn.Module, predictor: Predictor, validation: ImageStore, norm: str, epsilon: float, limit: int
+) -> float:
+    """Under 10 steps of PGD on the first validation images, the same ones and the same start in every epoch."""
+    limit, hits = min(limit, VALIDATION_IMAGES), []
+    generator, source = devices.generator(predictor.device, 0), None
+    for block in validation.blocks[: -(-limit // validation.block_size)]:
+        images = validation.read(block)[: limit - block * validation.block_size]
+        x, labels = (
+            to_float(images, predictor.device),
+            validation.labels[validation.rows(block)][: len(images)],
+        )
+        source = source or Surrogate(model, x)
+        y = torch.from_numpy(labels).to(x.device)
+        attacked = pgd(
+            source, BUDGETS[norm](x, epsilon), y, 10, generator, stride=2.5, batcher=source.batcher
+        )
+        hits.append(predictor((attacked * 255).cpu().numpy())[-1] == labels)
+    return float(100 * np.concatenate(hits).mean())

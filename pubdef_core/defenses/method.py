@@ -1,0 +1,60 @@
+"""What a defense is to the training loop: a loss on a batch, and a score on validation data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pubdef_core.data.feed import Feed
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.models.predict import Predictor, example_from
+from pubdef_core.study.requests import Course
+
+
+@dataclass
+class Moment:
+    """Where training stands."""
+
+    progress: float
+    """From 0 to 1."""
+    generator: torch.Generator
+    """For this process's random choices in this epoch."""
+    epoch_seed: int
+    """The same in every process."""
+
+
+def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
+    """One for each image. `targets` are class probabilities, which CutMix makes fractional."""
+    return F.cross_entropy(logits.float(), targets, reduction="none")
+
+
+class Method(nn.Module):
+    """Normal training, and the base of every other method. Only `model` is saved."""
+
+    def __init__(self, model: nn.Module, course: Course) -> None:
+        super().__init__()
+        self.model, self.course = model, course
+
+    def feed(self, clean: ImageStore, device: torch.device) -> Feed:
+        return Feed(clean, self.course.recipe.batch_size, device)
+
+    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+        """`x` is (image, stream, C, H, W) in [0, 1], and `targets` (image, stream, class). Stream 0 is clean."""
+        return cross_entropies(self.model(x[:, 0]), targets[:, 0]).mean()
+
+    def validate(self, validation: ImageStore, device: torch.device) -> dict[str, float]:
+        """Accuracies in percent. The checkpoint with the highest `score` is kept."""
+        predictor = Predictor(self.model, example_from(validation, device))
+        clean = predictor.accuracy(validation, self.course.validation_images)
+        if not (attacked := self.attacked_accuracies(predictor, validation)):
+            return {"clean": clean, "score": clean}
+        robust = self.summarise(attacked)
+        return {"clean": clean, "attacked": robust, "score": (clean + robust) / 2}
+
+    def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> Sequence[float]:
+        return []
+
+    def summarise(self, accuracies: Sequence[float]) -> float:
+        return min(accuracies)

@@ -1,0 +1,24 @@
+"""Each `method` of a study, and the loss that it names."""
+
+from pubdef_core.defenses.adversarial import Adversarial, EnsembleAdversarial
+from pubdef_core.defenses.dverge import Dverge
+from pubdef_core.defenses.method import Method
+from pubdef_core.defenses.pubdef import PubDef
+from pubdef_core.defenses.standard import Corruption, Retrained
+from pubdef_core.defenses.trs import Trs
+
+LOSSES: dict[str, type[Method]] = {
+    "standard": Method,
+    "undefended": Method,
+    "corruption": Corruption,
+    "adversarial": Adversarial,
+    "pubdef": PubDef,
+    "pubdef-hardened": PubDef,
+    "trs": Trs,
+    "trs-at": Trs,
+    "frozen-trs": Trs,
+    "dverge": Dverge,
+    "dverge-at": Dverge,
+    "ensemble-at": EnsembleAdversarial,
+    "ensemble-adtrain": Retrained,
+}

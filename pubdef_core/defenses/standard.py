@@ -1,0 +1,20 @@
+"""Methods that change only the images: corruptions, and Zhou et al.'s Ensemble-AdTrain."""
+
+import torch
+from torch import Tensor
+
+from pubdef_core.data.augment import corrupt
+from pubdef_core.data.feed import Feed
+from pubdef_core.data.stores import AttackStore, ImageStore
+from pubdef_core.defenses.method import Method, Moment
+
+
+class Corruption(Method):
+    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+        return super().forward(corrupt(x[:, 0], moment.generator)[:, None], targets, moment)
+
+
+class Retrained(Method):
+    def feed(self, clean: ImageStore, device: torch.device) -> Feed:
+        appended = [AttackStore(stream.store, clean) for stream in self.course.streams]
+        return Feed(clean, self.course.recipe.batch_size, device, appended=appended)

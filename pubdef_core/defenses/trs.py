@@ -1,0 +1,93 @@
+"""TRS (Yang et al. 2021): members with unaligned gradients and smooth losses. Also Frozen TRS (PubDef, A.6.1)."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pubdef_core.attacks.budget import Box
+from pubdef_core.attacks.loop import Climb
+from pubdef_core.attacks.updates import Sign
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.defenses.adversarial import fixed_models
+from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
+from pubdef_core.defenses.method import Method, Moment, cross_entropies
+from pubdef_core.devices import Batcher
+from pubdef_core.models.committee import Committee
+from pubdef_core.models.predict import Predictor
+from pubdef_core.study import defenses as recipes
+from pubdef_core.study.requests import Course
+
+
+def input_gradient(model: nn.Module, x: Tensor, targets: Tensor, *, trainable: bool) -> tuple[Tensor, Tensor]:
+    """Each image's loss, and its gradient as (image, pixel)."""
+    x = x if x.requires_grad else x.detach().requires_grad_()
+    losses = cross_entropies(model(x), targets)
+    return losses, torch.autograd.grad(losses.sum(), x, create_graph=trainable)[0].flatten(1)
+
+
+class Trs(Method):
+    """Σᵢ Lᵢ + λₐ·mean |cos(gᵢ, gⱼ)| + λ_b·mean 2‖gᵢ(x̂)‖²."""
+
+    def __init__(self, model: nn.Module, course: Course) -> None:
+        super().__init__(model, course)
+        assert isinstance(course.recipe, recipes.Trs) and course.epsilon is not None
+        self.recipe, self.epsilon = course.recipe, course.epsilon
+        self.members: Sequence[nn.Module] = list(model.members) if isinstance(model, Committee) else [model]
+        self.fixed = fixed_models(course, model)
+
+    def roughness(self, gradients: Sequence[Tensor]) -> Tensor:
+        """2‖g‖² for each image, where g is the gradient of the batch's mean loss, as the published weights assume."""
+        return 2 * torch.stack(list(gradients)).square().sum(2).mean(0) / self.recipe.batch_size**2
+
+    def roughness_at(self, x: Tensor, targets: Tensor) -> Tensor:
+        return self.roughness(
+            [input_gradient(member, x, targets, trainable=True)[1] for member in self.members]
+        )
+
+    def roughest_nearby(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+        first, last = self.recipe.radius or (self.epsilon / 2, self.epsilon)
+        box = Box(x, first + (last - first) * moment.progress)
+        climb = Climb(lambda views, rows: self.roughness_at(views[0], targets[rows]), Batcher(len(x)))
+        with evaluating(self.model):
+            return climb.run(
+                Sign(box.start(moment.generator), box, self.recipe.smoothness_steps, box.epsilon / 3)
+            )
+
+    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+        x, targets, recipe, half = x[:, 0], targets[:, 0], self.recipe, len(x) // 2
+        nearby = self.roughest_nearby(x[half:], targets[half:], moment)
+        if recipe.method == "trs-at":
+            with evaluating(self.model):
+                attacked = pgd(
+                    self.model, Box(x, self.epsilon), targets.argmax(1), recipe.attack_steps, moment.generator
+                )
+
+        losses, gradients = zip(
+            *(input_gradient(m, x, targets, trainable=True) for m in self.members), strict=True
+        )
+        public = [input_gradient(model, x, targets, trainable=False)[1] for model in self.fixed]
+        pairs = [(gradients[0], other) for other in public] or combinations(gradients, 2)
+        cosine = torch.stack([F.cosine_similarity(a, b).abs().mean() for a, b in pairs]).mean()
+        # x̂ is half clean, and those gradients are at hand.
+        rough = torch.cat(
+            [self.roughness(gradients)[:half], self.roughness_at(nearby, targets[half:])]
+        ).mean()
+        loss = (
+            torch.stack(losses).mean(1).sum()
+            + recipe.cosine_weight * cosine
+            + recipe.smoothness_weight * rough
+        )
+        if recipe.method == "trs-at":
+            for member in self.members:
+                loss = loss + recipe.adversarial_weight * cross_entropies(member(attacked), targets).mean()
+        return loss
+
+    def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
+        return [
+            white_box_accuracy(
+                self.model, predictor, validation, "linf", self.epsilon, self.course.validation_images
+            )
+        ]

@@ -1,0 +1,157 @@
+"""The job that scores one model on many cells, and reuses every prediction made before."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pubdef_core.data.chunks import Chunked
+from pubdef_core.data.stores import AttackStore, ImageStore
+from pubdef_core.devices import job_device
+from pubdef_core.evaluation.cache import PredictionCache
+from pubdef_core.evaluation.expectation import chance_of_correct
+from pubdef_core.evaluation.predictions import Scored, Threat, write_predictions
+from pubdef_core.models.card import Policy, member_folders, read_card
+from pubdef_core.models.committee import noisy_weights
+from pubdef_core.models.folder import load_model
+from pubdef_core.models.predict import Predictor, example_from
+from pubdef_core.progress import track
+from pubdef_core.provenance import derive_seed, digest
+from pubdef_core.study.requests import Cell
+
+CELLS_AT_ONCE = 32
+"""Cells that share one reading of the clean images. Their predictions are kept as soon as they are done."""
+NOISE_DRAWS = 10
+
+
+@dataclass(frozen=True)
+class Answerer:
+    """A saved model, under one draw of weight noise if it has any."""
+
+    folder: Path
+    noise: float = 0.0
+    draw: int = 0
+
+    def key(self, seed: int) -> str:
+        return digest(
+            read_card(self.folder)["digest"], *([self.noise, self.draw, seed] if self.noise else [])
+        )
+
+    def predictor(self, clean: ImageStore, seed: int) -> Predictor:
+        model = load_model(self.folder)
+        if self.noise:
+            generator = torch.Generator().manual_seed(derive_seed(self.key(seed)))
+            model.load_state_dict(noisy_weights(model, self.noise, generator), strict=False)
+        return Predictor(model, example_from(clean, job_device()))
+
+
+def predict_cells(
+    answerer: Answerer,
+    clean: ImageStore,
+    stores: Sequence[AttackStore | None],
+    count: int,
+    seed: int,
+    kept: Path,
+) -> list[np.ndarray]:
+    """(row, sample) classes on the first `count` images of each store. None stands for the clean images."""
+    store_cache = PredictionCache(kept / answerer.key(seed)[:32])
+    keys = [digest((clean if store is None else store).attributes["digest"], count) for store in stores]
+    found = [store_cache.get(key) for key in keys]
+    missing = [number for number, rows in enumerate(found) if rows is None]
+    predictor = cache(lambda: answerer.predictor(clean, seed))
+    blocks, latest = range(-(-count // clean.block_size)), {}
+
+    def read(block: int, number: int) -> np.ndarray:
+        if block not in latest:
+            latest.clear()
+            latest[block] = clean.read(block)
+        store = stores[number]
+        images = latest[block] if store is None else store.read(block, 0, latest[block])
+        return images[: count - block * clean.block_size]
+
+    groups = [missing[start : start + CELLS_AT_ONCE] for start in range(0, len(missing), CELLS_AT_ONCE)]
+    units = [unit for group in groups for unit in product(blocks, group)]
+    parts: dict[int, list[np.ndarray]] = {number: [] for number in missing}
+    with ThreadPoolExecutor(1) as disk:
+        reading = [disk.submit(read, *unit) for unit in units[:1]]
+        for position, (block, number) in enumerate(track(units, f"scoring {answerer.folder}")):
+            images = reading.pop().result()
+            reading += [disk.submit(read, *unit) for unit in units[position + 1 : position + 2]]
+            parts[number].append(predictor()(images))
+            if block == blocks[-1]:
+                found[number] = rows = np.concatenate(parts.pop(number), 1)
+                store_cache.put(keys[number], rows)
+    return [rows for rows in found if rows is not None]
+
+
+def _threat(cell: Cell, held: set[str], own: Sequence[str]) -> Threat:
+    """The weights decide, not the names: a target that is also a source is under white-box attack."""
+    if held >= set(own):
+        return "white-box"
+    if held & set(own) or not cell.public:
+        return "leaked"
+    return "transfer" if cell.bounded else "unbounded"
+
+
+def _describe(cell: Cell, store: AttackStore, members: Sequence[Sequence[str]], count: int) -> Scored:
+    def column(name: str) -> np.ndarray:
+        return Chunked(store.path, name).read_all()[0, :count]
+
+    held = set(store.attributes["source_identities"])
+    return Scored(
+        **cell.model_dump(include={"source", "attack", "group", "in_paper", "attacks_source"}),
+        store=cell.store.as_posix(),
+        threat=_threat(cell, held, [identity for member in members for identity in member]),
+        source_accuracy=float(100 * np.mean(column("source_predicted") == store.labels[:count])),
+        stuck=float(100 * column("stuck").mean()),
+        distortion=float(column("l2").mean()),
+        leaked=[number for number, member in enumerate(members) if held & set(member)],
+    )
+
+
+def score(
+    folder: Path,
+    *,
+    model: Path,
+    images: Path,
+    cells: Sequence[Cell],
+    seed: int,
+    limit: int | None = None,
+    kept: Path = Path(".pubdef/predictions"),
+) -> None:
+    clean, card, members = ImageStore(images), read_card(model), member_folders(model)
+    count = min(len(clean), limit or len(clean))
+    labels, stores = clean.labels[:count], [AttackStore(cell.store, clean) for cell in cells]
+    policy = Policy(**card["policy"]) if "policy" in card else None
+    if policy is None or policy.rule in ("mean", "mean-logits"):
+        predicted = predict_cells(Answerer(model), clean, [None, *stores], count, seed, kept)
+        voices = [*range(len(members)), -1] if policy else [0]
+        correct = [rows[-1] == labels for rows in predicted]
+    else:
+        wanted = max(NOISE_DRAWS, policy.draw or 0) if policy.weight_noise else 1
+        draws = range(-(-wanted // len(members)))
+        answerers = [Answerer(member, policy.weight_noise, draw) for member in members for draw in draws]
+        each = [predict_cells(answerer, clean, [None, *stores], count, seed, kept) for answerer in answerers]
+        predicted = [np.stack([rows[-1] for rows in cell]) for cell in zip(*each, strict=True)]
+        voices = [number for number in range(len(members)) for _ in draws]
+        correct = [chance_of_correct(rows, labels, policy, len(members), seed) for rows in predicted]
+
+    identities = [read_card(member)["identities"] for member in members]
+    scored = [
+        Scored(),
+        *(_describe(c, store, identities, count) for c, store in zip(cells, stores, strict=True)),
+    ]
+    attributes = {
+        "model": model.as_posix(),
+        "model_digest": card["digest"],
+        "policy": card.get("policy"),
+        "members": voices,
+        "against": card["provenance"].get("against", []),
+        "seed": seed,
+    }
+    write_predictions(folder, scored, predicted, correct, labels, attributes)
