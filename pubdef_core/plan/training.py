@@ -1,0 +1,242 @@
+"""Jobs that train: one course, the candidates of a tuned recipe, and the rounds of an adaptive one."""
+
+import math
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pubdef_core.errors import suggest
+from pubdef_core.plan import attacks, models
+from pubdef_core.plan.builder import Plan
+from pubdef_core.plan.jobs import Cost
+from pubdef_core.provenance import digest
+from pubdef_core.study import defenses as recipes
+from pubdef_core.study.attacks import AttackSpec
+from pubdef_core.study.data import Split
+from pubdef_core.study.defenses import Hardened, PubDef, Strategy, Trained
+from pubdef_core.study.messages import KeyProblem
+from pubdef_core.study.models import ModelSpec
+from pubdef_core.study.requests import Cell, Course, Stream
+
+_PLANNING_KEYS = (
+    "tune",
+    "validation_attacks",
+    "validation_sources",
+    "against",
+    "swaps",
+    "swap_threshold",
+    "rounds",
+    "round_epochs",
+    "response_share",
+)
+"""They shape the jobs around a course, and not the course itself."""
+
+
+def opponents(plan: Plan, recipe: Trained, key: str) -> list[Strategy]:
+    """What `against` names. By default, the first source of each group."""
+    against = getattr(recipe, "against", None)
+    if not isinstance(against, list):
+        against = [names[0] for names in plan.study.groups().values()]
+    if not against:
+        raise KeyProblem(f"{key}.against", "there is no public source to train against.")
+    strategies = [Strategy.model_validate(entry) for entry in against]
+    for strategy in strategies:
+        plan.study.require("sources", strategy.source, f"{key}.against")
+    return strategies
+
+
+def _mix(plan: Plan, recipe: PubDef, key: str) -> dict[tuple[str, str], float]:
+    """The weight of each (source, attack) that PubDef trains on."""
+    decoys = (recipe.decoy_attacks, recipe.decoy_share or 0.0) if isinstance(recipe, Hardened) else ([], 0.0)
+    mix: dict[tuple[str, str], float] = {}
+    for strategy in opponents(plan, recipe, key):
+        for names, share in (
+            ([strategy.attack] if strategy.attack else recipe.attacks, 1 - decoys[1]),
+            decoys,
+        ):
+            for name in names if share else ():
+                mix[strategy.source, name] = mix.get(
+                    (strategy.source, name), 0
+                ) + strategy.weight * share / len(names)
+    return mix
+
+
+def _streams(plan: Plan, recipe: Trained, key: str) -> list[Stream]:
+    streams = []
+    if isinstance(recipe, recipes.Retrained):
+        attack, sources = (
+            plan.study.attack_named(recipe.attack, f"{key}.attack"),
+            opponents(plan, recipe, key),
+        )
+        for strategy in sources:
+            store = attacks.store(
+                plan, "train", strategy.source, attack, limit=math.ceil(recipe.examples / len(sources))
+            )
+            streams.append(Stream(source=strategy.source, attack=attack.name, weight=1, store=store))
+    for (source, name), weight in _mix(plan, recipe, key).items() if isinstance(recipe, PubDef) else ():
+        attack = plan.study.attack_named(name, f"{key}.attacks")
+        store = attacks.store(plan, "train", source, attack, getattr(recipe, "copies", None))
+        check = attacks.store(plan, "validation", source, attack)
+        streams.append(Stream(source=source, attack=attack.name, weight=weight, store=store, check=check))
+    return streams
+
+
+def _starting_models(plan: Plan, home: str, name: str, recipe: Trained, key: str) -> list[Path]:
+    init, study = recipe.init, plan.study
+    if isinstance(init, ModelSpec):
+        return [models.fetched(plan, f"{home}/init", init)]
+    if init is not None:
+        if init in study.defenses and key != f"defenses.{init}":
+            return [models.defense(plan, init)]
+        if init not in study.sources:
+            hint = suggest(init, [*study.sources, *study.defenses])
+            raise KeyProblem(f"{key}.init", f"'{init}' is neither a source nor another defense. {hint}")
+        return [models.source(plan, init)]
+    if not isinstance(recipe, recipes.Dverge):
+        return []
+    shared = {k: v for k, v in recipe.settings().items() if k in recipes.Training.model_fields}
+    normal = recipes.Standard(
+        **shared | {"method": "standard", "epochs": recipe.pretrain_epochs or recipe.epochs}
+    )
+    return [
+        trained(plan, f"{home}/start-{n}", f"{name} start {n}", normal, key) for n in range(recipe.members)
+    ]
+
+
+def _cost(plan: Plan, recipe: Trained, streams: int, split: Split = "train") -> Cost:
+    return Cost(plan.outline.sizes[split] * recipe.epochs * recipe.passes(streams), 1e8, recipe.gpus)
+
+
+def _course(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: str, split: Split) -> Path:
+    study = plan.study
+    images, validation = plan.images(split, key), plan.images("validation", key)
+    if split != "train" and isinstance(recipe, PubDef | recipes.Retrained):
+        raise KeyProblem(
+            key, f"'{recipe.method}' trains on the defender's images, so it cannot make a source."
+        )
+    runs_sources = recipe.method in ("frozen-trs", "ensemble-at")
+    fields = type(recipe).model_fields
+    course = Course(
+        recipe=recipe.model_copy(
+            update={
+                k: fields[k].get_default(call_default_factory=True) for k in _PLANNING_KEYS if k in fields
+            }
+        ),
+        name=name,
+        seed=study.seed,
+        precision=study.precision,
+        epsilon=None if isinstance(recipe, recipes.Standard | PubDef | recipes.Retrained) else study.epsilon,
+        flip=study.data.mirrors,
+        images=images,
+        validation=validation,
+        validation_images=study.validation_images,
+        init=_starting_models(plan, home, name, recipe, key),
+        streams=_streams(plan, recipe, key),
+        fixed={s.source: models.source(plan, s.source) for s in opponents(plan, recipe, key)}
+        if runs_sources
+        else {},
+    )
+    cost = _cost(plan, recipe, len(course.streams), split)
+    return plan.add("train", output, {"course": course}, cost, uses=[*course.init, *course.fixed.values()])
+
+
+def _judging_cells(plan: Plan, recipe: Trained, key: str, *, everyone: bool) -> list[Cell]:
+    """The validation cells on which candidates are compared, and among which the attacker responds."""
+    study = plan.study
+    default = (recipe.DEFAULT_VALIDATION or recipe.attacks) if isinstance(recipe, PubDef) else ["mpgd"]
+    names = list(recipe.validation_attacks or default)
+    if isinstance(recipe, PubDef) and recipe.against == "auto":  # A swapped-in source needs its own checks.
+        names += [*recipe.attacks, *getattr(recipe, "decoy_attacks", [])]
+    public = [name for group in study.groups().values() for name in group]
+    sources = recipe.validation_sources or (
+        public if everyone else [s.source for s in opponents(plan, recipe, key)]
+    )
+    for source in sources:
+        study.require("sources", source, f"{key}.validation_sources")
+    chosen = [study.attack_named(name, f"{key}.validation_attacks") for name in dict.fromkeys(names)]
+    return [
+        attacks.cell(plan, "validation", s, a)
+        for s in dict.fromkeys(sources)
+        for a in chosen
+        if a.method not in study.sources[s].skip
+    ]
+
+
+def _tuned(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: str, split: Split) -> Path:
+    choices = recipe.choices
+    combinations: list[dict[str, Any]] = [
+        dict(zip(choices, values, strict=True)) for values in product(*choices.values())
+    ]
+    if len(combinations) == 1:
+        return _course(plan, output, home, name, recipe.updated(combinations[0] | {"tune": {}}), key, split)
+    cells, candidates = _judging_cells(plan, recipe, key, everyone=False), []
+    for values in combinations:
+        # Named by its values, so that adding a value trains only the new candidates.
+        label, path = (
+            ", ".join(f"{k}: {v}" for k, v in values.items()),
+            f"{home}/candidate-{digest(values)[:8]}",
+        )
+        model = _course(plan, path, home, name, recipe.updated(values | {"tune": {}}), key, split)
+        candidates.append(
+            (
+                label,
+                model,
+                attacks.predictions(plan, f"predictions/validation/{path}.zarr", model, "validation", cells),
+            )
+        )
+    return plan.add("choose", output, {"candidates": candidates})
+
+
+def _attack_closure(plan: Plan, names: list[str], key: str) -> dict[str, AttackSpec]:
+    """These attacks and all that they blend, as they are run on training images."""
+    found = {name: attacks.resolve(plan, plan.study.attack_named(name, key), "train") for name in names}
+    for attack in list(found.values()):
+        found |= _attack_closure(plan, list(attack.of), key)
+    return found
+
+
+def _adapted(
+    plan: Plan, output: str, home: str, model: Path, recipe: PubDef, key: str, *, swap: bool
+) -> Path:
+    """Alternate the attacker's response and training, a bounded number of times, and keep the best model."""
+    cells, word = _judging_cells(plan, recipe, key, everyone=True), "swap" if swap else "round"
+    known = _attack_closure(plan, list(dict.fromkeys(cell.attack for cell in cells)), key)
+    sources = {cell.source: models.source(plan, cell.source) for cell in cells}
+    template = attacks.request_for(plan, "train", "", next(iter(known.values())), recipe.copies)
+    generating = Cost(
+        plan.outline.sizes["train"] * template.copies * max(a.passes for a in known.values()), 0, 1
+    )
+    training = _cost(
+        plan,
+        recipe if swap else recipe.updated({"epochs": recipe.round_epochs or max(1, recipe.epochs // 4)}),
+        5,
+    )
+    candidates, responses = [], []
+    for number in range((recipe.swaps if swap else recipe.rounds) + 1):
+        if number:
+            arguments = {"model": model, "predictions": candidates[-1][2], "swap": swap, "recipe": recipe}
+            arguments |= {"models": sources, "attacks": known, "template": template}
+            responses.append(plan.add("respond", f"{home}/{word}-{number}-response", arguments, generating))
+            model = plan.add(
+                "retrain", f"{home}/{word}-{number}", {"model": model, "response": responses[-1]}, training
+            )
+        scores = attacks.predictions(
+            plan, f"predictions/validation/{home}/{word}-{number}.zarr", model, "validation", cells
+        )
+        candidates.append((f"{word} {number}", model, scores))
+    return plan.add("choose", output, {"candidates": candidates, "notes": responses})
+
+
+def trained(plan: Plan, output: str, name: str, recipe: Trained, key: str, split: Split = "train") -> Path:
+    """All the jobs that make `output` from `recipe`. `key` is its place in the study, for messages."""
+    if output in plan.jobs:
+        return Path(output)
+    home = f"{output}-parts" if output.startswith("parts/") else f"parts/{output}"
+    if not isinstance(recipe, PubDef) or not (recipe.against == "auto" or recipe.rounds):
+        return _tuned(plan, output, home, name, recipe, key, split)
+    model = _tuned(plan, f"{home}/start", home, name, recipe, key, split)
+    if recipe.against == "auto":
+        model = _adapted(
+            plan, f"{home}/swapped" if recipe.rounds else output, home, model, recipe, key, swap=True
+        )
+    return _adapted(plan, output, home, model, recipe, key, swap=False) if recipe.rounds else model

@@ -1,0 +1,5 @@
+from pubdef_core.study.base import Section
+
+
+class Leaks(Section):
+    pass

@@ -1,0 +1,74 @@
+"""An entry under `sources`: a ready-made model, one trained here, an ensemble, or part of a defense."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+
+from pubdef_core.study.base import Group, Name, Section
+from pubdef_core.study.defenses import Recipe, Whole
+from pubdef_core.study.messages import validate
+from pubdef_core.study.models import ModelSpec
+
+GROUP_RECIPES: dict[str, dict[str, str]] = {
+    "normal": {"method": "standard"},
+    "linf": {"method": "adversarial"},
+    "l2": {"method": "adversarial", "norm": "l2"},
+    "corruption": {"method": "corruption"},
+}
+
+
+class Placed(Section):
+    group: Group = "normal"
+    skip: list[Name] = Field(default_factory=list)
+    """Attacks, or whole methods, that this source does not run."""
+
+
+class PublicSource(ModelSpec, Placed):
+    def model(self) -> ModelSpec:
+        return ModelSpec(
+            **{key: value for key, value in self.settings().items() if key in ModelSpec.model_fields}
+        )
+
+
+class TrainedSource(Placed):
+    """Stands in for a public model. Its group's recipe trains it, unless `train` names another method."""
+
+    train: Recipe
+    accuracy: Annotated[float, Field(ge=0, le=100)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _recipe_from_group(cls, values: dict[str, Any]) -> dict[str, Any]:
+        values = dict(values)
+        train = {} if values["train"] in (None, True) else values["train"]
+        if isinstance(train, dict):
+            if "architecture" in values:
+                train = train | {"architecture": values.pop("architecture")}
+            recipe = GROUP_RECIPES.get(str(values.get("group")), GROUP_RECIPES["normal"])
+            values["train"] = train if "method" in train else recipe | train
+        return values
+
+
+class EnsembleSource(Placed):
+    """Other sources with their logits averaged (§7.1)."""
+
+    ensemble: Annotated[list[Name], Field(min_length=2)]
+
+
+class LeakedSource(Placed):
+    """A defense, or some of its members, in the attacker's hands. It is not public."""
+
+    defense: Name
+    members: Annotated[list[Whole], Field(min_length=1)] | None = None
+
+
+def _pick_class(value: Any) -> Any:
+    if isinstance(value, Section):
+        return value
+    if not isinstance(value, dict):
+        raise ValueError("a source is a mapping, such as {timm: resnet18.a1_in1k, group: normal}")
+    marks = {"train": TrainedSource, "ensemble": EnsembleSource, "defense": LeakedSource}
+    return validate(next((kind for key, kind in marks.items() if key in value), PublicSource), value)
+
+
+Source = Annotated[SerializeAsAny[Placed], BeforeValidator(_pick_class)]

@@ -1,0 +1,27 @@
+# The default study. It needs no download, and runs on two cores.
+title: Fashion-MNIST demo
+data: {name: fashion-mnist-demo, public_size: 10000, train_size: 14000, validation_size: 1000, test_size: 1000}
+epsilon: 26/255
+steps: 10
+attacks:
+  [pgd, mpgd, pregradient, di, ti, admix, na, ni-si-ti-dim, ni-admix-ti-dim, apgd-ce, apgd-dlr,
+   mpgd-decoy-runner-up, mpgd-mixed]
+
+# Fashion-MNIST has no model hub, so these stand in for public models.
+sources:
+  normal-convnet: {architecture: convnet-3, group: normal, train: &public {epochs: 3, optimizer: adam, learning_rate: 0.003, weight_decay: 0, augment: false, validate_every: 3}}
+  normal-lenet: {architecture: lenet, group: normal, train: *public}
+  linf-resnet: {architecture: resnet-tiny, group: linf, train: &robust {<<: *public, attack_steps: 2, stride: 1.5}}
+  linf-mlp: {architecture: mlp, group: linf, train: *robust}
+  l2-convnet: {architecture: convnet-deep, group: l2, train: *robust}
+  l2-mixer: {architecture: mixer-tiny, group: l2, train: *robust}
+  corruption-convnet: {architecture: convnet-wide, group: corruption, train: *public}
+  corruption-resnet: {architecture: resnet-tiny, group: corruption, train: *public}
+
+training: {architecture: convnet-3, epochs: 8, optimizer: adamw, learning_rate: 0.004, weight_decay: 0.05, shift: 1, validate_every: 2}
+training_attacks: {copies: 2, augment: false}
+validation_images: 500
+defenses:
+  undefended: {method: standard}
+  adversarial: {method: adversarial, attack_steps: 3, stride: 1.5}
+  pubdef: {method: pubdef}
