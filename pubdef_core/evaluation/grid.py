@@ -1,0 +1,77 @@
+"""Every cell's accuracy, and each defense's worst cases. Accuracies are in percent."""
+
+import math
+from collections.abc import Mapping
+from statistics import NormalDist
+from typing import Any
+
+import pandas as pd
+
+from pubdef_core.evaluation.predictions import Predictions
+
+GRID_COLUMNS = ["defense", "source", "group", "attack", "threat", "accuracy", "ci_low", "ci_high", "n"]
+SUMMARY_COLUMNS = ["defense", "clean", "worst", "worst_source", "worst_attack", "per_image_worst"]
+_FURTHER = ["paper_worst", "white_box", "clean_ci_low", "clean_ci_high", "worst_ci_low", "worst_ci_high", "n"]
+WHITE_BOX_ATTACK = "white-box-pgd"
+_Z = NormalDist().inv_cdf(0.975)
+
+
+def wilson(accuracy: float, n: int) -> tuple[float, float]:
+    """Wilson's 95% interval, in percent. For a random model's expected accuracy it errs on the wide side."""
+    if math.isnan(accuracy):
+        return math.nan, math.nan
+    p, shrink = accuracy / 100, 1 + _Z**2 / n
+    centre = (p + _Z**2 / (2 * n)) / shrink
+    half = _Z * math.sqrt(max(p * (1 - p), 0) / n + _Z**2 / (4 * n**2)) / shrink
+    return 100 * (centre - half) if p > 0 else 0.0, 100 * (centre + half) if p < 1 else 100.0
+
+
+def grid_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
+    """A row for each defense and cell: `GRID_COLUMNS`, then `in_paper` and `trained_on`."""
+    rows = []
+    for defense, scores in predictions.items():
+        n = len(scores.labels)
+        for number, cell in enumerate(scores.cells[1:], 1):
+            accuracy, trained_on = scores.accuracy(number), (cell.source, cell.attack) in scores.against
+            names = defense, cell.source, cell.group, cell.attack, cell.threat
+            rows.append((*names, accuracy, *wilson(accuracy, n), n, cell.in_paper, trained_on))
+    frame = pd.DataFrame(rows, columns=[*GRID_COLUMNS, "in_paper", "trained_on"])
+    return frame.astype({"accuracy": float, "in_paper": bool, "trained_on": bool})
+
+
+def own_white_box(scores: Predictions) -> int | None:
+    """The cell in which PGD attacked the defense itself."""
+    cells = enumerate(scores.cells)
+    return next((n for n, c in cells if (c.attack, c.threat) == (WHITE_BOX_ATTACK, "white-box")), None)
+
+
+def _summary(scores: Predictions) -> dict[str, Any]:
+    n, transfer, own = len(scores.labels), scores.transfer_cells(), own_white_box(scores)
+    in_paper = [scores.accuracy(number) for number in transfer if scores.cells[number].in_paper]
+    row: dict[str, Any] = {
+        "clean": scores.accuracy(0),
+        "worst": math.nan,
+        "paper_worst": min(in_paper, default=math.nan),
+        "white_box": math.nan if own is None else scores.accuracy(own),
+        "n": n,
+    }
+    if (worst := scores.worst_cell()) is not None:
+        row |= {
+            "worst": scores.accuracy(worst),
+            "worst_source": scores.cells[worst].source,
+            "worst_attack": scores.cells[worst].attack,
+            "per_image_worst": 100 * scores.correct[transfer].min(0).mean(),
+        }
+    for figure in ("clean", "worst"):
+        row[f"{figure}_ci_low"], row[f"{figure}_ci_high"] = wilson(row[figure], n)
+    return row
+
+
+def summary_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
+    """A row for each defense. The worst cases are over `transfer` cells, and missing where there are none.
+
+    `per_image_worst` lets the attacker pick a cell for each image.
+    `paper_worst` counts only the attacks of the paper.
+    """
+    rows = [{"defense": defense, **_summary(scores)} for defense, scores in predictions.items()]
+    return pd.DataFrame(rows, columns=[*SUMMARY_COLUMNS, *_FURTHER])
