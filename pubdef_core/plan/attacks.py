@@ -9,11 +9,12 @@ from pubdef_core.data.layout import block_size
 from pubdef_core.plan import models
 from pubdef_core.plan.builder import Plan
 from pubdef_core.plan.jobs import Cost
-from pubdef_core.study.attacks import AttackSpec
+from pubdef_core.study.attacks import FEATURE_ATTACKS, AttackSpec
 from pubdef_core.study.base import grey_levels
 from pubdef_core.study.data import Split
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.requests import Cell, Request
+from pubdef_core.study.sources import TrainedSource
 
 STORED_BYTES = 0.35
 """For each value of a perturbation, after compression."""
@@ -99,6 +100,9 @@ def store(
             store(plan, split, source, plan.study.attack_named(name, key), copies, limit)
             for name in attack.of
         ]
+    entry = plan.study.sources.get(source)
+    if isinstance(entry, TrainedSource) and entry.layer and attack.method in FEATURE_ATTACKS:
+        attack = attack.model_copy(update={"layer": attack.layer or entry.layer})
     request = request_for(plan, split, source, attack, copies, limit)
     return add_store(plan, output, request, models.source(plan, source), split, parts)
 

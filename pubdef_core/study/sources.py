@@ -34,6 +34,8 @@ class TrainedSource(Placed):
     """Stands in for a public model. Its group's recipe trains it, unless `train` names another method."""
 
     train: Recipe
+    layer: str | None = None
+    """The layer that feature attacks use."""
     accuracy: Annotated[float, Field(ge=0, le=100)] | None = None
 
     @model_validator(mode="before")
