@@ -95,11 +95,14 @@ def generate(
 ) -> None:
     """Run one attack from one source. A blend reads the stores of its `parts` in place of attacking."""
     device, clean, attack = job_device(), ImageStore(images), request.attack
+    precision = request.precision
+    if attack.method == "cw":  # It stops on the boundary, so it must compute just as scoring does.
+        precision, torch.backends.cudnn.allow_tf32 = "float32", False
     # The probe is always the first block, so that every shard and every resumed job choose one precision.
     source = Surrogate(
-        load_model(model), example_from(clean, device, PROBE_IMAGES), request.precision, attack.samples
+        load_model(model), example_from(clean, device, PROBE_IMAGES), precision, attack.samples
     )
-    if attack.method not in FEATURE_ATTACKS:
+    if attack.method not in (*FEATURE_ATTACKS, "cw"):  # C&W's batch shrinks, and each size would recompile.
         source.compile_if_repaid(
             request.count(len(clean)) * request.copies * attack.passes / shard[1], device
         )
