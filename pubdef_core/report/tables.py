@@ -127,7 +127,11 @@ def write_readable(frame: pd.DataFrame, stem: Path, caption: str) -> None:
     write_text(Path(f"{stem}.tex"), _latex(frame, caption))
 
 
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    write_text(path, _csv(frame))
+
+
 def write_table(frame: pd.DataFrame, stem: Path, caption: str) -> None:
     """Write `stem`.csv, .md and .tex, each whole or not at all. The index is left out."""
     write_readable(frame, stem, caption)
-    write_text(Path(f"{stem}.csv"), _csv(frame))
+    write_csv(frame, Path(f"{stem}.csv"))
