@@ -18,3 +18,6 @@ defenses:
   pubdef: {method: pubdef}
 
 game: [normal-a, linf-a]
+
+ablations: {losses: [random, top-1], copies: [1], repeats: 2, group_repeats: 2, ensembles: 1}
+queries: {defenses: [pubdef], images: 10, square: [20], noise: [0.02], hard_label_budget: 100}

@@ -1,5 +1,6 @@
 """The `ablations` and `queries` sections, which size the targets for the paper's tables and figures."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
@@ -18,7 +19,7 @@ class Ablations(Section):
     overrides: dict[str, Any] = Field(default_factory=dict)
     """Keys of that defense to change in every variant, and in the model that they are compared with."""
     attacks: Names | None = None
-    """What the variants are scored on, from every public source. By default the paper's, among the study's."""
+    """What variants are scored on, from every public source. By default the paper's, among the study's."""
 
     losses: Annotated[list[Loss], Field(min_length=1)] = Field(default_factory=lambda: list(get_args(Loss)))
     counts: Counts = Field(default_factory=lambda: [1, 2, 3])
@@ -50,3 +51,14 @@ class Queries(Section):
     hard_label_budget: Count = 1000
     in_grid: bool = False
     """Make the noise-free attacks part of the default run, as rows of the grid."""
+
+
+class Variant(Section):
+    """One model of an ablation, as the plan hands it to the report."""
+
+    row: str
+    """Repeats share a row."""
+    predictions: Path
+    sources: list[str] = Field(default_factory=list)
+    groups: list[str] = Field(default_factory=list)
+    """The group of each source that it is trained against."""

@@ -1,0 +1,1 @@
+"""One folder of tables and figures for each result of the PubDef paper."""
