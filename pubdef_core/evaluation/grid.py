@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from pubdef_core.evaluation.predictions import Predictions
+from pubdef_core.evaluation.predictions import Predictions, Scored
 
 GRID_COLUMNS = ["defense", "source", "group", "attack", "threat", "accuracy", "ci_low", "ci_high", "n"]
 SUMMARY_COLUMNS = ["defense", "clean", "worst", "worst_source", "worst_attack", "per_image_worst"]
@@ -43,6 +43,17 @@ def own_white_box(scores: Predictions) -> int | None:
     """The cell in which PGD attacked the defense itself."""
     cells = enumerate(scores.cells)
     return next((n for n, c in cells if (c.attack, c.threat) == (WHITE_BOX_ATTACK, "white-box")), None)
+
+
+def source_cells(predictions: Mapping[str, Predictions]) -> dict[str, list[Scored]]:
+    """Each source's cells, once, for what they say of the source and not of a defense."""
+    found: dict[str, dict[str, Scored]] = {}
+    for scores in predictions.values():
+        own = own_white_box(scores)
+        for number, cell in enumerate(scores.cells):
+            if number not in (0, own):
+                found.setdefault(cell.source, {}).setdefault(cell.attack, cell)
+    return {source: list(cells.values()) for source, cells in found.items()}
 
 
 def _summary(scores: Predictions) -> dict[str, Any]:

@@ -33,6 +33,8 @@ class Plan:
         """Named targets that this study cannot make, and why."""
         self.gates: dict[Path, Path] = {}
         """For a model, the check of its clean accuracy that must pass before it is used."""
+        self.makers: dict[str, str] = {}
+        """For a file that is one of a job's several, that job's output."""
         self._open: list[str] = []
 
     def add(
@@ -69,7 +71,8 @@ class Plan:
         found: dict[str, Job] = {}
         stack = list(outputs)
         while stack:
-            if (output := stack.pop()) not in found:
+            path = stack.pop()
+            if (output := self.makers.get(path, path)) not in found:
                 found[output] = job = self.jobs[output]
                 stack += [*job.inputs, *job.after]
         return list(found.values())

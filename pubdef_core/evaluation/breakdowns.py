@@ -1,0 +1,82 @@
+"""The grid cut other ways: by what training saw, by source, by leaked member, and across fine-tuning."""
+
+from collections.abc import Collection, Mapping
+from itertools import product
+
+import pandas as pd
+
+from pubdef_core.evaluation.grid import source_cells
+from pubdef_core.evaluation.predictions import Predictions
+
+
+def seen_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
+    """The paper's Table 2: the worst transfer cell, by whether training saw its source and its algorithm."""
+    rows = []
+    for defense, scores in predictions.items():
+        sources, attacks = ({pair[side] for pair in scores.against} for side in (0, 1))
+        kinds: dict[tuple[str, str], list[int]] = {}
+        for number in scores.transfer_cells() if scores.against else ():
+            cell = scores.cells[number]
+            kind = (
+                "seen" if cell.source in sources else "unseen",
+                "seen" if cell.attack in attacks else "unseen",
+            )
+            kinds.setdefault(kind, []).append(number)
+        for algorithm, source in product(("seen", "unseen"), repeat=2):
+            if numbers := kinds.get((source, algorithm)):
+                worst = min(numbers, key=scores.accuracy)
+                paper = min((scores.accuracy(n) for n in numbers if scores.cells[n].in_paper), default=None)
+                names = scores.cells[worst].source, scores.cells[worst].attack
+                rows.append((defense, source, algorithm, len(numbers), scores.accuracy(worst), paper, *names))
+    figures = ["cells", "worst", "paper_worst", "worst_source", "worst_attack"]
+    return pd.DataFrame(rows, columns=["defense", "source", "algorithm", *figures])
+
+
+def sources_frame(predictions: Mapping[str, Predictions], clean: Mapping[str, float]) -> pd.DataFrame:
+    """Each source's clean accuracy, and what the strongest attack on it leaves of that."""
+    rows = []
+    for source, cells in source_cells(predictions).items():
+        strongest = min(cells, key=lambda cell: cell.source_accuracy or 0)
+        rows.append((source, cells[0].group, clean.get(source), strongest.source_accuracy, strongest.attack))
+    return pd.DataFrame(rows, columns=["source", "group", "clean", "attacked", "strongest_attack"])
+
+
+def pools_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
+    """The cells in which the attacker held some of a defense's members.
+
+    `without_leaked` is the accuracy when another member answers, so only the rule `random` has one.
+    """
+    rows = []
+    for defense, scores in predictions.items():
+        rule, members = (scores.attributes.get("policy") or {}).get("rule"), int(scores.members.max()) + 1
+        for number, cell in enumerate(scores.cells):
+            if cell.leaked and cell.threat == "leaked":
+                without = scores.accuracy_without_leaked(number) if rule == "random" else None
+                names = defense, rule, members, len(cell.leaked), cell.source, cell.attack
+                rows.append((*names, scores.accuracy(number), without))
+    columns = ["defense", "rule", "members", "leaked", "source", "attack", "accuracy", "without_leaked"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def distortion_frame(predictions: Mapping[str, Predictions], unbounded: Collection[str]) -> pd.DataFrame:
+    """How far the `unbounded` attacks move an image, in ℓ2 with pixels in [0, 1]."""
+    rows = [
+        (cell.source, cell.attack, cell.distortion, cell.source_accuracy)
+        for cells in source_cells(predictions).values()
+        for cell in cells
+        if cell.attack in unbounded
+    ]
+    return pd.DataFrame(rows, columns=["source", "attack", "mean_distortion", "source_accuracy"])
+
+
+def before_after_frame(summary: pd.DataFrame, origins: Mapping[str, str]) -> pd.DataFrame:
+    """Each fine-tuned defense beside the one that it started from."""
+    figures, rows = summary.set_index("defense"), []
+    for after, before in origins.items():
+        row = [before, after]
+        for column in ("clean", "worst"):
+            old, new = figures.at[before, column], figures.at[after, column]
+            row += [old, new, new - old]
+        rows.append(row)
+    columns = [f"{figure}_{when}" for figure in ("clean", "worst") for when in ("before", "after", "change")]
+    return pd.DataFrame(rows, columns=["before", "after", *columns])

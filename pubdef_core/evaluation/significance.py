@@ -1,0 +1,27 @@
+"""Whether one accuracy is really above another that was measured on the same images."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+LEVEL = 0.05
+
+
+def chance_of_gain(higher: np.ndarray, lower: np.ndarray) -> float:
+    """The one-sided p-value that `higher` exceeds `lower`. Both hold each image's chance of being right.
+
+    For answers of 0 and 1 this is McNemar's exact test; otherwise the normal limit of that sign-flip test.
+    """
+    gains = (higher - lower)[higher != lower]
+    if np.any(np.abs(gains) != 1):
+        return NormalDist().cdf(-gains.sum() / math.sqrt(np.square(gains).sum()))
+    # The binomial's tail, summed in logarithms so that 50,000 images neither overflow nor take long.
+    n, steps = len(gains), np.arange(1, np.count_nonzero(gains < 0) + 1)
+    log_terms = np.cumsum([-n * math.log(2), *np.log((n - steps + 1) / steps)])
+    return min(1.0, float(np.exp(log_terms).sum()))
+
+
+def clearly_above(higher: np.ndarray, lower: np.ndarray, comparisons: int = 1) -> bool:
+    """At the 5% level, with Bonferroni's correction for the `comparisons` that could have been made."""
+    return chance_of_gain(higher, lower) * comparisons < LEVEL

@@ -1,0 +1,128 @@
+"""The job that writes `report.html`: one page that needs no other file, no network and no script."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.evaluation.grid import wilson
+from pubdef_core.evaluation.published import published
+from pubdef_core.evaluation.selection import RECORD
+from pubdef_core.evaluation.significance import clearly_above
+from pubdef_core.evaluation.warnings import cautions
+from pubdef_core.report import shading
+from pubdef_core.report.examples import examples
+from pubdef_core.report.games import shown_attacks
+from pubdef_core.report.results import Results
+from pubdef_core.report.tables import MISSING, readable, write_text
+from pubdef_core.study.base import grey_levels
+from pubdef_core.study.facts import Facts
+
+GALLERIES = 3
+OPEN_CELLS = 600
+"""Heat maps start unfolded, best defense first, until they show this many cells."""
+HEADINGS = {
+    "paper_worst": "worst, paper's attacks",
+    "worst": "worst, all attacks",
+    "published_worst": "published worst",
+    "attacked": "under its strongest attack",
+    "ci_low": "95% from",
+    "ci_high": "to",
+}
+GROUP_NAMES = {"linf": "ℓ∞", "l2": "ℓ2"}
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("pubdef_core.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "figure": lambda value: MISSING if pd.isna(value) else f"{value:z.1f}",
+        "heading": lambda column: HEADINGS.get(column, column.replace("_", " ")),
+        "group": lambda group: GROUP_NAMES.get(group, group),
+    }
+    environment.tests["known"] = pd.notna
+    environment.globals.update(readable=readable, wilson=wilson, shading=shading, shown_attacks=shown_attacks)
+    return environment
+
+
+def _lead_is_clear(results: Results, rivals: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether the best defense's worst cell is significantly above the next one's."""
+    if len(rivals) < 2:
+        return False
+    first, second = (results.predictions[row["defense"]] for row in rivals[:2])
+    # The order came from these same images, so the test is two-sided.
+    return clearly_above(first.correct[first.worst_cell()], second.correct[second.worst_cell()], 2)
+
+
+def _galleries(
+    results: Results, rivals: Sequence[Mapping[str, Any]], clean: ImageStore
+) -> list[dict[str, Any]]:
+    """The worst cells of the best defense, the weakest, and then the next best."""
+    found = []
+    for row in [*rivals[:1], *rivals[1:][-1:], *rivals[1:-1]][:GALLERIES]:
+        scores = results.predictions[row["defense"]]
+        if shown := examples(scores, scores.worst_cell() or 0, clean):
+            found.append({**row, "examples": shown})
+    return found
+
+
+def render(
+    results: Results, clean: ImageStore, games: Mapping[str, Any], selections: Mapping[str, Any]
+) -> str:
+    facts, tables = results.facts, results.tables
+    ranked = (
+        tables["summary"].sort_values(["worst", "clean"], ascending=False, kind="stable").to_dict("records")
+    )
+    rivals = [row for row in ranked if pd.notna(row["worst"])]
+    transfer = tables["grid"][tables["grid"]["threat"] == "transfer"]
+    paper_game = published("game", facts.paper or "").query("row == 'equilibrium'")["value"]
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            facts=facts,
+            tables=tables,
+            predictions=results.predictions,
+            task=clean.task,
+            levels=grey_levels(facts.epsilon),
+            ranked=ranked,
+            rivals=rivals,
+            lead_is_clear=_lead_is_clear(results, rivals),
+            counts=transfer[["source", "attack"]].nunique().to_dict(),
+            cautions=cautions(results.predictions, results.source_accuracies, facts.decoys),
+            unfolded=max(1, OPEN_CELLS * len(ranked) // max(len(tables["grid"]), 1)),
+            queries=tables["grid"][tables["grid"]["threat"] == "query"],
+            games=games,
+            paper_game=next(iter(paper_game), None),
+            selections=selections,
+            galleries=_galleries(results, rivals, clean),
+        )
+    )
+
+
+def write_page(
+    path: Path,
+    *,
+    facts: Facts,
+    predictions: Mapping[str, Path],
+    checks: Mapping[str, Path],
+    models: Mapping[str, Path],
+    games: Mapping[str, Path],
+    images: Path,
+    queries: Sequence[Path] = (),
+) -> None:
+    records = {name: model / RECORD for name, model in models.items() if (model / RECORD).exists()}
+    solved, selections = (
+        {name: json.loads(file.read_bytes()) for name, file in files.items()} for files in (games, records)
+    )
+    results = Results(facts, predictions, checks, queries)
+    write_text(path, render(results, ImageStore(images), solved, selections))

@@ -1,0 +1,66 @@
+"""A defense's source × attack heat map, as the page's template takes it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pubdef_core.evaluation.grid import own_white_box
+from pubdef_core.evaluation.predictions import Predictions
+from pubdef_core.study.base import GROUPS
+
+CHANGES = (-80, -40, -15, -5, 0, 5, 15)
+_COLOURS = np.array(
+    [
+        (127, 20, 30),
+        (200, 62, 44),
+        (247, 160, 108),
+        (253, 220, 184),
+        (250, 250, 247),
+        (184, 214, 238),
+        (96, 160, 214),
+    ]
+)
+
+
+def shade(change: float) -> str:
+    """The style of a cell `change` points from clean accuracy. One scale serves every defense."""
+    colour = "".join(f"{round(np.interp(change, CHANGES, channel)):02x}" for channel in _COLOURS.T)
+    return f"background:#{colour}" + (";color:#fff" if change < -33 else "")
+
+
+@dataclass(frozen=True)
+class SourceRow:
+    source: str
+    group: str
+    trained_on: bool
+    cells: dict[str, int]
+    """The number of each attack's cell."""
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    attacks: list[str]
+    """The paper's attacks come first."""
+    in_paper: int
+    """How many of them are the paper's."""
+    rows: list[SourceRow]
+    """By group, with the sources that make no transfer attack last."""
+
+
+def arrange(scores: Predictions) -> HeatMap:
+    own, trained_on = own_white_box(scores), {source for source, _ in scores.against}
+    rows: dict[str, SourceRow] = {}
+    in_paper: dict[str, bool] = {}
+    for number, cell in enumerate(scores.cells):
+        if number not in (0, own):
+            row = rows.setdefault(
+                cell.source, SourceRow(cell.source, cell.group, cell.source in trained_on, {})
+            )
+            row.cells[cell.attack], in_paper[cell.attack] = number, cell.in_paper
+    public = {scores.cells[number].source for number in scores.transfer_cells()}
+    places: dict[str, int] = {group: place for place, group in enumerate(GROUPS)}
+    return HeatMap(
+        sorted(in_paper, key=lambda attack: not in_paper[attack]),
+        sum(in_paper.values()),
+        sorted(rows.values(), key=lambda row: (row.source not in public, places.get(row.group, len(places)))),
+    )
