@@ -5,7 +5,13 @@
 
 from snakemake.utils import min_version
 
+from pubdef_core.running.terminal import Terminal
+
 min_version("9.27")
+
+TERMINAL = Terminal()
+if not (workflow.output_settings.verbose or workflow.output_settings.printshellcmds):
+    TERMINAL.attach(logger)
 
 
 configfile: workflow.source_path("config.yaml")
@@ -15,6 +21,11 @@ include: "rules/common.smk"
 
 
 workdir: RUN.results
+
+
+# Under --directory, Snakemake ignores the line above.
+RUN.results.mkdir(parents=True, exist_ok=True)
+os.chdir(RUN.results)
 
 
 rule all:

@@ -79,14 +79,24 @@ def complete_partial(output: Path, fingerprint: str, work: Callable[[Path], obje
         remove(partial)
         write_json(partial / STAMP, {"fingerprint": fingerprint})
     work(partial)
-    files = {file.relative_to(partial).as_posix(): file for file in partial.rglob("*") if file.is_file()}
-    hashes = {name: file_digest(file) for name, file in files.items() if not file.name.startswith(STAMP)}
+    hashes = {}
+    for file in [file for file in partial.rglob("*") if file.is_file()]:
+        if file.suffix == ".partial":
+            file.unlink()  # A write that was killed.
+        elif file.name not in _BOOKKEEPING:
+            hashes[file.relative_to(partial).as_posix()] = file_digest(file)
     write_json(partial / STAMP, {"fingerprint": fingerprint, "content": digest(hashes)})
 
 
 def publish(output: Path) -> None:
     remove(output)
     partial_path(output).rename(output)
+
+
+def withdraw(output: Path) -> None:
+    """Undo `publish`. Newer work that is already under way keeps its place."""
+    if is_whole(output) and not partial_path(output).exists():
+        output.rename(partial_path(output))
 
 
 def remove(folder: Path) -> None:

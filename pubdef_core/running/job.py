@@ -9,19 +9,20 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pubdef_core.artifacts import complete_partial, content_digest, is_whole, partial_path, publish
+from pubdef_core.artifacts import complete_partial, content_digest, partial_path, publish
 from pubdef_core.errors import PubDefError
 from pubdef_core.plan.builder import Plan
 from pubdef_core.plan.jobs import Job
 from pubdef_core.plan.whole import load_snapshot
 from pubdef_core.provenance import digest
+from pubdef_core.running import gpus, owner
 from pubdef_core.study.data import Task
 
 PENDING = Path(".pubdef/pending.json")
@@ -29,6 +30,7 @@ PENDING = Path(".pubdef/pending.json")
 WORK_AHEAD_SECONDS = 25
 SMALL_JOB = 1.5e8
 """Passes times values in an image."""
+_NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 @cache
@@ -59,6 +61,7 @@ def _arguments(job: Job) -> dict[str, Any]:
 
 
 def _work(function: str, job: Job, folder: Path) -> None:
+    gpus.occupy(job.cost.gpus)
     if job.cost.gpus > 1:  # torchrun starts this script again, once for each device.
         launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
         if subprocess.run(
@@ -67,6 +70,10 @@ def _work(function: str, job: Job, folder: Path) -> None:
             raise PubDefError("One of its processes failed; the cause is above.")
     else:
         _load(function)(folder, **_arguments(job))
+
+
+def _is_small(plan: Plan, job: Job) -> bool:
+    return job.cost.gpus == 1 and job.cost.passes * plan.pixels <= SMALL_JOB
 
 
 def _work_ahead(function: str, plan: Plan, done: Job, deadline: float) -> None:
@@ -82,33 +89,31 @@ def _work_ahead(function: str, plan: Plan, done: Job, deadline: float) -> None:
         return Path(path).exists() and (path not in pending or Path(path).stat().st_ctime > started)
 
     for job in plan.jobs.values():
-        if job.rule != done.rule or job.output not in pending or job.cost.gpus != done.cost.gpus:
+        if job.rule != done.rule or job.output not in pending:
             continue
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or owner.is_superseded(Path()):
             return
-        output = Path(job.output)
         if (
-            job.cost.passes * plan.pixels > SMALL_JOB
-            or is_final(job.output)
-            or is_whole(partial_path(output))
+            _is_small(plan, job)
+            and not is_final(job.output)
+            and all(map(is_final, [*job.inputs, *job.after]))
         ):
-            continue
-        if all(map(is_final, (*job.inputs, *job.after))):
             with suppress(Timeout), _lock(job, timeout=0):
                 if not is_final(job.output):
-                    complete_partial(output, _fingerprint(job), lambda folder: _work(function, job, folder))  # noqa: B023
+                    complete_partial(Path(job.output), _fingerprint(job), partial(_work, function, job))
 
 
 def _build(function: str, plan: Plan, job: Job) -> None:
     output, deadline = Path(job.output), time.monotonic() + WORK_AHEAD_SECONDS
     with _lock(job):
-        if not is_whole(output, fingerprint := _fingerprint(job)):
-            complete_partial(output, fingerprint, lambda folder: _work(function, job, folder))
+        complete_partial(output, _fingerprint(job), partial(_work, function, job))
+        with owner.unchanging(Path()):
+            if owner.is_superseded(Path()):
+                return  # The later run's Snakemake would delete the output. Its own job renames it.
             publish(output)
-    if "torch" in sys.modules and job.cost.gpus == 1 and job.cost.passes * plan.pixels <= SMALL_JOB:
-        with suppress(
-            Exception
-        ):  # A failure there belongs to the other job, which will meet it and report it.
+    if "torch" in sys.modules and _is_small(plan, job):
+        # A failure there belongs to the other job, which will meet it and report it.
+        with suppress(Exception):
             _work_ahead(function, plan, job, deadline)
 
 
@@ -127,14 +132,19 @@ def run(function: str, *, folder: bool = True) -> None:
         elif folder:
             _build(function, plan, job)
         else:
-            _load(function)(Path(output), **_arguments(job))
+            with _lock(job):
+                _work(function, job, Path(output))
     except PubDefError as error:
         sys.exit(f"Error in {output}: {error}")
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        # By its text, since safetensors and torch wrap the system's error in their own.
+        if not (cause := next((text for text in _NO_ROOM if text in str(error)), None)):
             raise
         sys.exit(
-            f"Error in {output}: no room to write it ({error.strerror}). Free some space and run again; finished work is kept."
+            f"Error in {output}: no room to write it ({cause}). "
+            "Free some space and run again; finished work is kept."
         )
     sys.stdout.flush()
     sys.stderr.flush()

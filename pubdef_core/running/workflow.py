@@ -3,43 +3,46 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pubdef_core.artifacts import write_json
+from pubdef_core.artifacts import is_whole, partial_path, remove, withdraw, write_json
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import WORKFLOW
 from pubdef_core.plan.whole import load_snapshot, plan_file, save_snapshot
+from pubdef_core.running import gpus, owner, resources
 from pubdef_core.running.job import PENDING
-from pubdef_core.study.base import Section, Text
-from pubdef_core.study.loading import find_study
+from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, Settings, locate
 from pubdef_core.study.messages import validate
 
-
-class Settings(Section):
-    """`config.yaml` and `--config`: where and how a study runs. None of it changes what is computed."""
-
-    study: Text = "demo"
-    results: Text = "results"
-    device: Literal["study", "auto", "cpu", "cuda"] = "study"
-    work_ahead: bool = True
+LIGHT_JOBS_PER_GPU = 4
+"""A light study's jobs spend their time starting up, and each leaves most of a GPU idle."""
 
 
 class Run:
     def __init__(self, config: Mapping[str, Any], *, is_main: bool = True) -> None:
         """A cluster's nodes parse the Snakefile again, and take the plan from the main process's snapshot."""
         self.settings = validate(Settings, dict(config))
-        self.file = find_study(self.settings.study, Path.cwd())
-        self.results = (Path(self.settings.results).expanduser() / self.file.stem).resolve()
+        if RESULTS_VARIABLE in os.environ and STUDY_VARIABLE in os.environ:
+            self.file, self.results = Path(os.environ[STUDY_VARIABLE]), Path(os.environ[RESULTS_VARIABLE])
+        else:
+            self.file, self.results = locate(self.settings.study, self.settings.results)
+        if not is_main and owner.is_superseded(self.results):
+            raise PubDefError(f"A later run has taken over {self.results}, and does this job itself.")
         self.plan = plan_file(self.file) if is_main else load_snapshot(self.results)
         self.device = self.plan.study.device if self.settings.device == "study" else self.settings.device
+        self.gpus: list[str] | None = None
+        """This machine's devices, once it is known that the jobs run here."""
 
     def export_environment(self) -> None:
         """Rules name these variables and not their values, so a reinstall changes no rule's command."""
-        scripts = WORKFLOW / "workflow_scripts"
         os.environ.update(
-            PUBDEF_PYTHON=sys.executable, PUBDEF_SCRIPTS=str(scripts), PUBDEF_DEVICE=self.device
+            {STUDY_VARIABLE: str(self.file), RESULTS_VARIABLE: str(self.results)},
+            PUBDEF_PYTHON=sys.executable,
+            PUBDEF_SCRIPTS=str(WORKFLOW / "workflow_scripts"),
+            PUBDEF_DEVICE=self.device,
         )
 
     def pattern(self, rule: str) -> str:
@@ -49,14 +52,74 @@ class Run:
         )
 
     def target(self, name: str) -> list[str]:
+        """A target's outputs, and every artifact on the way to them.
+
+        Snakemake would not miss one on the way, so what was made from it would pass as up to date.
+        """
         if name in self.plan.unavailable:
             raise PubDefError(f"{name}: {self.plan.unavailable[name]}")
-        return self.plan.targets[name]
+        outputs, stems = self.plan.targets[name], set(self.plan.makers.values())
+        on_the_way = [job.output for job in self.plan.needed(outputs) if job.output not in stems]
+        return list(dict.fromkeys([*outputs, *on_the_way]))
 
-    def start(self, pending: Iterable[str], *, local: bool) -> None:
+    @cached_property
+    def light(self) -> bool:
+        return resources.is_light(self.plan)
+
+    @property
+    def jobs_per_gpu(self) -> int:
+        return self.settings.jobs_per_gpu or (LIGHT_JOBS_PER_GPU if self.light else 1)
+
+    def needs(self, output: str, attempt: int = 1) -> resources.Needs:
+        return resources.needs(
+            self.plan,
+            self.plan.jobs[output],
+            light=self.light,
+            on_gpu=self.device != "cpu" and self.gpus != [],
+            attempt=attempt,
+            max_runtime=self.settings.max_runtime,
+        )
+
+    def claim(self, *, local: bool) -> int:
+        """Take the results over, and return how many jobs this machine's GPUs hold at once."""
+        os.environ[owner.RUN_VARIABLE] = owner.claim(self.results).token
+        if not local:
+            return 0
+        self.gpus = [] if self.device == "cpu" else gpus.visible_gpus()
+        os.environ[gpus.GPUS_VARIABLE] = ",".join(self.gpus)
+        os.environ[gpus.SHARE_VARIABLE] = str(self.jobs_per_gpu)
+        return len(self.gpus) * self.jobs_per_gpu
+
+    def _check_devices(self, pending: Collection[str]) -> None:
+        for output in pending:
+            wanted = self.plan.jobs[output].cost.gpus
+            if wanted and self.device == "cuda" and self.gpus == []:
+                raise PubDefError(
+                    "device: cuda was asked for, and torch finds no GPU here. Run where there is one, "
+                    "submit with --profile slurm, or accept the CPU's speed with --config device=cpu."
+                )
+            if self.gpus and wanted > len(self.gpus):
+                raise PubDefError(
+                    f"{output} asks for gpus: {wanted}, and this machine shows {len(self.gpus)}. Lower 'gpus'."
+                )
+
+    def start(self, pending: Collection[str], *, forced: Collection[str] = (), local: bool) -> None:
+        """`pending` are the jobs that Snakemake will run, and `forced` those that the user insists on.
+
+        Snakemake deletes a job's output before it runs the job. Withdrawn first, a whole artifact is kept,
+        and its job only renames it if its recipe and its inputs' content turn out unchanged.
+        """
         if self.plan.outline.missing:
             raise PubDefError(self.plan.outline.missing)
+        self._check_devices(pending)
         save_snapshot(self.plan, self.results)
+        # Last jobs first: if this is cut short, nothing is left in place without its inputs.
+        for output in filter(set(pending).__contains__, reversed(self.plan.jobs)):
+            folder = self.results / output
+            if output not in forced:
+                withdraw(folder)
+            elif is_whole(partial_path(folder)):
+                remove(partial_path(folder))
         (self.results / PENDING).unlink(missing_ok=True)
         if local and self.settings.work_ahead:
             write_json(self.results / PENDING, sorted(pending))

@@ -1,0 +1,12 @@
+# From a checkout:  micromamba create -f environment.yml  (or conda env create, or mamba)
+# On a machine with an NVIDIA driver, conda picks a CUDA build of PyTorch.
+name: pubdef
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - pytorch>=2.9
+  - torchvision>=0.24
+  - pip
+  - pip:
+      - .

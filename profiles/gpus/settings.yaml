@@ -1,0 +1,2 @@
+device: cuda
+jobs_per_gpu: 1

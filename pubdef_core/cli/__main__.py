@@ -1,0 +1,5 @@
+import sys
+
+from pubdef_core.cli import main
+
+sys.exit(main())

@@ -1,0 +1,76 @@
+"""Deals one machine's GPUs out to its jobs. Snakemake only counts them, and a cluster deals its own."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from pubdef_core.provenance import digest
+
+GPUS_VARIABLE = "PUBDEF_GPUS"
+SHARE_VARIABLE = "PUBDEF_JOBS_PER_GPU"
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def _count() -> int:
+    """Only torch knows what it can use, but asking takes seconds, so it is spared where there is no driver."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        if not Path("/dev/kfd").exists():  # AMD's driver.
+            return 0
+    question = "import torch; print(torch.cuda.device_count() * torch.cuda.is_available())"
+    answer = subprocess.run([sys.executable, "-P", "-c", question], stdout=subprocess.PIPE, check=True)
+    return int(answer.stdout.split()[-1])
+
+
+def visible_gpus() -> list[str]:
+    """The devices that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    count = _count()
+    if _VISIBLE in os.environ:
+        return [name.strip() for name in os.environ[_VISIBLE].split(",")][:count]
+    return [str(number) for number in range(count)]
+
+
+def try_places(
+    folder: Path, gpus: Sequence[str], jobs_per_gpu: int, wanted: int
+) -> dict[str, BaseFileLock] | None:
+    """A place on each of `wanted` devices, idle ones first. All or none, so that two jobs cannot deadlock."""
+    held: dict[str, BaseFileLock] = {}
+    for place in range(jobs_per_gpu):
+        for gpu in gpus:
+            if gpu not in held and len(held) < wanted:
+                with suppress(Timeout):
+                    lock = FileLock(folder / f"{digest(gpu)[:16]}-{place}", timeout=0)
+                    lock.acquire()
+                    held[gpu] = lock
+    if len(held) == wanted:
+        return held
+    for place_lock in held.values():
+        place_lock.release()
+    return None
+
+
+@cache
+def occupy(wanted: int) -> dict[str, BaseFileLock]:
+    """Wait for devices, and hide all others from this process. It holds them until it ends, however it ends."""
+    if not wanted or not os.environ.get(GPUS_VARIABLE):
+        return {}
+    gpus, share = os.environ[GPUS_VARIABLE].split(","), int(os.environ[SHARE_VARIABLE])
+    folder = Path(tempfile.gettempdir()) / f"pubdef-gpus-{os.getuid()}"  # Shared by this user's runs.
+    folder.mkdir(mode=0o700, exist_ok=True)
+    tries = 0
+    while (held := try_places(folder, gpus, share, wanted)) is None:
+        if (tries := tries + 1) == 20:
+            print("Waiting for a GPU that another job is using.", file=sys.stderr, flush=True)
+        time.sleep(0.5)
+    os.environ[_VISIBLE] = ",".join(held)
+    return held
