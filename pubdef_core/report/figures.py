@@ -69,7 +69,7 @@ def heat_map(
         label.set_fontweight("bold" if name in marked_rows else "normal")
     for (y, x), value in np.ndenumerate(values):
         if np.isfinite(value):
-            ink = "black" if image.norm(value) > 0.55 else "white"
+            ink = "black" if value - low > 0.55 * (high - low) else "white"
             text = f"{value:z.{decimals}f}"
             axes.text(x, y, text, ha="center", va="center", fontsize=7, color=ink, in_layout=False)
     axes.set_xlabel(str(frame.columns.name or ""))

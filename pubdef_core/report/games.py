@@ -68,5 +68,5 @@ def write_game(stem: Path, *, predictions: Mapping[str, Path], transfer_only: bo
         if game["value"] is None
         else f"Payoffs and both players' optimal mixes (%). The value of the game is {game['value']:.1f}."
     )
-    write_table(game_frame(game), stem, caption)
+    write_table(game_frame(game), stem, caption, decimals=1)
     write_json(Path(f"{stem}.json"), game)

@@ -28,7 +28,6 @@ OPEN_CELLS = 600
 HEADINGS = {
     "paper_worst": "worst, paper's attacks",
     "worst": "worst, all attacks",
-    "published_worst": "published worst",
     "attacked": "under its strongest attack",
     "ci_low": "95% from",
     "ci_high": "to",

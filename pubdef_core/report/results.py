@@ -78,4 +78,4 @@ def tabulate(
     queries: Sequence[Path] = (),
 ) -> None:
     for name, frame in Results(facts, predictions, checks, queries).tables.items():
-        write_table(frame, folder / name, CAPTIONS[name])
+        write_table(frame, folder / name, CAPTIONS[name], decimals=None if name == "distortion" else 1)

@@ -12,6 +12,7 @@ from pubdef_core.artifacts import replacing
 
 FORMATS = (".csv", ".md", ".tex")
 MISSING = "–"
+Readable = tuple[list[str], list[list[str]], list[bool]]
 
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -46,10 +47,11 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-def _shown(column: pd.Series) -> list[str]:
-    """Percentages get one decimal, and smaller quantities more."""
+def _shown(column: pd.Series, decimals: int | None) -> list[str]:
+    """By default, percentages get one decimal and smaller quantities more."""
     largest = max((abs(value) for value in column.dropna() if _is_number(value)), default=0)
-    decimals = 1 if largest >= 10 or largest == 0 else 2 if largest > 1 else 3
+    if decimals is None:
+        decimals = 1 if largest >= 10 or largest == 0 else 2 if largest > 1 else 3
 
     def text(value: Any) -> str:
         if pd.api.types.is_scalar(value) and pd.isna(value):
@@ -63,12 +65,12 @@ def _shown(column: pd.Series) -> list[str]:
     return [text(value) for value in column]
 
 
-def readable(frame: pd.DataFrame) -> tuple[list[str], list[list[str]], list[bool]]:
+def readable(frame: pd.DataFrame, decimals: int | None = None) -> Readable:
     """The header and the rows as unescaped text, and whether each column holds numbers."""
     columns = [column for _, column in frame.items()]
     return (
         [" ".join(str(name).split()) for name in frame.columns],
-        [list(row) for row in zip(*map(_shown, columns), strict=True)],
+        [list(row) for row in zip(*(_shown(column, decimals) for column in columns), strict=True)],
         [all(map(_is_number, column.dropna())) for column in columns],
     )
 
@@ -88,19 +90,19 @@ def _csv(frame: pd.DataFrame) -> str:
     return str(safe.to_csv(index=False, lineterminator="\n"))
 
 
-def _markdown(frame: pd.DataFrame, caption: str) -> str:
+def _markdown(table: Readable, caption: str) -> str:
     def escape(text: str) -> str:
         text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
         return _MARKUP.sub(r"\\\g<0>", text)
 
-    header, rows, numeric = readable(frame)
+    header, rows, numeric = table
     lines = [[escape(cell) for cell in row] for row in (header, *rows)]
     lines.insert(1, ["---:" if number else ":---" for number in numeric])
     return f"{escape(caption)}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def _latex(frame: pd.DataFrame, caption: str) -> str:
-    header, rows, numeric = readable(frame)
+def _latex(table: Readable, caption: str) -> str:
+    header, rows, numeric = table
     head, *body = [" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in (header, *rows)]
     lines = [
         r"% Needs \usepackage{booktabs}",
@@ -120,18 +122,21 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", newline="\n")
 
 
-def write_readable(frame: pd.DataFrame, stem: Path, caption: str) -> None:
+def write_readable(frame: pd.DataFrame, stem: Path, caption: str, *, decimals: int | None = None) -> None:
     """Write `stem`.md and `stem`.tex."""
-    caption = " ".join(caption.split())
-    write_text(Path(f"{stem}.md"), _markdown(frame, caption))
-    write_text(Path(f"{stem}.tex"), _latex(frame, caption))
+    table, caption = readable(frame, decimals), " ".join(caption.split())
+    write_text(Path(f"{stem}.md"), _markdown(table, caption))
+    write_text(Path(f"{stem}.tex"), _latex(table, caption))
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
     write_text(path, _csv(frame))
 
 
-def write_table(frame: pd.DataFrame, stem: Path, caption: str) -> None:
-    """Write `stem`.csv, .md and .tex, each whole or not at all. The index is left out."""
-    write_readable(frame, stem, caption)
+def write_table(frame: pd.DataFrame, stem: Path, caption: str, *, decimals: int | None = None) -> None:
+    """Write `stem`.csv, .md and .tex, each whole or not at all. The index is left out.
+
+    `decimals` is for Markdown and LaTeX. The CSV keeps ten digits.
+    """
+    write_readable(frame, stem, caption, decimals=decimals)
     write_csv(frame, Path(f"{stem}.csv"))
