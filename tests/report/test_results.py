@@ -15,6 +15,7 @@ from PIL import Image
 from pubdef_core.artifacts import write_json
 from pubdef_core.data.chunks import Chunked, seal
 from pubdef_core.data.stores import ImageStore, write_images
+from pubdef_core.evaluation.queries import RECORD, block_file
 from pubdef_core.plan.builder import Plan
 from pubdef_core.plan.results import TABLES, add_results
 from pubdef_core.report.console import closing_words
@@ -43,10 +44,10 @@ def grey_images(folder):
     return path, attack
 
 
-def report(folder, stores, facts):
+def report(folder, stores, facts, **further):
     predictions = {name: scores.path for name, scores in stores.items()}
     write_json(folder / "check/accuracy.json", {"accuracy": 88.0})
-    shared = {"facts": facts, "predictions": predictions, "checks": {"a": folder / "check"}}
+    shared = {"facts": facts, "predictions": predictions, "checks": {"a": folder / "check"}, **further}
     tabulate(folder / "tables", **shared)
     write_game(folder / "tables/game", predictions=predictions, transfer_only=True)
     games = dict.fromkeys(("game", "simple_game"), folder / "tables/game.json")
@@ -95,7 +96,7 @@ def test_the_page_tells_the_truth(finished):
     text = words((finished[0] / "report.html").read_text(encoding="utf-8"))
     for sentence in (
         "robust holds up best. It gets 60.0% of images right under the worst transfer attack run, and 80.0%",
-        "Counting only 1 of the paper&#39;s 11 attacks, the worst case is 60.0%.",
+        "Counting only the PubDef paper's 11 attacks (1 run here), the worst case is 60.0%.",
         "Next comes trs at 30.0%. The weakest is pubdef at 0.0%.",
         "more than 7 grey levels of 255",
         "stand in for public models: a.",
@@ -152,6 +153,21 @@ def test_a_study_with_no_transfer_cell(tmp_path):
     assert "There is no verdict" in page and not re.search(r"\bnan\b", page)
     assert json.loads((tmp_path / "tables/game.json").read_bytes())["value"] is None
     assert "no transfer attack" in closing_words(tmp_path)
+
+
+def test_query_attacks_join_the_grid_and_not_the_headline(tmp_path):
+    grey_images(tmp_path)
+    record = {"defense": "d", "method": "square", "budget": 100, "noise": 0, "blocks": 1}
+    write_json(tmp_path / "query" / RECORD, record)
+    np.savez(block_file(tmp_path / "query", 0), clean=[1] * 4, correct=[1, 0, 0, 0], queries=[9] * 4)
+    stores, facts = (
+        {"d": plant(tmp_path / "d", 90, [(cell(), 70)])},
+        Facts(epsilon=0.1, methods={"d": "pubdef"}),
+    )
+    text = words(report(tmp_path, stores, facts, queries=[tmp_path / "query"]))
+    assert "d gets 70.0%" in text and "square-100" in text
+    grid = pd.read_csv(tmp_path / "tables/grid.csv")
+    assert grid[["threat", "accuracy", "n"]].to_numpy().tolist() == [["transfer", 70, N], ["query", 25, 4]]
 
 
 def test_the_game_has_the_cells_that_are_transfer_attacks_on_everyone(tmp_path):
