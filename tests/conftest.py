@@ -21,3 +21,24 @@ def real_data():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def job_device(request, monkeypatch):
+    """Jobs run on the CPU, even where there is a GPU, unless the test is marked `cuda`."""
+    monkeypatch.setenv("PUBDEF_DEVICE", "cuda" if request.node.get_closest_marker("cuda") else "cpu")
+    yield
+    torch.set_flush_denormal(False)
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """A folder with train and validation stores, and two trained models `a` and `b`."""
+    from tests import toys
+
+    root = tmp_path_factory.mktemp("toy")
+    toys.image_store(root / "train.zarr", 256)
+    toys.image_store(root / "validation.zarr", 64, seed=1)
+    for name in "ab":
+        toys.trained(root, root / name, {"method": "standard", "epochs": 4})
+    return root

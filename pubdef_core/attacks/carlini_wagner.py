@@ -15,6 +15,17 @@ PROGRESS = 1e-4
 BETA_1, BETA_2, ADAM_EPSILON = 0.9, 0.999, 1e-8
 
 
+def _short_of_majority(z: Tensor, margin: float) -> Tensor:
+    """From (voter, image, class) logits: how far each class is from over half the votes, each by `margin`.
+
+    It sums the shortfalls of the voters that are nearest to it, and is negative once they have none.
+    """
+    first, second = z.topk(2).values.split(1, -1)
+    gaps = second.where(z == first, first) - z + margin
+    nearest = gaps.topk(len(z) // 2 + 1, 0, largest=False).values
+    return nearest.relu().sum(0).where(nearest[-1] > 0, nearest[-1])
+
+
 def carlini_wagner(
     model: Callable[[Tensor], Tensor],
     images: Tensor,
@@ -31,6 +42,7 @@ def carlini_wagner(
 
     M = z_y − max_{i≠y} zᵢ, or max_{i≠t} zᵢ − z_t with `targets`; κ is `confidence`. `images` are [0, 1] NCHW.
     The result is the closest x′ seen with M < −κ, off the 8-bit grid, or the clean image if there was none.
+    A `model` that gives (voter, image, class) logits is a vote: a majority must pick one class, each by κ.
     """
     if steps < 1 or searches < 1 or confidence < 0:
         raise PubDefError(
@@ -42,6 +54,11 @@ def carlini_wagner(
     def shortfall(x: Tensor, classes: Tensor) -> Tensor:
         """M + κ, which is negative on success."""
         z = model(x)
+        if z.ndim == 3:
+            gaps = _short_of_majority(z, confidence + SLACK)
+            if targets is None:
+                return gaps.scatter(1, classes, math.inf).min(1).values
+            return gaps.gather(1, classes)[:, 0]
         own, rival = z.gather(1, classes)[:, 0], z.scatter(1, classes, -math.inf).max(1).values
         return (own - rival if targets is None else rival - own) + (confidence + SLACK)
 

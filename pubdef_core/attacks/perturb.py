@@ -40,11 +40,12 @@ def _aims(
 def _minimum_norm(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, aim: Aim) -> Tensor:
     assert attack.steps and attack.step_size
     options = {"steps": attack.steps, "searches": attack.searches, "learning_rate": attack.step_size}
+    model = source.voices if source.rule == "vote" else source  # Fooling the mean does not flip a vote.
 
     def batch(rows: slice) -> Tensor:
         labels, targets = (y[rows], aim.labels[rows]) if attack.target else (aim.labels[rows], None)
         return carlini_wagner(
-            source, x[rows], labels, targets=targets, confidence=attack.confidence, **options
+            model, x[rows], labels, targets=targets, confidence=attack.confidence, **options
         )  # type: ignore[arg-type]
 
     return torch.cat(source.batcher.map(batch, len(x)))
@@ -88,4 +89,7 @@ def perturb(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: i
         other = attempt()
         best = other.where((climb.loss(other) > climb.loss(best)).view(-1, 1, 1, 1), best)
     assert climb.moved is not None
-    return Perturbed(best, ~climb.moved)
+    # DLR is flat where the label ranks third, and such an image is fooled, not stuck.
+    return Perturbed(
+        best, ~climb.moved & (climb.loss(best) <= 0) if parts.objective == "dlr" else ~climb.moved
+    )

@@ -1,4 +1,4 @@
-"""The `pubdef` command. Each subcommand is a module with `add_arguments`, `main` and its help as docstring."""
+"""The `pubdef` command. A subcommand is a module with `add_arguments`, `main`, and a docstring as help."""
 
 import argparse
 import sys

@@ -6,7 +6,6 @@ Targets and other options after STUDY go to Snakemake: -n for a dry run, --keep-
 import argparse
 import os
 import sys
-from pathlib import Path
 from typing import NoReturn
 
 from pubdef_core.locations import WORKFLOW

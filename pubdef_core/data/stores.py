@@ -94,7 +94,9 @@ class AttackStore:
 
     def originals(self, block: int, copy: int = 0, clean: np.ndarray | None = None) -> np.ndarray:
         """The images that this copy was made from: the clean block under the copy's crop and flip."""
-        images = (self.clean.read(block) if clean is None else clean)[: len(self) - self.clean.rows(block).start]
+        images = (self.clean.read(block) if clean is None else clean)[
+            : len(self) - self.clean.rows(block).start
+        ]
         if self.crops is None:
             return images
         return crop_and_flip(images, self.crops.read(copy, block)[0], self.clean.task.shape)

@@ -16,7 +16,7 @@ _FURTHER = ["noise", "clean", "queries", "distance", "not_found"]
 
 
 def block_file(folder: Path, block: int) -> Path:
-    """For each image: `clean` and `correct` as probabilities, `queries`, and a hard-label attack's `distance`."""
+    """For each image: `clean` and `correct` as probabilities, `queries`, and any `distance`."""
     return folder / f"block-{block}.npz"
 
 

@@ -20,7 +20,8 @@ def log_mean_softmax(logits: Tensor) -> Tensor:
 def noisy_weights(model: nn.Module, deviation: float, generator: torch.Generator) -> dict[str, Tensor]:
     """Every parameter, biases included, plus N(0, deviation²). The model itself is not changed."""
     return {
-        name: p.detach() + deviation * torch.randn(p.shape, generator=generator, device=generator.device).to(p)
+        name: p.detach()
+        + deviation * torch.randn(p.shape, generator=generator, device=generator.device).to(p)
         for name, p in model.named_parameters()
     }
 

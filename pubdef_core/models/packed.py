@@ -89,7 +89,8 @@ class PackedConv(nn.Module):
         if self._transposed is None:
             weight, before = _tiled_transpose(self.weight, self.stride, self.padding, self.tile)
             # oneDNN pads both sides alike. Whole extra tiles in front buy enough padding behind.
-            self._extra = -(-max(weight.shape[-1] + step - 2 * before, 0) // step)
+            unread = -(-(self.weight.shape[-1] - 1 - 2 * self.padding) // self.stride)
+            self._extra = -(-max(unread + weight.shape[-1] - 1 - 2 * before, 0) // step)
             self._transposed = _Kernel(weight, None, step, before + self._extra * step)
         start = self._extra * self.tile
         pixels = F.pixel_shuffle(self._transposed(dy), self.tile)

@@ -1,6 +1,6 @@
 """A named target for each table and figure of the PubDef paper. Each writes `paper/<name>/`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,15 @@ from pubdef_core.plan import ablations, attacks, ensembles, models, queries, res
 from pubdef_core.plan.builder import Plan
 from pubdef_core.plan.variants import Unavailable, Variants
 from pubdef_core.study.ablations import Variant
-from pubdef_core.study.defenses import Ensemble, PubDef, Strategy
+from pubdef_core.study.defenses import (
+    Adversarial,
+    Ensemble,
+    EnsembleAdversarial,
+    Pretrained,
+    PubDef,
+    Strategy,
+)
+from pubdef_core.study.facts import facts_of
 
 Result = dict[str, Any]
 """`renderer`, as "module:function" under `report/paper`, and that function's arguments."""
@@ -25,21 +33,26 @@ def _compared(v: Variants, renderer: str, **arguments: Any) -> Result:
     return {"renderer": renderer, "paper": v.study.paper, **arguments}
 
 
+def _from_grid(v: Variants, renderer: str, names: Iterable[str]) -> Result:
+    return {"renderer": renderer, "predictions": {n: _on_grid(n) for n in names}, "facts": facts_of(v.study)}
+
+
 def _table_1(v: Variants) -> Result:
-    scored = {name: _on_grid(name) for name in v.study.defenses}
-    return _compared(v, "defenses:comparison", predictions=scored, table="table-1")
-
-
-def _table_11(v: Variants) -> Result:
-    defenses = v.study.defenses
-    if not any(isinstance(entry, Ensemble) for entry in defenses.values()):
-        raise Unavailable("it needs a TRS or DVERGE defense, such as `trs: {method: trs}`.")
-    names = [n for n, entry in defenses.items() if isinstance(entry, Ensemble | PubDef) or n == "adversarial"]
-    return _compared(v, "defenses:comparison", predictions={n: _on_grid(n) for n in names}, table="table-11")
+    return _from_grid(v, "defenses:table_1", v.study.defenses)
 
 
 def _table_2(v: Variants) -> Result:
-    return _compared(v, "defenses:seen_and_unseen", predictions=_on_grid(v.name))
+    return _from_grid(v, "defenses:table_2", [v.name])
+
+
+def _table_11(v: Variants) -> Result:
+    defenses, kinds = v.study.defenses, (Ensemble, EnsembleAdversarial)
+    if not any(isinstance(entry, kinds) for entry in defenses.values()):
+        raise Unavailable("it needs a TRS or DVERGE defense, such as `trs: {method: trs}`.")
+    shown = (*kinds, Adversarial, PubDef, Pretrained)
+    return _from_grid(
+        v, "defenses:table_11", (n for n, entry in defenses.items() if isinstance(entry, shown))
+    )
 
 
 def _heat_map(v: Variants) -> Result:

@@ -21,7 +21,7 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def _count() -> int:
-    """Only torch knows what it can use, but asking takes seconds, so it is spared where there is no driver."""
+    """Only torch knows what it can use. Asking takes seconds, so it is spared where there is no driver."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -61,7 +61,7 @@ def try_places(
 
 @cache
 def occupy(wanted: int) -> dict[str, BaseFileLock]:
-    """Wait for devices, and hide all others from this process. It holds them until it ends, however it ends."""
+    """Wait for devices, and hide the others from this process. It holds them until it ends or is killed."""
     if not wanted or not os.environ.get(GPUS_VARIABLE):
         return {}
     gpus, share = os.environ[GPUS_VARIABLE].split(","), int(os.environ[SHARE_VARIABLE])

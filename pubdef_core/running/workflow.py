@@ -100,7 +100,7 @@ class Run:
                 )
             if self.gpus and wanted > len(self.gpus):
                 raise PubDefError(
-                    f"{output} asks for gpus: {wanted}, and this machine shows {len(self.gpus)}. Lower 'gpus'."
+                    f"{output} asks for gpus: {wanted}, and this machine has {len(self.gpus)}. Lower 'gpus'."
                 )
 
     def start(self, pending: Collection[str], *, forced: Collection[str] = (), local: bool) -> None:

@@ -9,6 +9,7 @@ from pubdef_core.evaluation.predictions import Predictions, Scored, write_predic
 from pubdef_core.evaluation.responses import find_swap
 from pubdef_core.report.paper import ablations, defenses, game, heat_maps
 from pubdef_core.study.ablations import Variant
+from pubdef_core.study.facts import Facts
 
 
 @pytest.fixture
@@ -49,22 +50,13 @@ def test_the_planted_harmful_source_replaces_its_own_groups(plant):
 
 def test_seen_and_unseen(plant, tmp_path):
     cells = {"normal-a/pgd": 80, "normal-b/pgd": 70, "normal-a/di": 60, "normal-b/di": 50, "normal-b/bsr": 9}
-    defenses.seen_and_unseen(
-        tmp_path, predictions=plant(cells | {"own/pgd": 0}, ["normal-a/pgd"]), paper="imagenet"
+    scores = {"pubdef": plant(cells | {"own/pgd": 0}, ["normal-a/pgd"])}
+    defenses.table_2(
+        tmp_path, predictions=scores, facts=Facts(paper="imagenet", epsilon=0.1, methods={"pubdef": "pubdef"})
     )
     table = written(tmp_path)
-    assert list(table["worst"]) == [80, 70, 60, 50]
+    assert list(table["paper_worst"]) == [80, 70, 60, 50]
     assert list(table["published_worst"]) == [70.6, 68.6, 63.0, 63.0]
-
-
-def test_table_1_compares_the_papers_attacks_with_the_papers_figure(plant, tmp_path):
-    scores = {"pubdef": plant({"normal-a/pgd": 80, "normal-a/bsr": 30}), "mine": plant({"normal-a/pgd": 10})}
-    defenses.comparison(tmp_path, predictions=scores, table="table-1", paper="cifar100")
-    table = written(tmp_path)
-    assert list(table.loc["pubdef", ["worst", "worst_of_all", "published_worst"]]) == [80, 30, 50.8]
-    assert np.isnan(table.loc["mine", "published_worst"])
-    defenses.comparison(tmp_path, predictions=scores, table="table-1", paper=None)
-    assert "published_worst" not in written(tmp_path)
 
 
 def test_repeats_get_students_interval(plant):
@@ -99,6 +91,8 @@ def test_copies_are_measured_from_the_first_row(plant, tmp_path):
     ablations.copies(tmp_path, variants=rows, paper="cifar10")
     assert list(written(tmp_path)["change"]) == pytest.approx([0, -3, 4])
     assert written(tmp_path).loc["copies-8", "published_change"] == 1.2
+    ablations.copies(tmp_path, variants=rows, paper=None)
+    assert "published_change" not in written(tmp_path)
 
 
 def test_the_uniform_mix_stands_against_the_equilibrium(plant, tmp_path):

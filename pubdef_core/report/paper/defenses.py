@@ -3,51 +3,35 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import pandas as pd
-
+from pubdef_core.evaluation.breakdowns import seen_frame
 from pubdef_core.evaluation.grid import grid_frame, summary_frame
 from pubdef_core.evaluation.predictions import Predictions
+from pubdef_core.report import comparison
 from pubdef_core.report.paper.beside import beside
 from pubdef_core.report.tables import write_table
+from pubdef_core.study.facts import Facts
+
+WORST_CASES = "worst counts every transfer attack of the study, and paper_worst only those of the paper."
 
 
 def _opened(predictions: Mapping[str, Path]) -> dict[str, Predictions]:
     return {name: Predictions(path) for name, path in predictions.items()}
 
 
-def comparison(folder: Path, *, predictions: Mapping[str, Path], table: str, paper: str | None) -> None:
-    """Tables 1 and 11."""
-    summary = summary_frame(_opened(predictions))
-    frame = summary[["defense", "clean", "paper_worst", "worst", "worst_source", "worst_attack"]].rename(
-        columns={"paper_worst": "worst", "worst": "worst_of_all"}
-    )
-    caption = (
-        "Accuracy (%) on clean images, under the best of the paper's transfer attacks (worst), "
-        "and under the best of all the study's, with its source and attack."
-    )
-    write_table(beside(frame, table, paper), folder / "table", caption)
+def table_1(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> None:
+    frame = comparison.table_1(summary_frame(_opened(predictions)), facts)
+    write_table(frame, folder / "table", f"Each defense's accuracy (%). {WORST_CASES}")
 
 
-def seen_and_unseen(folder: Path, *, predictions: Path, paper: str | None) -> None:
-    """Table 2."""
-    scores = Predictions(predictions)
-    grid = grid_frame({"": scores})
-    grid = grid[(grid["threat"] == "transfer") & (grid["in_paper"] | grid["trained_on"])]
-    sources, algorithms = ({pair[side] for pair in scores.against} for side in (0, 1))
-    rows = []
-    for algorithm in ("seen", "unseen"):
-        for source in ("seen", "unseen"):
-            cells = grid[
-                (grid["source"].isin(sources) == (source == "seen"))
-                & (grid["attack"].isin(algorithms) == (algorithm == "seen"))
-            ]
-            rows.append((source, algorithm, len(cells), cells["accuracy"].min()))
-    frame = pd.DataFrame(rows, columns=["source", "algorithm", "attacks", "worst"])
-    frame = beside(frame, "table-2", paper, list(frame["source"] + "-" + frame["algorithm"]))
-    caption = (
-        "Accuracy (%) under the paper's attacks, by whether training saw their source and their algorithm."
-    )
+def table_2(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> None:
+    frame = comparison.table_2(seen_frame(_opened(predictions)), facts)
+    caption = f"Accuracy (%) by whether training saw an attack's source and its algorithm. {WORST_CASES}"
     write_table(frame, folder / "table", caption)
+
+
+def table_11(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> None:
+    frame = comparison.table_11(summary_frame(_opened(predictions)), facts)
+    write_table(frame, folder / "table", f"The ensemble defenses' accuracy (%). {WORST_CASES}")
 
 
 def white_box(folder: Path, *, predictions: Mapping[str, Path], paper: str | None) -> None:

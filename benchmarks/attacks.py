@@ -1,0 +1,166 @@
+"""`pubdef_core.attack` against torchattacks, Foolbox and pyautoattack, with transfer accuracy beside the time.
+
+    python -m benchmarks.attacks resnet20 --data DATA    # the public ResNet-20 to ResNet-56, on CIFAR-10
+    python -m benchmarks.attacks resnet50 --data DATA    # timm's ResNet-50 to its ResNet-18, on photographs
+    python -m benchmarks.attacks wrn-28-10 --device cuda # both models trained here, on the demo's images
+
+Our time includes copying, folding and checking the model. A library that is not installed is left out.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmarks.bench import EPSILON, colour_images, image_store, row, timed, trained_model, use_device
+from pubdef_core import attack, load_model
+from pubdef_core.data.prepare import describe, prepare_split
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.data.tensors import to_float
+from pubdef_core.models.fetch import fetch_model
+from pubdef_core.study.data import DataSpec, Task
+from pubdef_core.study.models import ModelSpec
+
+Peer = Callable[[Tensor, Tensor], Tensor]
+METHODS = ("pgd", "mpgd", "di", "ti", "apgd-ce")
+SETTINGS = {"resnet20": (1000, 100), "resnet50": (16, 4), "wrn-28-10": (5000, 500)}
+"""Images, and the batch size that the other libraries are given."""
+
+
+def peers(method: str, model: nn.Module, steps: int, device: torch.device) -> dict[str, Peer]:
+    found: dict[str, Peer] = {}
+    step = 2.5 * EPSILON / steps
+    if find_spec("torchattacks"):
+        library, budget = import_module("torchattacks"), {"eps": EPSILON, "alpha": step, "steps": steps}
+        found["torchattacks"] = {
+            "pgd": partial(library.PGD, **budget),
+            "mpgd": partial(library.MIFGSM, **budget),
+            "di": partial(library.DIFGSM, resize_rate=0.875, diversity_prob=0.7, random_start=True, **budget),
+            "ti": partial(library.TIFGSM, len_kernel=5, diversity_prob=0.0, random_start=True, **budget),
+            "apgd-ce": partial(library.APGD, eps=EPSILON, steps=steps),
+        }[method](model)
+    if find_spec("foolbox") and method in ("pgd", "mpgd"):
+        foolbox = import_module("foolbox")
+        kind = (
+            foolbox.attacks.LinfPGD
+            if method == "pgd"
+            else foolbox.attacks.LinfMomentumIterativeFastGradientMethod
+        )
+        run, wrapped = (
+            kind(abs_stepsize=step, steps=steps),
+            foolbox.PyTorchModel(model, (0, 1), device=device),
+        )
+        found["Foolbox"] = lambda x, y: run(wrapped, x, y, epsilons=EPSILON)[1]
+    if find_spec("pyautoattack") and method == "apgd-ce":
+        apgd = import_module("pyautoattack.autopgd_base").APGDAttack(
+            model, n_iter=steps, eps=EPSILON, device=device
+        )
+        found["pyautoattack"] = partial(apgd.perturb, best_loss=True)
+    return found
+
+
+def public_models(root: Path, data: Path, name: str, count: int) -> tuple[list[Path], Path]:
+    if name == "resnet50":
+        spec = DataSpec(
+            folder=data / "photos", labels=data / "photos/labels.csv", classes="imagenet", test_size=count
+        )
+        models = [ModelSpec(timm=f"{model}.a1_in1k") for model in ("resnet50", "resnet18")]
+    else:
+        spec, statistics = (
+            DataSpec(npz=data / "cifar10.npz", test_size=count),
+            ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+        )
+        files = {model: str(next(data.glob(f"weights/{model}-*"))) for model in ("resnet20", "resnet56")}
+        models = [
+            ModelSpec(architecture=m, weights=file, mean=statistics[0], std=statistics[1])
+            for m, file in files.items()
+        ]
+    folders = [root / part for part in ("source", "target", "test.zarr")]
+    for folder in folders:
+        folder.mkdir()
+    describe(root, spec=spec)
+    task = Task.model_validate_json((root / "task.json").read_bytes())
+    prepare_split(folders[2], spec=spec, split="test", task=task)
+    for folder, model in zip(folders, models, strict=False):
+        fetch_model(folder, spec=model, task=task)
+    return folders[:2], folders[2]
+
+
+def own_models(root: Path, name: str, count: int) -> tuple[list[Path], Path]:
+    images, labels = colour_images(root, 15_000 + count, None)
+    training = image_store(root / "train.zarr", images[:15_000], labels[:15_000])
+    models = [
+        trained_model(root / architecture, training, architecture, 3) for architecture in (name, "wrn-16-4")
+    ]
+    torch.backends.cudnn.benchmark = False
+    return models, image_store(root / "test.zarr", images[15_000:], labels[15_000:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("model", choices=SETTINGS)
+    parser.add_argument("--data", type=Path, help="a folder with cifar10.npz, weights/ and photos/")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--images", type=int)
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
+    parser.add_argument("--precisions", nargs="+", default=["auto", "float32"])
+    options = parser.parse_args()
+    device, (count, batch) = use_device(options.device), SETTINGS[options.model]
+    with tempfile.TemporaryDirectory() as scratch:
+        root, count = Path(scratch), options.images or count
+        if options.model == "wrn-28-10":
+            folders, path = own_models(root, options.model, count)
+        else:
+            folders, path = public_models(root, options.data.resolve(), options.model, count)
+        source, target = (load_model(folder).to(device) for folder in folders)
+        store = ImageStore(path)
+        x, y = to_float(store.images.read_all(), device), torch.from_numpy(store.labels).to(device)
+
+    @torch.no_grad()
+    def accuracy(images: Tensor) -> float:
+        predicted = [target((part * 255).round() / 255).argmax(1) for part in images.split(batch)]
+        return 100 * float((torch.cat(predicted) == y).float().mean())
+
+    def in_batches(peer: Peer) -> Tensor:
+        return torch.cat([peer(*pair).detach() for pair in zip(x.split(batch), y.split(batch), strict=True)])
+
+    print(
+        f"{options.model}, {count} images, {options.steps} steps; the target's clean accuracy is {accuracy(x):.1f}"
+    )
+    row("Attack", "By", "Seconds", "Speed against the fastest other", "Transfer accuracy")
+    for method in options.methods:
+        times = []
+        for name, peer in peers(method, source, options.steps, device).items():
+            peer(
+                x[: 1 if device.type == "cpu" else batch], y[: 1 if device.type == "cpu" else batch]
+            )  # Warm up.
+            seconds, attacked = timed(partial(in_batches, peer), device)
+            times.append(seconds)
+            row(method, name, seconds, "", accuracy(attacked))
+        for precision in options.precisions:
+            run = partial(
+                attack, source, method=method, epsilon=EPSILON, steps=options.steps, precision=precision
+            )
+            run(x[:1] if device.type == "cpu" else x[:batch], y[:1] if device.type == "cpu" else y[:batch])
+            seconds, attacked = timed(partial(run, x, y), device)
+            row(
+                method,
+                f"PubDef, {precision}",
+                seconds,
+                min(times, default=np.nan) / seconds,
+                accuracy(attacked),
+            )
+
+
+if __name__ == "__main__":
+    main()

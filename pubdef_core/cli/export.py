@@ -1,0 +1,38 @@
+"""Write a store as PNGs with labels, or a model as safetensors and a torch.export program."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from pubdef_core.errors import PubDefError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, metavar="STORE|MODEL", help="a .zarr store, or a model's folder")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="DIR", help="a new or empty folder (default: NAME-export here)"
+    )
+    parser.add_argument("--round", action="store_true", help="round a float attack to whole grey levels")
+    parser.add_argument("--weights-only", action="store_true", help="leave out a model's program")
+
+
+def main(args: Namespace) -> None:
+    from pubdef_core.models.card import CARD
+
+    output = args.output or Path(f"{args.path.resolve().name.removesuffix('.zarr')}-export")
+    if (args.path / CARD).is_file():
+        from pubdef_core.export.model import DESCRIPTION, export_model
+
+        is_random = export_model(args.path, output, program=not args.weights_only)
+        what = "weights" if args.weights_only else "weights and a checked torch.export program"
+        print(f"Wrote {what}{' for each member' * is_random} to {output}.")
+        if is_random:
+            print(
+                "This model is random, and one program would freeze a single draw. "
+                f"Draw afresh for every query, as the policy in {output / DESCRIPTION} says."
+            )
+    elif (args.path / "zarr.json").is_file():
+        from pubdef_core.export.images import LABELS, export_store
+
+        print(f"Wrote {export_store(args.path, output, rounded=args.round):,} PNGs and {LABELS} to {output}.")
+    else:
+        raise PubDefError(f"{args.path} is neither a store, with a zarr.json, nor a model, with a {CARD}.")

@@ -1,0 +1,1 @@
+"""Stores and models in forms that other programs read."""

@@ -1,0 +1,1 @@
+"""The tables and figures of Zhou et al., one module for each kind of job."""

@@ -1,0 +1,46 @@
+# Zhou, Kantarcioglu and Xi, "Breaking Transferability of Adversarial Samples with Randomness", on CIFAR-10.
+# Its tables and figures are the target `zhou`; see docs/pools.md.
+title: Random pools on CIFAR-10
+paper: cifar10
+data: {name: cifar10}
+epsilon: 0.03
+steps: 100
+attacks: [pgd]
+white_box: false
+shard_size: 1e12  # Carlini-Wagner stops early, so the bound on its cost would cut it into needless shards.
+
+# The paper's network (Table 1). It gives no recipe, so this is that of Carlini and Wagner's same network.
+training: &training
+  architecture: carlini
+  epochs: 50
+  batch_size: 128
+  learning_rate: 0.01
+  nesterov: true
+  weight_decay: 0
+  schedule: constant
+  warmup: 0
+  augment: false
+
+# The "different DNNs" whose adversarial examples Ensemble-AdTrain learns from.
+sources:
+  other-a: {train: *training}
+  other-b: {train: *training}
+
+defenses:
+  random-pool: {method: pool, size: 100}
+  retrained-pool:
+    method: pool
+    size: 10
+    member: {method: ensemble-adtrain, against: [other-a, other-b], examples: 10000}
+
+leaks:
+  pool: random-pool
+  retrained: retrained-pool
+  sizes: [10, 20, 50]
+  weight_noise: 0.01
+  repeats: 10
+  images: 1000
+  confidences: [0, 5, 10, 20]
+  epsilons: [0.01, 0.03, 0.08]
+  ensemble_size: 10
+  noise_levels: [0.02, 0.05]  # Ours: the paper's text names none.

@@ -1,0 +1,89 @@
+import json
+import runpy
+from argparse import ArgumentParser
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from pubdef_core import load_model
+from pubdef_core.cli import export
+from pubdef_core.errors import PubDefError
+from pubdef_core.models.card import Policy
+from pubdef_core.models.fetch import fetch_model
+from pubdef_core.models.folder import save_committee
+from pubdef_core.study.data import Task
+from pubdef_core.study.models import ModelSpec
+
+NETS = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(), nn.Flatten())
+        self.head = nn.Linear(4 * 6 * 6, 3)
+
+    def forward(self, x):
+        return {"logits": self.head(self.body(x))}
+
+class Branching(Net):
+    def forward(self, x):
+        return super().forward(x if x.sum() > 0 else -x)
+"""
+IMAGES = torch.rand(5, 1, 12, 12, generator=torch.Generator().manual_seed(1))
+
+
+def exported(model, *options):
+    parser, output = ArgumentParser(), model.with_name("out")
+    export.add_arguments(parser)
+    export.main(parser.parse_args([str(model), "-o", str(output), *options]))
+    return output
+
+
+def saved(folder, name="Net", mean=0.4):
+    """A user's network that needs resizing, more channels, normalising and its classes reordered."""
+    (folder / "nets.py").write_text(NETS)
+    keys = {"mean": [mean] * 3, "std": [0.2] * 3, "input_size": 8, "classes": ["c", "b", "a"]}
+    spec, model = ModelSpec(factory=f"{folder}/nets.py:{name}", **keys), folder / f"model-{mean}"
+    fetch_model(model, spec=spec, task=Task(classes=["a", "c"], shape=(1, 12, 12)))
+    return model
+
+
+def answers(folder):
+    return torch.export.load(folder / "model.pt2").module()(IMAGES)
+
+
+def test_the_program_and_the_weights_stand_alone(tmp_path):
+    output = exported(model := saved(tmp_path))
+    torch.testing.assert_close(answers(output), load_model(model)(IMAGES))
+    own = runpy.run_path(str(tmp_path / "nets.py"))["Net"]().eval()
+    own.load_state_dict(load_file(output / "weights.safetensors"))
+    outputs = json.loads((output / "export.json").read_bytes())["outputs"]
+    torch.testing.assert_close(
+        own(load_model(model).preprocess(IMAGES))["logits"][:, outputs], answers(output)
+    )
+
+
+@pytest.mark.parametrize("rule", ["mean", "vote"])
+def test_an_ensemble_is_one_program(tmp_path, rule):
+    save_committee([saved(tmp_path), saved(tmp_path, mean=0.9)], Policy(rule=rule), tmp_path / "both", {})
+    torch.testing.assert_close(answers(exported(tmp_path / "both")), load_model(tmp_path / "both")(IMAGES))
+
+
+def test_a_random_pool_is_not_frozen(tmp_path, capsys):
+    members = [saved(tmp_path), saved(tmp_path, mean=0.9)]
+    save_committee(members, Policy(rule="random"), tmp_path / "pool", {})
+    output = exported(tmp_path / "pool")
+    assert not (output / "model.pt2").exists() and "Draw afresh" in capsys.readouterr().out
+    torch.testing.assert_close(answers(output / "members/1"), load_model(members[1])(IMAGES))
+
+
+def test_a_network_that_cannot_be_traced(tmp_path):
+    model = saved(tmp_path, "Branching")
+    with pytest.raises(PubDefError, match="--weights-only"):
+        exported(model)
+    assert {file.name for file in exported(model, "--weights-only").iterdir()} == {
+        "export.json",
+        "weights.safetensors",
+    }

@@ -1,0 +1,63 @@
+"""The smoke study through the Slurm profile, on the cluster that with-slurm.sh starts."""
+
+import os
+import re
+import subprocess
+import time
+
+import pytest
+
+from tests.workflow import launch
+
+pytestmark = [
+    pytest.mark.cluster,
+    # It cancels a job, so it must never meet a real cluster.
+    pytest.mark.skipif("PUBDEF_TEST_SLURM" not in os.environ, reason="run it with make test-cluster"),
+]
+WITHOUT_WAITING = [
+    *("--slurm-status-command", "squeue"),
+    *("--slurm-init-seconds-before-status-checks", 2),
+    *("--seconds-between-status-checks", 2),
+    "--slurm-no-account",
+]
+VICTIM = "defenses/pubdef"
+
+
+def submitted():
+    """Each artifact's submissions, oldest first, as Slurm describes them."""
+    lines = subprocess.check_output(["scontrol", "--oneliner", "show", "jobs"], text=True).splitlines()
+    jobs = [dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines if line.startswith("JobId")]
+    found = {}
+    for job in sorted(jobs, key=lambda job: int(job["JobId"])):
+        found.setdefault(job["Comment"].partition("_wildcards_")[2], []).append(job)
+    return found
+
+
+def submissions(artifact):
+    return submitted().get(artifact.replace("/", "_"), [])
+
+
+def test_smoke_survives_a_cancelled_job(tmp_path):
+    results, deadline = tmp_path / "smoke", time.monotonic() + launch.PATIENCE
+    with (log := tmp_path / "terminal.log").open("w") as file:
+        run = launch.start_run("smoke", tmp_path, "--profile", "slurm", *WITHOUT_WAITING, stdout=file)
+    try:
+        # The folder appears before the job imports torch, which leaves seconds to cancel it in.
+        while not (results / f"{VICTIM}.partial").exists():
+            assert run.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        subprocess.run(["scancel", submissions(VICTIM)[0]["JobId"]], check=True)
+        assert run.wait(launch.PATIENCE) == 0, log.read_text()
+    finally:
+        launch.kill_group(run)
+
+    assert (results / "report.html").is_file()
+    assert not list(results.rglob("*.partial"))
+    first, second = submissions(VICTIM)
+    assert (first["JobState"], second["JobState"]) == ("CANCELLED", "COMPLETED")
+    assert first["TimeLimit"] < second["TimeLimit"]
+    assert (first["MinMemoryNode"], second["MinMemoryNode"]) == ("3000M", "4500M")
+    assert "gpu" in second["TresPerJob"]
+    assert "TresPerJob" not in submissions("data/test.zarr")[0]
+    assert not submissions("data/task"), "Downloads stay on the submitting host."
+    assert not launch.listed(launch.run("smoke", tmp_path, "-n"))

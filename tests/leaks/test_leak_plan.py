@@ -1,0 +1,98 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+from pubdef_core.errors import PubDefError
+from pubdef_core.evaluation.published import published
+from pubdef_core.locations import STUDIES, WORKFLOW
+from pubdef_core.plan.leaks import TARGETS
+from pubdef_core.plan.whole import plan_file
+
+
+def study(folder, **leaks):
+    file = folder / "tiny.yaml"
+    pool = {"method": "pool", "size": 3, "member": {"method": "standard", "architecture": "mlp"}}
+    values = {"extends": "smoke", "defenses": {"pool": pool}, "leaks": {"pool": "pool", **leaks}}
+    file.write_text(yaml.safe_dump(values))
+    return file
+
+
+@pytest.mark.parametrize("dataset", ["mnist", "cifar10", "gtsrb"])
+def test_ready_studies_have_the_papers_columns(dataset):
+    plan = plan_file(STUDIES / f"{dataset}-pool.yaml")
+    assert plan.targets["zhou"] == [f"paper/{name}" for name in TARGETS[:-1]]
+    for name in TARGETS[:4]:
+        pool = plan.jobs[f"paper/{name}"].arguments["scores"]["pool"]
+        cells = plan.jobs[pool.as_posix()].arguments["cells"]
+        assert {cell.attack for cell in cells} == set(published(name.replace("_", "-"), dataset)["column"])
+        for cell in cells:
+            arguments = plan.jobs[cell.store.as_posix()].arguments
+            assert arguments["model"] == Path("parts/defenses/random-pool", cell.source)
+            assert (arguments["request"].attack.target is None) == name.endswith("untargeted")
+
+
+def test_the_benchmark_asks_for_the_l2_tables():
+    plan = plan_file(Path(__file__).parents[2] / "benchmarks/studies/mnist-pool.yaml")
+    assert {"zhou_linf_targeted", "zhou_ensembles"} <= plan.unavailable.keys()
+    trained = [job for job in plan.needed(plan.targets["zhou_l2_targeted"]) if job.rule == "train"]
+    assert [job.arguments["course"].recipe.epochs for job in trained] == [8] * 22
+
+
+def test_a_study_without_leaks_says_so():
+    unavailable = plan_file(STUDIES / "smoke.yaml").unavailable
+    assert all("no 'leaks' section" in unavailable[name] for name in TARGETS)
+
+
+def test_sub_ensembles_differ_and_are_seeded():
+    def drawn():
+        jobs = plan_file(STUDIES / "mnist-pool.yaml").jobs
+        return [frozenset(jobs[f"parts/leaks/ensemble-{r}"].arguments["models"]) for r in range(10)]
+
+    ensembles = drawn()
+    assert ensembles == drawn() and len(set(ensembles)) == 10 and {len(e) for e in ensembles} == {10}
+
+
+@pytest.mark.parametrize(
+    ("leaks", "message"),
+    [
+        ({"pool": "pol"}, "leaks.pool.*Did you mean 'pool'"),
+        ({"retrained": "undefended"}, "leaks.retrained.*is one model"),
+        ({"sizes": [2, 4]}, "leaks.sizes.*only 3"),
+        ({"ensemble_size": 4}, "leaks.ensemble_size.*only 3"),
+        ({"sizes": [2], "repeats": 3}, "leaks.repeats.*has 2"),
+        ({"confidences": [5, 5.0]}, "leaks.confidences.*twice"),
+    ],
+)
+def test_mistakes_name_their_key(tmp_path, leaks, message):
+    with pytest.raises(PubDefError, match=message):
+        plan_file(study(tmp_path, **leaks))
+
+
+def test_a_tiny_run(tmp_path):
+    cw = {"steps": 150, "searches": 7, "step_size": 0.1}
+    file = study(
+        tmp_path, repeats=1, images=20, confidences=[0], cw=cw, epsilons=[0.3], pgd_steps=10, ensemble_size=2
+    )
+    targets = ["zhou_l2_targeted", "zhou_linf_untargeted", "zhou_ensembles"]
+    command = [sys.executable, "-m", "snakemake", *targets, "-s", WORKFLOW / "Snakefile", "--cores", "1"]
+    settings = ["--config", f"study={file}", f"results={tmp_path}", "device=cpu"]
+    run = subprocess.run([*command, *settings], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr[-3000:]
+
+    def means(name, column):
+        frame = pd.read_csv(tmp_path / f"tiny/paper/{name}.csv")
+        return frame[frame["column"] == column].set_index("row")["mean"]
+
+    l2 = means("zhou_l2_targeted/table", "confidence-0")
+    assert l2["success"] == 100 and l2["static"] == 0 and l2["distortion"] > 0
+    assert l2["random-model-3"] == pytest.approx(l2["random-model-3-unleaked"] * 2 / 3)
+    assert l2["random-model-3-unleaked"] > 20
+    linf = means("zhou_linf_untargeted/table", "epsilon-0.3")
+    assert linf[["static", "random-weight", "random-model-3-all-leaked"]].max() <= 5 < 40 < linf["baseline"]
+    for aim in ("targeted", "untargeted"):
+        ensembles = means(f"zhou_ensembles/{aim}", "confidence-0")
+        assert ensembles["ensemble-success"] == 100 and ensembles["static-ensemble"] == 0

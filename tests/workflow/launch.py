@@ -1,0 +1,60 @@
+"""Starts the workflow as a user does, and reads what it leaves."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+from pubdef_core.locations import WORKFLOW
+from pubdef_core.provenance import file_digest
+
+PATIENCE = 1800
+"""Seconds after which a run counts as hung."""
+RECORDS = {".snakemake", ".pubdef", "logs", "benchmarks", ".snakemake_timestamp"}
+
+
+def start(*arguments, cwd, install=WORKFLOW, **options):
+    """Run `python -m ARGUMENTS` from the code under `install`, in a process group of its own."""
+    environment = os.environ | {"PYTHONPATH": str(install), "CUDA_VISIBLE_DEVICES": ""}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+    command = [sys.executable, "-m", *map(str, arguments)]
+    return subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True, **options)
+
+
+def kill_group(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def finish(process, status=0):
+    try:
+        output = process.communicate(timeout=PATIENCE)[0]
+    finally:
+        kill_group(process)
+    assert process.returncode == status, output
+    return output
+
+
+def start_run(study, results, *arguments, cwd=None, **options):
+    results.mkdir(parents=True, exist_ok=True)
+    command = ["pubdef_core.cli", "run", study, "--results", results, *arguments]
+    return start(*command, cwd=cwd or results, **options)
+
+
+def run(study, results, *arguments, status=0, **options):
+    return finish(start_run(study, results, "--cores", "1", *arguments, **options), status)
+
+
+def listed(output):
+    """The artifacts that a dry run would make."""
+    assert "Nothing to be done" in output or "This was a dry-run" in output
+    return set(re.findall(r"wildcards: artifact=(.+)", output))
+
+
+def contents(folder):
+    """A hash of every file of the results, apart from the records of how they were run."""
+    files = {file.relative_to(folder): file for file in folder.rglob("*") if file.is_file()}
+    return {str(name): file_digest(file) for name, file in files.items() if not RECORDS & set(name.parts)}
