@@ -1,4 +1,4 @@
-"""`pubdef_core.attack` against torchattacks, Foolbox and pyautoattack, with transfer accuracy beside the time.
+"""`pubdef_core.attack` against torchattacks, Foolbox and pyautoattack: time and transfer accuracy.
 
     python -m benchmarks.attacks resnet20 --data DATA    # the public ResNet-20 to ResNet-56, on CIFAR-10
     python -m benchmarks.attacks resnet50 --data DATA    # timm's ResNet-50 to its ResNet-18, on photographs
@@ -135,7 +135,7 @@ def main() -> None:
         return torch.cat([peer(*pair).detach() for pair in zip(x.split(batch), y.split(batch), strict=True)])
 
     print(
-        f"{options.model}, {count} images, {options.steps} steps; the target's clean accuracy is {accuracy(x):.1f}"
+        f"{options.model}, {count} images, {options.steps} steps; clean accuracy {accuracy(x):.1f}"
     )
     row("Attack", "By", "Seconds", "Speed against the fastest other", "Transfer accuracy")
     for method in options.methods:

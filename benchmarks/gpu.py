@@ -8,7 +8,8 @@ import torch
 COMMANDS = (
     "pytest -q -m cuda tests/test_devices.py tests/attacks",
     "benchmarks.attacks wrn-28-10 --device cuda --precisions auto",
-    "benchmarks.jobs attack epoch scoring --device cuda --architecture wrn-34-10 --images 10000 --batch-size 256 --steps 10",
+    "benchmarks.jobs attack epoch scoring --device cuda --architecture wrn-34-10"
+    " --images 10000 --batch-size 256 --steps 10",
 )
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
     python -m benchmarks.jobs --npz DATA/cifar10.npz
     python -m benchmarks.jobs --device cuda --architecture wrn-34-10 --images 20000 --batch-size 512
 
-Each pair is run in turn `--repeats` times, and the best time of each side counts. Starting Python is left out.
+Each pair runs in turn `--repeats` times, and each side's best time counts. Starting Python is left out.
 """
 
 import argparse

@@ -15,7 +15,7 @@ sources:
   linf-mlp: {architecture: mlp, group: linf, train: *robust}
   l2-convnet: {architecture: convnet-deep, group: l2, train: *robust}
   l2-mixer: {architecture: mixer-tiny, group: l2, train: *robust}
-  corruption-convnet: {architecture: convnet-wide, group: corruption, train: *public}
+  corruption-convnet: {architecture: convnet-5x5, group: corruption, train: *public}
   corruption-resnet: {architecture: resnet-tiny, group: corruption, train: *public}
 
 training: {architecture: convnet-3, epochs: 8, optimizer: adamw, learning_rate: 0.004, weight_decay: 0.05, shift: 1, validate_every: 2}

@@ -52,7 +52,7 @@ class Admix(Transform):
 
 
 class Diverse(Transform):
-    """DI (Xie et al. 2019): with probability 0.7, shrink by up to an eighth and pad back at a random offset."""
+    """DI (Xie et al. 2019): with probability 0.7, shrink by up to an eighth and pad back at random."""
 
     def draw(self) -> None:
         applied, shrink, *shifts = self.rand(4, len(self.clean), 1)
@@ -72,9 +72,9 @@ class Diverse(Transform):
 
 
 def _unshuffle(position: Tensor, length: Tensor, cuts: Tensor, order: Tensor) -> tuple[Tensor, ...]:
-    """An axis is cut in three at the fractions `cuts` (..., 2), and the pieces are ranked by `order` (..., 3).
+    """An axis is cut in three at the fractions `cuts` (..., 2), and `order` (..., 3) ranks the pieces.
 
-    For each `position` (..., P) afterwards, return its piece's slot, old start and width, and its place in it.
+    For each `position` (..., P) afterwards, return its piece's slot, old start and width, and its offset.
     """
     inner = (
         1 + (cuts.sort(-1).values * (length - 2).clamp(min=0)).floor() + torch.arange(2, device=cuts.device)
@@ -88,13 +88,13 @@ def _unshuffle(position: Tensor, length: Tensor, cuts: Tensor, order: Tensor) ->
 
 
 class ShuffleRotate(Transform):
-    """BSR (Wang et al. 2024): shuffle three strips; rotate each by up to 24°, cut it in three and shuffle those.
+    """BSR (Wang et al. 2024): shuffle three strips; rotate each by up to 24° and shuffle its thirds.
 
     The three stages make one map from output to input coordinates, so a view costs one resampling.
     """
 
     def draw(self) -> None:
-        # For each view: the axis; then for the strips and for each strip's blocks 2 cuts, 3 ranks and an angle.
+        # For each view: the axis; then 2 cuts, 3 ranks and an angle, for the strips and for each strip.
         self.axes = self.rand(TRANSFORM_COPIES["shuffle-rotate"], len(self.clean), 1) < 0.5
         self.choices = self.rand(*self.axes.shape[:2], 4, 6)
 

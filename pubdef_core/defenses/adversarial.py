@@ -65,7 +65,7 @@ class Adversarial(Method):
 
 
 class EnsembleAdversarial(Method):
-    """Half of each batch takes one full step against a model drawn from the fixed ones and the trained one."""
+    """Half of each batch takes one full step against the trained model or a fixed one, drawn at random."""
 
     def __init__(self, model: nn.Module, course: Course) -> None:
         super().__init__(model, course)

@@ -31,7 +31,7 @@ def pre_activation_layers(member: nn.Module, example: Tensor) -> list[nn.Module]
 
 
 class Dverge(Method):
-    """Member i minimises Σ_{j≠i} L(fᵢ(x′ⱼ), y), where x′ⱼ looks like x and has another image's features in fⱼ."""
+    """Member i minimises Σ_{j≠i} L(fᵢ(x′ⱼ), y). x′ⱼ looks like x and has another image's features in fⱼ."""
 
     def __init__(self, model: nn.Module, course: Course) -> None:
         super().__init__(model, course)

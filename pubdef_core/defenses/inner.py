@@ -52,7 +52,7 @@ def pgd(
 def white_box_accuracy(
     model: nn.Module, predictor: Predictor, validation: ImageStore, norm: str, epsilon: float, limit: int
 ) -> float:
-    """Under 10 steps of PGD on the first validation images, the same ones and the same start in every epoch."""
+    """Under 10 steps of PGD on the first validation images, from the same start in every epoch."""
     limit, hits = min(limit, VALIDATION_IMAGES), []
     generator, source = devices.generator(predictor.device, 0), None
     for block in validation.blocks[: -(-limit // validation.block_size)]:

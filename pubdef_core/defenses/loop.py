@@ -118,7 +118,7 @@ class Trainer:
         return float(total) / steps / self.processes
 
     def fit(self, folder: Path) -> list[dict[str, float]]:
-        """Go on from the checkpoint in `folder`. Leave the best weights in the model, and return the history."""
+        """Go on from the checkpoint in `folder`. Leave the best weights in the model; return the history."""
         state: dict[str, Any] = load_checkpoint(folder) or {"history": [], "best": None}
         if state["history"]:
             self.method.load_state_dict(state["method"])

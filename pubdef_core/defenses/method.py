@@ -41,7 +41,7 @@ class Method(nn.Module):
         return Feed(clean, self.course.recipe.batch_size, device)
 
     def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
-        """`x` is (image, stream, C, H, W) in [0, 1], and `targets` (image, stream, class). Stream 0 is clean."""
+        """`x` is (image, stream, C, H, W) in [0, 1]; `targets` (image, stream, class). Stream 0 is clean."""
         return cross_entropies(self.model(x[:, 0]), targets[:, 0]).mean()
 
     def validate(self, validation: ImageStore, device: torch.device) -> dict[str, float]:

@@ -15,7 +15,7 @@ def make_optimiser(model: nn.Module, recipe: Training) -> torch.optim.Optimizer:
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": recipe.weight_decay},
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
     ]
-    fused = parameters[0].is_cuda
+    fused = not parameters[0].is_meta
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(
             groups, recipe.rate, recipe.momentum, nesterov=recipe.nesterov, fused=fused, foreach=not fused

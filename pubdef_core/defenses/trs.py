@@ -1,4 +1,4 @@
-"""TRS (Yang et al. 2021): members with unaligned gradients and smooth losses. Also Frozen TRS (PubDef, A.6.1)."""
+"""TRS (Yang et al. 2021): unaligned gradients and smooth losses. Also Frozen TRS (PubDef, A.6.1)."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -39,7 +39,7 @@ class Trs(Method):
         self.fixed = fixed_models(course, model)
 
     def roughness(self, gradients: Sequence[Tensor]) -> Tensor:
-        """2‖g‖² for each image, where g is the gradient of the batch's mean loss, as the published weights assume."""
+        """2‖g‖² for each image. The published weights assume that g is that of the batch's mean loss."""
         return 2 * torch.stack(list(gradients)).square().sum(2).mean(0) / self.recipe.batch_size**2
 
     def roughness_at(self, x: Tensor, targets: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The store of one model's predictions on every cell. Every table derives from these, with no model loaded."""
+"""The store of one model's predictions on every cell. Every table derives from these."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -77,7 +77,7 @@ class Predictions:
 
     @cached_property
     def correct(self) -> np.ndarray:
-        """(cell, sample): the probability that the answer is right. It is 0 or 1 unless the model is random."""
+        """(cell, sample): the probability that the answer is right. 0 or 1, unless the model is random."""
         return Chunked(self.path, "correct").read_all().astype(np.float64)
 
     def predicted(self, cell: int) -> np.ndarray:

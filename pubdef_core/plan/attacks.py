@@ -46,7 +46,8 @@ def resolve(plan: Plan, attack: AttackSpec, split: Split) -> AttackSpec:
     if attack.method == "apgd-dlr" and plan.outline.classes < 3:
         raise KeyProblem(
             "attacks",
-            f"'{attack.name}' needs at least 3 classes, and the data has {plan.outline.classes}. Use apgd-ce.",
+            f"'{attack.name}' needs at least 3 classes, and the data has {plan.outline.classes}. "
+            "Use apgd-ce.",
         )
     settings = study.training_attacks if split == "train" else study
     return attack.resolved(study.epsilon, settings.steps, settings.step_size)
@@ -84,7 +85,7 @@ def store(
     copies: int | None = None,
     limit: int | None = None,
 ) -> Path:
-    """A training store with more `copies` than the study's, or of just `limit` images, says so in its name."""
+    """A training store with more `copies` than the study's, or of just `limit` images, is named so."""
     variant = (
         f"@first-{limit}"
         if limit

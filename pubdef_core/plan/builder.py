@@ -92,7 +92,8 @@ class Plan:
         if not self.outline.sizes[split]:
             raise KeyProblem(
                 key,
-                "this needs training images, and the data has test images only. It can audit, and cannot train.",
+                "this needs training images, and the data has test images only. "
+                "It can audit, and cannot train.",
             )
         arguments = {"spec": self._data(_SIZES_THAT_MATTER[split]), "split": split, "task": self.task()}
         cost = Cost(disk=0.9 * self.outline.sizes[split] * self.pixels)

@@ -10,9 +10,10 @@ TIMM_PREFIX = "timm/"
 
 ARCHITECTURES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "convnet": ("small", "convnet", {"widths": (16, 32, 32, 64), "strides": (1, 2, 1, 2)}),
-    "convnet-3": ("small", "convnet", {"widths": (16, 32, 64), "strides": (2, 1, 2)}),
-    "convnet-wide": ("small", "convnet", {"widths": (32, 64), "strides": (2, 2), "kernel": 5}),
-    "convnet-deep": ("small", "convnet", {"widths": (16, 16, 32, 32, 32), "strides": (2, 1, 2, 1, 1)}),
+    "convnet-2": ("small", "convnet", {"widths": (16, 32), "strides": (2, 2)}),
+    "convnet-3": ("small", "convnet", {"widths": (16, 32, 32), "strides": (2, 2, 1)}),
+    "convnet-5x5": ("small", "convnet", {"widths": (16, 16), "strides": (2, 2), "kernel": 5}),
+    "convnet-deep": ("small", "convnet", {"widths": (16, 16, 16, 32, 32), "strides": (2, 2, 1, 2, 1)}),
     "lenet": ("small", "lenet", {}),
     "mlp": ("small", "mlp", {}),
     "resnet-tiny": ("small", "residual", {}),

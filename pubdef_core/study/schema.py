@@ -65,7 +65,7 @@ class Study(Section):
     @model_validator(mode="before")
     @classmethod
     def _apply_training(cls, values: Any) -> Any:
-        """Lay `training` under each defense, and leave it empty, so that a stored study reads back the same."""
+        """Lay `training` under each defense and leave it empty, so a stored study reads back the same."""
         if not isinstance(values, dict):
             return values
         values = dict(values)

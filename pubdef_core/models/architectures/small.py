@@ -27,8 +27,8 @@ def convnet(
 
 
 def lenet(shape: Shape, classes: int) -> nn.Module:
-    layers = [nn.Conv2d(shape[0], 16, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()]
-    layers += [nn.Conv2d(16, 32, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()]
+    layers = [nn.Conv2d(shape[0], 8, 5), nn.MaxPool2d(2), nn.ReLU()]
+    layers += [nn.Conv2d(8, 16, 5), nn.MaxPool2d(2), nn.ReLU()]
     return _with_head(layers, shape, 128, classes)
 
 
@@ -53,8 +53,8 @@ def residual(shape: Shape, classes: int) -> nn.Module:
 
 def mixer(shape: Shape, classes: int) -> nn.Module:
     """Patches of 4×4, mixed once across channels and once across space."""
-    layers = [nn.Conv2d(shape[0], 32, 4, 4), nn.GELU(), Residual(*_unit(32, 32, kernel=1))]
-    return _with_head([*layers, Residual(*_unit(32, 32))], shape, 128, classes)
+    layers = [nn.Conv2d(shape[0], 16, 4, 4), nn.GELU(), Residual(*_unit(16, 16, kernel=1))]
+    return _with_head([*layers, Residual(*_unit(16, 16))], shape, 128, classes)
 
 
 def carlini(shape: Shape, classes: int, *, width: int, hidden: int) -> nn.Module:
