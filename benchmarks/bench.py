@@ -64,7 +64,7 @@ def colour_images(root: Path, count: int, npz: Path | None) -> tuple[np.ndarray,
 
 
 def image_store(path: Path, images: np.ndarray, labels: np.ndarray) -> Path:
-    task = Task(classes=[str(label) for label in range(10)], shape=images.shape[1:])  # type: ignore[arg-type]
+    task = Task(classes=[str(label) for label in range(10)], shape=images.shape[1:])
     blocks = np.split(images, range(block_size(task.shape), len(images), block_size(task.shape)))
     write_images(
         path, blocks, labels=labels, index=np.arange(len(labels)), shape=task.shape, task=task, attributes={}
@@ -81,7 +81,7 @@ def course(images: Path, recipe: dict[str, Any], **options: Any) -> Course:
         validation=images,
         validation_images=500,
         **options,
-    )  # type: ignore[arg-type]
+    )
 
 
 def trained_model(folder: Path, images: Path, architecture: str, epochs: int) -> Path:

@@ -87,7 +87,7 @@ class Bench:
         trainer = Trainer(
             PubDef(load_model(self.model), course(self.images, recipe, streams=streams)), self.device
         )
-        model = load_model(self.model).to(self.device).to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        model = load_model(self.model).to(self.device).to(memory_format=torch.channels_last).train()
         optimiser = make_optimiser(model, trainer.recipe)
         x, y = self.x.repeat(2, 1, 1, 1).contiguous(memory_format=torch.channels_last), self.y.repeat(2)
         sizes = [2 * size for size in trainer.feed.sizes]

@@ -1,6 +1,7 @@
 """From an attack's settings to its images: assembles the parts and runs them on one block."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -39,14 +40,14 @@ def _aims(
 
 def _minimum_norm(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, aim: Aim) -> Tensor:
     assert attack.steps and attack.step_size
-    options = {"steps": attack.steps, "searches": attack.searches, "learning_rate": attack.step_size}
+    search = partial(carlini_wagner, steps=attack.steps, learning_rate=attack.step_size)
     model = source.voices if source.rule == "vote" else source  # Fooling the mean does not flip a vote.
 
     def batch(rows: slice) -> Tensor:
         labels, targets = (y[rows], aim.labels[rows]) if attack.target else (aim.labels[rows], None)
-        return carlini_wagner(
-            model, x[rows], labels, targets=targets, confidence=attack.confidence, **options
-        )  # type: ignore[arg-type]
+        return search(
+            model, x[rows], labels, targets=targets, confidence=attack.confidence, searches=attack.searches
+        )
 
     return torch.cat(source.batcher.map(batch, len(x)))
 

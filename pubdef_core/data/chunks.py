@@ -36,7 +36,7 @@ class Chunked:
     ) -> "Chunked":
         """`sizes` names the dimensions in order. One that `chunks` does not name is kept whole."""
         # Other programs read a missing chunk as the fill value, so that is one which real data never holds.
-        kind = np.dtype(dtype)
+        kind: np.dtype[Any] = np.dtype(dtype)
         fill = np.nan if kind.kind == "f" else np.iinfo(kind).min
         zarr.create_array(
             store / name,

@@ -25,7 +25,7 @@ def crop_and_flip(images: np.ndarray, crops: np.ndarray, shape: tuple[int, ...])
     overhang = (corners + shape[-2:] - images.shape[-2:]).max()
     pad = int(max(0, -corners.min(), overhang))
     padded = np.pad(images, ((0, 0), (0, 0), (pad, pad), (pad, pad))) if pad else images
-    windows = sliding_window_view(padded, shape[-2:], axis=(2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, shape[-2:], axis=(2, 3))
     cut = windows[np.arange(len(images)), :, corners[:, 0] + pad, corners[:, 1] + pad]
     mirrored = crops[:, 2] == 1
     cut[mirrored] = cut[mirrored][..., ::-1]

@@ -32,7 +32,7 @@ class Trainer:
 
     def __init__(self, method: Method, device: torch.device) -> None:
         self.course, self.recipe, self.device = method.course, method.course.recipe, device
-        self.method = method.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.method = method.to(device).to(memory_format=torch.channels_last)
         self.rank, self.processes = (
             (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         )

@@ -64,7 +64,8 @@ def predict_cells(
     found = [store_cache.get(key) for key in keys]
     missing = [number for number, rows in enumerate(found) if rows is None]
     predictor = cache(lambda: answerer.predictor(clean, seed))
-    blocks, latest = range(-(-count // clean.block_size)), {}
+    blocks = range(-(-count // clean.block_size))
+    latest: dict[int, np.ndarray] = {}
 
     def read(block: int, number: int) -> np.ndarray:
         if block not in latest:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from pubdef_core.data.layout import block_size
 from pubdef_core.plan import models
@@ -62,7 +63,7 @@ def request_for(
     limit: int | None = None,
 ) -> Request:
     study = plan.study
-    options: dict[str, object] = {"limit": study.validation_images if split == "validation" else limit}
+    options: dict[str, Any] = {"limit": study.validation_images if split == "validation" else limit}
     if split == "train" and not limit:
         augment = study.training_attacks.augment
         copies = max(copies or 1, study.training_attacks.copies)
@@ -74,7 +75,7 @@ def request_for(
         seed=study.seed,
         precision=study.precision,
         **options,
-    )  # type: ignore[arg-type]
+    )
 
 
 def store(
@@ -86,13 +87,11 @@ def store(
     limit: int | None = None,
 ) -> Path:
     """A training store with more `copies` than the study's, or of just `limit` images, is named so."""
-    variant = (
-        f"@first-{limit}"
-        if limit
-        else f"@{copies}-copies"
-        if copies and copies > plan.study.training_attacks.copies
-        else ""
-    )
+    variant = ""
+    if limit:
+        variant = f"@first-{limit}"
+    elif copies and copies > plan.study.training_attacks.copies:
+        variant = f"@{copies}-copies"
     if (output := f"attacks/{split}/{source}/{attack.name}{variant}.zarr") in plan.jobs:
         return Path(output)
     key = f"attacks.{attack.name}"
@@ -138,9 +137,8 @@ def grid(plan: Plan) -> list[Cell]:
 def white_box(plan: Plan, name: str, model: Path) -> Cell:
     """PGD with three restarts on a defense itself, and on the expectation if it is random."""
     attack = AttackSpec(name="pgd", method="pgd", restarts=3)
-    path = add_store(
-        plan, f"attacks/white-box/{name}/pgd.zarr", request_for(plan, "test", name, attack), model, "test"
-    )
+    request = request_for(plan, "test", name, attack)
+    path = add_store(plan, f"attacks/white-box/{name}/pgd.zarr", request, model, "test")
     return Cell(source=name, attack="white-box-pgd", store=path, public=False)
 
 

@@ -57,9 +57,8 @@ class Plan:
     def resolving(self, key: str) -> Iterator[None]:
         """Catches entries of the study that refer to one another in a circle."""
         if key in self._open:
-            raise KeyProblem(
-                key, f"it depends on itself, through {' → '.join(self._open[self._open.index(key) :])}."
-            )
+            circle = self._open[self._open.index(key) :]
+            raise KeyProblem(key, f"it depends on itself, through {' → '.join(circle)}.")
         self._open.append(key)
         try:
             yield

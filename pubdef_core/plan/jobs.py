@@ -25,7 +25,7 @@ def _signature(file: str) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Arguments as JSON. A user's file counts by its content, so editing it matters and moving it does not."""
+    """Arguments as JSON. A user's file counts by its content: editing it matters, moving it does not."""
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         given = {

@@ -7,6 +7,7 @@ from pubdef_core.plan import training
 from pubdef_core.plan.builder import Plan
 from pubdef_core.plan.jobs import Cost
 from pubdef_core.study.base import Section
+from pubdef_core.study.data import Split
 from pubdef_core.study.defenses import Pool, Pretrained, Trained
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.models import ModelSpec
@@ -17,12 +18,8 @@ POOL_SIZE = 10
 
 def _gate(plan: Plan, model: Path, published: float | None, *, trained: bool) -> Path:
     arguments = {"model": model, "images": plan.images("test"), "published": published, "trained": trained}
-    plan.gates[model] = plan.add(
-        "check_model",
-        f"checks/{model.as_posix()}",
-        arguments,
-        Cost(min(plan.outline.sizes["test"], 2000) / 3, 0, 1),
-    )
+    cost = Cost(min(plan.outline.sizes["test"], 2000) / 3, 0, 1)
+    plan.gates[model] = plan.add("check_model", f"checks/{model.as_posix()}", arguments, cost)
     return model
 
 
@@ -46,18 +43,16 @@ def source(plan: Plan, name: str, key: str = "sources") -> Path:
         if isinstance(entry, PublicSource):
             return fetched(plan, output, entry.model())
         if isinstance(entry, TrainedSource):
-            split = "public" if plan.study.data.public_size else "train"
+            split: Split = "public" if plan.study.data.public_size else "train"
             model = training.trained(plan, output, f"source {name}", entry.train, f"{key}.train", split)
             return _gate(plan, model, entry.accuracy, trained=True)
         if isinstance(entry, EnsembleSource):
             parts = [source(plan, member, f"{key}.ensemble") for member in entry.ensemble]
             return assembled(plan, output, parts, Policy(rule="mean-logits"))
         assert isinstance(entry, LeakedSource)
-        several = entry.members and len(entry.members) > 1
+        policy = Policy(rule="mean-logits") if len(entry.members or ()) > 1 else None
         whole = defense(plan, entry.defense, f"{key}.defense")
-        return assembled(
-            plan, output, [whole], Policy(rule="mean-logits") if several else None, entry.members
-        )
+        return assembled(plan, output, [whole], policy, entry.members)
 
 
 def pool_members(plan: Plan, name: str, key: str) -> list[Path]:
@@ -68,16 +63,10 @@ def pool_members(plan: Plan, name: str, key: str) -> list[Path]:
         return [defense(plan, name)]
     with plan.resolving(key):
         if pool.member:
-            numbers = range(pool.size or POOL_SIZE)
+            home, recipe = f"parts/defenses/{name}", pool.member
             return [
-                training.trained(
-                    plan,
-                    f"parts/defenses/{name}/member-{n}",
-                    f"{name} member {n}",
-                    pool.member,
-                    f"{key}.member",
-                )
-                for n in numbers
+                training.trained(plan, f"{home}/member-{n}", f"{name} member {n}", recipe, f"{key}.member")
+                for n in range(pool.size or POOL_SIZE)
             ]
         members = pool_members(plan, str(pool.of), f"{key}.of")
     if (pool.size or 0) > len(members):

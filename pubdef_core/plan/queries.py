@@ -50,6 +50,6 @@ def hard_label_queries(plan: Plan) -> list[Path]:
 
 def grid_queries(plan: Plan) -> list[Path]:
     """What `queries: {in_grid: true}` adds to the grid. Behind noise, a defense is another defense."""
-    return (
-        [*square_queries(plan, noisy=False), *hard_label_queries(plan)] if plan.study.queries.in_grid else []
-    )
+    if not plan.study.queries.in_grid:
+        return []
+    return [*square_queries(plan, noisy=False), *hard_label_queries(plan)]

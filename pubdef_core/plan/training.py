@@ -1,6 +1,7 @@
 """Jobs that train: one course, the candidates of a tuned recipe, and the rounds of an adaptive one."""
 
 import math
+from collections import defaultdict
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from pubdef_core.provenance import digest
 from pubdef_core.study import defenses as recipes
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import Split
-from pubdef_core.study.defenses import Hardened, PubDef, Strategy, Trained
+from pubdef_core.study.defenses import PubDef, Strategy, Trained
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.requests import Cell, Course, Stream
@@ -47,31 +48,25 @@ def opponents(plan: Plan, recipe: Trained, key: str) -> list[Strategy]:
 
 def _mix(plan: Plan, recipe: PubDef, key: str) -> dict[tuple[str, str], float]:
     """The weight of each (source, attack) that PubDef trains on."""
-    decoys = (recipe.decoy_attacks, recipe.decoy_share or 0.0) if isinstance(recipe, Hardened) else ([], 0.0)
-    mix: dict[tuple[str, str], float] = {}
+    decoys, decoy_share = getattr(recipe, "decoy_attacks", []), getattr(recipe, "decoy_share", None)
+    mix: dict[tuple[str, str], float] = defaultdict(float)
     for strategy in opponents(plan, recipe, key):
-        for names, share in (
-            ([strategy.attack] if strategy.attack else recipe.attacks, 1 - decoys[1]),
-            decoys,
-        ):
-            for name in names if share else ():
-                mix[strategy.source, name] = mix.get(
-                    (strategy.source, name), 0
-                ) + strategy.weight * share / len(names)
+        plain = [strategy.attack] if strategy.attack else recipe.attacks
+        shares = [(plain, 1 - decoy_share), (decoys, decoy_share)] if decoy_share else [(plain, 1.0)]
+        for names, share in shares:
+            for name in names:
+                mix[strategy.source, name] += strategy.weight * share / len(names)
     return mix
 
 
 def _streams(plan: Plan, recipe: Trained, key: str) -> list[Stream]:
     streams = []
     if isinstance(recipe, recipes.Retrained):
-        attack, sources = (
-            plan.study.attack_named(recipe.attack, f"{key}.attack"),
-            opponents(plan, recipe, key),
-        )
+        attack = plan.study.attack_named(recipe.attack, f"{key}.attack")
+        sources = opponents(plan, recipe, key)
+        each = math.ceil(recipe.examples / len(sources))
         for strategy in sources:
-            store = attacks.store(
-                plan, "train", strategy.source, attack, limit=math.ceil(recipe.examples / len(sources))
-            )
+            store = attacks.store(plan, "train", strategy.source, attack, limit=each)
             streams.append(Stream(source=strategy.source, attack=attack.name, weight=1, store=store))
     for (source, name), weight in _mix(plan, recipe, key).items() if isinstance(recipe, PubDef) else ():
         attack = plan.study.attack_named(name, f"{key}.attacks")
@@ -95,9 +90,8 @@ def _starting_models(plan: Plan, home: str, name: str, recipe: Trained, key: str
     if not isinstance(recipe, recipes.Dverge):
         return []
     shared = {k: v for k, v in recipe.settings().items() if k in recipes.Training.model_fields}
-    normal = recipes.Standard(
-        **shared | {"method": "standard", "epochs": recipe.pretrain_epochs or recipe.epochs}
-    )
+    epochs = recipe.pretrain_epochs or recipe.epochs
+    normal = recipes.Standard(**shared | {"method": "standard", "epochs": epochs})
     return [
         trained(plan, f"{home}/start-{n}", f"{name} start {n}", normal, key) for n in range(recipe.members)
     ]
@@ -114,14 +108,11 @@ def _course(plan: Plan, output: str, home: str, name: str, recipe: Trained, key:
         raise KeyProblem(
             key, f"'{recipe.method}' trains on the defender's images, so it cannot make a source."
         )
-    runs_sources = recipe.method in ("frozen-trs", "ensemble-at")
+    fixed = opponents(plan, recipe, key) if recipe.method in ("frozen-trs", "ensemble-at") else []
     fields = type(recipe).model_fields
+    unset = {k: fields[k].get_default(call_default_factory=True) for k in _PLANNING_KEYS if k in fields}
     course = Course(
-        recipe=recipe.model_copy(
-            update={
-                k: fields[k].get_default(call_default_factory=True) for k in _PLANNING_KEYS if k in fields
-            }
-        ),
+        recipe=recipe.model_copy(update=unset),
         name=name,
         seed=study.seed,
         precision=study.precision,
@@ -132,9 +123,7 @@ def _course(plan: Plan, output: str, home: str, name: str, recipe: Trained, key:
         validation_images=study.validation_images,
         init=_starting_models(plan, home, name, recipe, key),
         streams=_streams(plan, recipe, key),
-        fixed={s.source: models.source(plan, s.source) for s in opponents(plan, recipe, key)}
-        if runs_sources
-        else {},
+        fixed={strategy.source: models.source(plan, strategy.source) for strategy in fixed},
     )
     cost = _cost(plan, recipe, len(course.streams), split)
     return plan.add("train", output, {"course": course}, cost, uses=[*course.init, *course.fixed.values()])
@@ -172,18 +161,10 @@ def _tuned(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: 
     cells, candidates = _judging_cells(plan, recipe, key, everyone=False), []
     for values in combinations:
         # Named by its values, so that adding a value trains only the new candidates.
-        label, path = (
-            ", ".join(f"{k}: {v}" for k, v in values.items()),
-            f"{home}/candidate-{digest(values)[:8]}",
-        )
+        path = f"{home}/candidate-{digest(values)[:8]}"
         model = _course(plan, path, home, name, recipe.updated(values | {"tune": {}}), key, split)
-        candidates.append(
-            (
-                label,
-                model,
-                attacks.predictions(plan, f"predictions/validation/{path}.zarr", model, "validation", cells),
-            )
-        )
+        scores = attacks.predictions(plan, f"predictions/validation/{path}.zarr", model, "validation", cells)
+        candidates.append((", ".join(f"{k}: {v}" for k, v in values.items()), model, scores))
     return plan.add("choose", output, {"candidates": candidates})
 
 
@@ -203,26 +184,20 @@ def _adapted(
     known = _attack_closure(plan, list(dict.fromkeys(cell.attack for cell in cells)), key)
     sources = {cell.source: models.source(plan, cell.source) for cell in cells}
     template = attacks.request_for(plan, "train", "", next(iter(known.values())), recipe.copies)
-    generating = Cost(
-        plan.outline.sizes["train"] * template.copies * max(a.passes for a in known.values()), 0, 1
-    )
-    training = _cost(
-        plan,
-        recipe if swap else recipe.updated({"epochs": recipe.round_epochs or max(1, recipe.epochs // 4)}),
-        5,
-    )
-    candidates, responses = [], []
+    dearest = max(attack.passes for attack in known.values())
+    generating = Cost(plan.outline.sizes["train"] * template.copies * dearest, 0, 1)
+    epochs = recipe.epochs if swap else recipe.round_epochs or max(1, recipe.epochs // 4)
+    training = _cost(plan, recipe.updated({"epochs": epochs}), 5)
+    candidates: list[tuple[str, Path, Path]] = []
+    responses = []
     for number in range((recipe.swaps if swap else recipe.rounds) + 1):
+        path = f"{home}/{word}-{number}"
         if number:
             arguments = {"model": model, "predictions": candidates[-1][2], "swap": swap, "recipe": recipe}
             arguments |= {"models": sources, "attacks": known, "template": template}
-            responses.append(plan.add("respond", f"{home}/{word}-{number}-response", arguments, generating))
-            model = plan.add(
-                "retrain", f"{home}/{word}-{number}", {"model": model, "response": responses[-1]}, training
-            )
-        scores = attacks.predictions(
-            plan, f"predictions/validation/{home}/{word}-{number}.zarr", model, "validation", cells
-        )
+            responses.append(plan.add("respond", f"{path}-response", arguments, generating))
+            model = plan.add("retrain", path, {"model": model, "response": responses[-1]}, training)
+        scores = attacks.predictions(plan, f"predictions/validation/{path}.zarr", model, "validation", cells)
         candidates.append((f"{word} {number}", model, scores))
     return plan.add("choose", output, {"candidates": candidates, "notes": responses})
 
@@ -236,7 +211,6 @@ def trained(plan: Plan, output: str, name: str, recipe: Trained, key: str, split
         return _tuned(plan, output, home, name, recipe, key, split)
     model = _tuned(plan, f"{home}/start", home, name, recipe, key, split)
     if recipe.against == "auto":
-        model = _adapted(
-            plan, f"{home}/swapped" if recipe.rounds else output, home, model, recipe, key, swap=True
-        )
+        swapped = f"{home}/swapped" if recipe.rounds else output
+        model = _adapted(plan, swapped, home, model, recipe, key, swap=True)
     return _adapted(plan, output, home, model, recipe, key, swap=False) if recipe.rounds else model

@@ -54,20 +54,13 @@ def expand_name(name: str) -> dict[str, Any]:
         return {"name": name, "method": name}
     if match := re.fullmatch(r"(.+)-(reversed|shrunken|mixed)", name):
         base = expand_name(match[1])["name"]
-        parts = {"reversed": {base: -1}, "shrunken": {base: 0.5}}.get(match[2])
-        if parts:
-            return {"name": name, "method": "blend", "of": parts}
-        return {
-            "name": name,
-            "method": "blend",
-            "of": {base: 1, f"{base}-decoy-runner-up": 1},
-            "combine": "pixels",
-        }
+        blend = {"name": name, "method": "blend"}
+        if match[2] == "mixed":
+            return blend | {"of": {base: 1, f"{base}-decoy-runner-up": 1}, "combine": "pixels"}
+        return blend | {"of": {base: -1 if match[2] == "reversed" else 0.5}}
     if (match := re.fullmatch(rf"(.+)-(decoy|joint|target)-({_RULE})", name)) and match[1] in METHODS:
-        option = {"target": match[3]} if match[2] == "target" else {"decoy": match[3]}
-        return {"name": name, "method": match[1], **option} | (
-            {"decoy_weight": 0.5} if match[2] == "joint" else {}
-        )
+        aimed = {"name": name, "method": match[1], "target" if match[2] == "target" else "decoy": match[3]}
+        return aimed | {"decoy_weight": 0.5} if match[2] == "joint" else aimed
     raise ValueError(f"unknown attack '{name}'. {suggest(name, METHODS)}")
 
 

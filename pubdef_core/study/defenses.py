@@ -1,5 +1,6 @@
 """An entry under `defenses`: a `method` and that method's keys."""
 
+import re
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Discriminator, Field, SerializeAsAny, Tag, model_validator
@@ -120,22 +121,21 @@ Against = Annotated[
 ]
 
 
+def _spell_loss(value: Any) -> Any:
+    """The paper writes DYNAMICLOSS and DYNAMICACC."""
+    return re.sub("dynamic(?=[al])", "dynamic-", value.lower()) if isinstance(value, str) else value
+
+
+Loss = Literal["random", "all", "top-k", "dynamic-loss", "dynamic-acc"]
+
+
 class PubDef(Trained):
     method: Literal["pubdef"]
     against: Against | None = None
     """By default the first source of each group. `auto` starts there, and swaps (§5.2)."""
     attacks: Annotated[list[Name], Field(min_length=1)] = Field(default_factory=lambda: ["pgd"])
     copies: Count | None = None
-    loss: Annotated[
-        Literal["random", "all", "top-k", "dynamic-loss", "dynamic-acc"],
-        BeforeValidator(
-            lambda v: (
-                v.lower().replace("dynamicl", "dynamic-l").replace("dynamica", "dynamic-a")
-                if isinstance(v, str)
-                else v
-            )
-        ),
-    ] = "random"
+    loss: Annotated[Loss, BeforeValidator(_spell_loss)] = "random"
     per: Literal["image", "batch"] = "image"
     """What `random` and `top-k` choose for. The paper says batch; its code chooses for each image."""
     k: Count = 1

@@ -60,9 +60,7 @@ class ModelSpec(Section):
 
     @model_validator(mode="after")
     def _keys_fit_the_hub(self) -> Self:
-        if len(self.mean or ()) != len(self.std or ()) or (
-            self.mean is not None and len(self.mean) not in (1, 3)
-        ):
+        if self.mean is not None and (len(self.mean), len(self.std or ())) not in ((1, 1), (3, 3)):
             raise ValueError("'mean' and 'std' take one value each, or three each")
         if self.factory is not None and not re.fullmatch(r".+:\w+", self.factory):
             raise ValueError("write 'factory' as FILE.py:FUNCTION or as PACKAGE.MODULE:FUNCTION")

@@ -84,8 +84,8 @@ class Study(Section):
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
         sections = {
-            "sources": self.sources,
-            "defenses": self.defenses,
+            "sources": list(self.sources),
+            "defenses": list(self.defenses),
             "attacks": [a.name for a in self.attacks],
         }
         for key, names in sections.items():

@@ -64,13 +64,19 @@ class LeakedSource(Placed):
     members: Annotated[list[Whole], Field(min_length=1)] | None = None
 
 
+_MARKS: dict[str, type[Placed]] = {
+    "train": TrainedSource,
+    "ensemble": EnsembleSource,
+    "defense": LeakedSource,
+}
+
+
 def _pick_class(value: Any) -> Any:
     if isinstance(value, Section):
         return value
     if not isinstance(value, dict):
         raise ValueError("a source is a mapping, such as {timm: resnet18.a1_in1k, group: normal}")
-    marks = {"train": TrainedSource, "ensemble": EnsembleSource, "defense": LeakedSource}
-    return validate(next((kind for key, kind in marks.items() if key in value), PublicSource), value)
+    return validate(next((kind for key, kind in _MARKS.items() if key in value), PublicSource), value)
 
 
 Source = Annotated[SerializeAsAny[Placed], BeforeValidator(_pick_class)]

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -84,10 +85,9 @@ def bar_chart(summary: pd.DataFrame, title: str, unit: str) -> Figure:
     for number, row in enumerate(rows):
         cells = summary[summary["row"] == row].set_index("column").reindex(columns)
         x = np.arange(len(columns)) + (number - (len(rows) - 1) / 2) * width
-        style = {"color": colours[number % len(colours)], "hatch": "//" * (number // len(colours))}
-        axes.bar(
-            x, cells["mean"], width, yerr=cells["deviation"], label=label(row), error_kw={"lw": 0.7}, **style
-        )
+        style: dict[str, Any] = {"color": colours[number % len(colours)], "error_kw": {"lw": 0.7}}
+        hatch = "//" * (number // len(colours))
+        axes.bar(x, cells["mean"], width, yerr=cells["deviation"], label=label(row), hatch=hatch, **style)
         if "published" in cells:
             name = "Zhou et al." if number == 0 else None
             axes.plot(x, cells["published"], "o", ms=3, mfc="white", mec="black", clip_on=False, label=name)
