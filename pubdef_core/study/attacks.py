@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 from pydantic import Field, model_validator
 
 from pubdef_core.errors import suggest
-from pubdef_core.study.base import Count, Name, Number, PixelDistance, Section, Share
+from pubdef_core.study.base import Count, Name, Number, PixelDistance, Section, Share, Text
 
 
 class Composition(NamedTuple):
@@ -77,7 +77,7 @@ class AttackSpec(Section):
     decoy_weight: Share = 1.0
     """Below 1, the true label's objective makes up the rest."""
     target: LabelRule | None = None
-    layer: str | None = None
+    layer: Text | None = None
     samples: Count = 10
     """Draws of a source's weight noise that each step averages over."""
 
@@ -88,7 +88,7 @@ class AttackSpec(Section):
     confidence: Annotated[float, Field(ge=0)] = 0.0
     searches: Count = 9
 
-    sources: list[Name] | None = None
+    sources: Annotated[list[Name], Field(min_length=1)] | None = None
     """Run on these sources only."""
 
     @model_validator(mode="before")

@@ -33,6 +33,8 @@ class Section(BaseModel):
 
 
 def _parse_fraction(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"give a number, not {str(value).lower()}")
     if not isinstance(value, str):
         return value
     try:

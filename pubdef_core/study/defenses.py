@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Discriminator, Field, SerializeAsAny, Tag,
 from pubdef_core.errors import suggest
 from pubdef_core.study.architectures import Architecture
 from pubdef_core.study.base import Count, Name, Number, PixelDistance, Section, Share
-from pubdef_core.study.messages import validate
+from pubdef_core.study.messages import KeyProblem, validate
 from pubdef_core.study.models import ModelSpec
 
 Positive = Annotated[Number, Field(gt=0)]
@@ -18,6 +18,11 @@ Init = Annotated[
     Annotated[Name, Tag("(name)")] | Annotated[ModelSpec, Tag("(model)")],
     Discriminator(lambda value: "(model)" if isinstance(value, dict | ModelSpec) else "(name)"),
 ]
+SELECTION_KEYS = (
+    *("tune", "validation_attacks", "validation_sources"),
+    *("swaps", "swap_threshold", "rounds", "round_epochs", "response_share"),
+)
+"""They say how candidates are compared and what follows, so they cannot differ between candidates."""
 
 
 class Training(Section):
@@ -70,10 +75,15 @@ class Trained(Training):
     @model_validator(mode="after")
     def _tuned_values_are_valid(self) -> Self:
         for key, values in self.tune.items():
-            if key not in type(self).model_fields or key in ("method", "tune"):
-                raise ValueError(f"tune: unknown key '{key}'. {suggest(key, type(self).model_fields)}")
-            for value in values:
-                self.updated({key: value, "tune": {}})
+            if key not in type(self).model_fields:
+                raise KeyProblem("tune", f"unknown key '{key}'. {suggest(key, type(self).model_fields)}")
+            if key in ("method", *SELECTION_KEYS) or (key == "against" and "auto" in values):
+                raise KeyProblem(f"tune.{key}", "this cannot be tuned. Make a defense for each value.")
+            try:
+                for value in values:
+                    self.updated({key: value, "tune": {}})
+            except KeyProblem as error:
+                raise KeyProblem(f"tune.{error.key or key}", error.problem) from None
         return self
 
     def updated(self, changes: dict[str, Any]) -> Self:
@@ -117,7 +127,7 @@ class Strategy(Section):
 
 Against = Annotated[
     Annotated[Literal["auto"], Tag("(word)")] | Annotated[list[Strategy], Field(min_length=1), Tag("(list)")],
-    Discriminator(lambda value: "(list)" if isinstance(value, list) else "(word)"),
+    Discriminator(lambda value: "(word)" if value == "auto" else "(list)"),
 ]
 
 
@@ -245,9 +255,18 @@ def _pick_class(value: Any) -> Any:
     return validate(METHODS[value["method"]], value)
 
 
+def _pick_recipe(value: Any) -> Trained:
+    if not isinstance(recipe := _pick_class(value), Trained):
+        raise KeyProblem("method", f"'{recipe.method}' trains nothing. Name a method that does.")
+    return recipe
+
+
+Recipe = Annotated[SerializeAsAny[Trained], BeforeValidator(_pick_recipe)]
+
+
 class Pool(Section):
     method: Literal["pool"]
-    member: Annotated[SerializeAsAny[Trained], BeforeValidator(_pick_class)] | None = None
+    member: Recipe | None = None
     """Train `size` of these from different seeds."""
     of: Name | None = None
     """Or take the first `size` members of another defense."""
@@ -286,7 +305,6 @@ METHODS: dict[str, type[Section]] = {
     for method in get_args(kind.model_fields["method"].annotation)
 }
 Defense = Annotated[SerializeAsAny[Section], BeforeValidator(_pick_class)]
-Recipe = Annotated[SerializeAsAny[Trained], BeforeValidator(_pick_class)]
 
 
 def with_training(defense: Any, training: dict[str, Any]) -> Any:

@@ -16,23 +16,25 @@ MAX_BYTES = 256 * 1024
 MAX_VALUES = 50_000
 """After aliases are expanded. The paper's studies hold a few hundred."""
 MAX_DEPTH = 20
+_DECIMAL = r"[-+]?(0|[1-9][0-9_]{0,99})"
 _PATH_KEYS = ("npz", "folder", "root", "labels", "weights", "factory")
 _NOT_STUDIES = ("catalogue", "published")
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which plain YAML would silently keep the last."""
+    """Keeps as text what YAML 1.1 would take for a date, or for a number in a base other than ten."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if isinstance(node, yaml.ScalarNode):
+            kind = node.tag.rpartition(":")[2]
+            if kind == "timestamp" or (kind == "int" and not re.fullmatch(_DECIMAL, node.value)):
+                return node.value
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError):
+            raise yaml.MarkedYAMLError(
+                problem="this value does not fit its tag", problem_mark=node.start_mark
+            ) from None
 
 
 def ready_studies() -> list[str]:
@@ -50,34 +52,56 @@ def find_study(name: str, start: Path) -> Path:
     return path.resolve()
 
 
-def _check_extent(root: yaml.Node | None, file: Path) -> None:
-    """Aliases let a short file expand without bound, or hold itself."""
+def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
+    """Plain YAML would silently keep the last."""
+    seen = set()
+    for key, _ in mapping.value:
+        if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+            if key.value in seen:
+                problem = f"the key '{key.value}' appears twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+
+
+def _check_nodes(root: yaml.Node | None, file: Path) -> None:
+    """Before anything is built or merged: aliases let a short file expand without bound, or hold itself."""
     stack, values = [(root, 0)], 0
     while stack:
         node, depth = stack.pop()
         values += 1
-        if values > MAX_VALUES or depth > MAX_DEPTH:
-            raise PubDefError(
-                f"{file} expands past the limit of {MAX_VALUES:,} values in {MAX_DEPTH} levels."
-            )
+        if values > MAX_VALUES:
+            raise PubDefError(f"{file} expands past the limit of {MAX_VALUES:,} values.")
+        if depth > MAX_DEPTH:
+            raise RecursionError
         if isinstance(node, yaml.SequenceNode):
             stack += [(child, depth + 1) for child in node.value]
         elif isinstance(node, yaml.MappingNode):
+            _refuse_repeated_keys(node)
             stack += [(child, depth + 1) for pair in node.value for child in pair]
+
+
+def _describe(error: yaml.MarkedYAMLError, content: bytes) -> str:
+    """What follows the file's name in a message about its syntax."""
+    line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+    hint = ""
+    if "'\\t'" in str(error.problem):
+        hint = " Indent with spaces, not tabs."
+    elif "\N{NO-BREAK SPACE}".encode() in content:
+        hint = " The file has no-break spaces, as text copied from a web page does. Use plain ones."
+    return f"{line}: {', '.join(filter(None, (error.context, error.problem)))}.{hint}"
 
 
 def _parse(file: Path) -> dict[str, Any]:
     if file.stat().st_size > MAX_BYTES:
         raise PubDefError(f"{file} is larger than the limit of {MAX_BYTES // 1024} KiB for a study.")
+    content = file.read_bytes()
     try:
-        loader = _Loader(file.read_bytes())
+        loader = _Loader(content)
         root = loader.get_single_node()
-        _check_extent(root, file)
+        _check_nodes(root, file)
         values = root and loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        raise PubDefError(f"{file}{line}: {error.problem}.{hint}") from None
+        raise PubDefError(f"{file}{_describe(error, content)}") from None
     except yaml.YAMLError:
         raise PubDefError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
@@ -91,10 +115,13 @@ def _anchor(key: str, text: str, start: Path) -> str:
     """Make a relative path start at the study file. URLs and `package.module:function` stay as they are."""
     if re.match(r"https?://", text):
         return text
-    if key == "factory":
-        file, colon, function = text.rpartition(":")
-        return f"{_anchor('', file, start)}:{function}" if colon and file.endswith(".py") else text
-    return str((start / Path(text).expanduser()).resolve())
+    path, colon, function = text.rpartition(":") if key.endswith(".factory") else (text, "", "")
+    if key.endswith(".factory") and not path.endswith(".py"):
+        return text
+    try:
+        return f"{(start / Path(path).expanduser()).resolve()}{colon}{function}"
+    except (RuntimeError, ValueError) as error:
+        raise KeyProblem(key.strip("."), f"{text!r} is not a usable path: {error}") from None
 
 
 def _expand(value: Any, start: Path, key: str) -> Any:
@@ -104,7 +131,7 @@ def _expand(value: Any, start: Path, key: str) -> Any:
     if not isinstance(value, dict):
         return value
     expanded = {
-        name: _anchor(name, item, start)
+        name: _anchor(f"{key}.{name}", item, start)
         if name in _PATH_KEYS and isinstance(item, str)
         else _expand(item, start, f"{key}.{name}")
         for name, item in value.items()
@@ -137,9 +164,10 @@ def _read(file: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
     values = _expand(_parse(file), file.parent, "")
     parent = values.pop("extends", None)
     base = {} if parent is None else _read(find_study(str(parent), file.parent), (*chain, file))
-    if isinstance(data := values.get("data"), dict) and data.keys() & {"name", "npz", "folder"}:
+    data, inherited = values.get("data"), base.get("data")
+    if isinstance(data, dict) and isinstance(inherited, dict) and data.keys() & {"name", "npz", "folder"}:
         # Other images take the place of the parent's; its sizes stay.
-        base["data"] = {k: v for k, v in base.get("data", {}).items() if k not in ("name", *_PATH_KEYS)}
+        base["data"] = {k: v for k, v in inherited.items() if k not in ("name", *_PATH_KEYS)}
     return dict(_overlay(base, values))
 
 

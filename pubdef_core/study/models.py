@@ -34,7 +34,7 @@ class ModelSpec(Section):
 
     weights: str | None = None
     """A path or a URL."""
-    revision: str | None = None
+    revision: Text | None = None
     sha256: str | None = None
     trust_pickle: bool = False
 
@@ -42,7 +42,7 @@ class ModelSpec(Section):
     std: list[Annotated[float, Field(gt=0)]] | None = None
     input_size: Size | None = None
     classes: Literal["imagenet"] | list[Text] | None = None
-    layer: str | None = None
+    layer: Text | None = None
     """The layer that feature attacks use."""
     accuracy: Annotated[float, Field(ge=0, le=100)] | None = None
     """The published clean accuracy in percent, which the measured one must come near. 0 skips the check."""

@@ -6,8 +6,8 @@ from pydantic import Field, model_validator
 
 from pubdef_core.errors import suggest
 from pubdef_core.study.ablations import Ablations, Queries
-from pubdef_core.study.attacks import PAPER_ATTACKS, AttackSpec, expand_name
-from pubdef_core.study.base import Count, Group, Name, Number, PixelDistance, Precision, Section
+from pubdef_core.study.attacks import PAPER_ATTACKS, AttackSpec
+from pubdef_core.study.base import Count, Group, Name, Number, PixelDistance, Precision, Section, Text
 from pubdef_core.study.data import DataSpec
 from pubdef_core.study.defenses import Defense, PubDef, Strategy, Training, Whole, with_training
 from pubdef_core.study.leaks import Leaks
@@ -35,8 +35,8 @@ class Game(Section):
 
 
 class Study(Section):
-    title: str | None = None
-    paper: str | None = None
+    title: Text | None = None
+    paper: Literal["cifar10", "cifar100", "imagenet", "mnist", "gtsrb"] | None = None
     """The data set whose published figures the report sets beside ours."""
     seed: Whole = 0
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -96,12 +96,12 @@ class Study(Section):
 
     def attack_named(self, name: str, key: str) -> AttackSpec:
         """The entry under `attacks` with this name, or else what the bare name stands for."""
-        if listed := [attack for attack in self.attacks if attack.name == name]:
+        if listed := [attack for attack in self.attacks if attack.name.casefold() == name.casefold()]:
             return listed[0]
         try:
-            return AttackSpec(**expand_name(name))
-        except ValueError as error:
-            raise KeyProblem(key, str(error)) from None
+            return validate(AttackSpec, name)
+        except KeyProblem as error:
+            raise KeyProblem(key, error.problem) from None
 
     def require(self, section: Literal["sources", "defenses"], name: str, key: str) -> None:
         if name not in (known := getattr(self, section)):
@@ -122,5 +122,6 @@ class Study(Section):
         return found
 
     def runs(self, source: str, attack: AttackSpec) -> bool:
-        skipped = {attack.name, attack.method} & set(self.sources[source].skip)
+        names = (attack.name.casefold(), attack.method)
+        skipped = any(name.casefold() in names for name in self.sources[source].skip)
         return not skipped and (attack.sources is None or source in attack.sources)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
-from pubdef_core.study.base import Group, Name, Section
+from pubdef_core.study.base import Group, Name, Section, Text
 from pubdef_core.study.defenses import Recipe, Whole
 from pubdef_core.study.messages import validate
 from pubdef_core.study.models import ModelSpec
@@ -34,7 +34,7 @@ class TrainedSource(Placed):
     """Stands in for a public model. Its group's recipe trains it, unless `train` names another method."""
 
     train: Recipe
-    layer: str | None = None
+    layer: Text | None = None
     """The layer that feature attacks use."""
     accuracy: Annotated[float, Field(ge=0, le=100)] | None = None
 
