@@ -96,11 +96,16 @@ def respond(
     models: Mapping[str, Path],
     attacks: Mapping[str, AttackSpec],
     template: Request,
+    first: bool,
 ) -> None:
-    """Write the course that answers the worst attack on `model`, or none if nothing calls for an answer."""
+    """Write the course that answers the worst attack on `model`, or none if nothing calls for an answer.
+
+    In the `first` round, `model` is the one that was trained in full, with whatever values tuning chose.
+    """
     scores, course = Predictions(predictions), Course(**read_card(model)["provenance"]["course"])
     responder = Responder(folder, folder.with_suffix(""), course, scores, models, attacks, template)
     reason = f"No source does over {recipe.swap_threshold:g} points more harm than its group's."
+    reason = reason if swap else "No attack that was scored is a transfer attack."
     changes: dict[str, Any] = {}
     if swap and (found := find_swap(scores, recipe.swap_threshold)):
         reason = f"{found[1]} does {found[2]:.1f} points more harm than {found[0]}, and takes its place."
@@ -109,12 +114,13 @@ def respond(
         cell = scores.cells[worst]
         reason = f"{cell.attack} from {cell.source} left {scores.accuracy(worst):.1f}%, and joins the mix."
         # Training goes on from the last weights, so it is short and gentle.
-        epochs, rate = recipe.round_epochs or max(1, recipe.epochs // 4), recipe.rate / 5
+        last = course.recipe
+        gentle = {"epochs": recipe.round_epochs or max(1, last.epochs // 4), "learning_rate": last.rate / 5}
         changes = {
             "streams": responder.extended(cell, recipe.response_share),
             "init": [model],
             "name": f"{course.name}+",
-            "recipe": course.recipe.updated({"epochs": epochs, "learning_rate": rate}),
+            "recipe": last.updated(gentle) if first else last,
         }
     following = course.model_copy(update=changes).settings() if changes else None
     write_json(folder / RESPONSE, {"reason": reason, "course": following})

@@ -19,17 +19,7 @@ from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.requests import Cell, Course, Stream
 
-_PLANNING_KEYS = (
-    "tune",
-    "validation_attacks",
-    "validation_sources",
-    "against",
-    "swaps",
-    "swap_threshold",
-    "rounds",
-    "round_epochs",
-    "response_share",
-)
+_PLANNING_KEYS = ("against", *recipes.SELECTION_KEYS)
 """They shape the jobs around a course, and not the course itself."""
 
 
@@ -147,7 +137,7 @@ def _judging_cells(plan: Plan, recipe: Trained, key: str, *, everyone: bool) -> 
         attacks.cell(plan, "validation", s, a)
         for s in dict.fromkeys(sources)
         for a in chosen
-        if a.method not in study.sources[s].skip
+        if a.method not in map(str.casefold, study.sources[s].skip)
     ]
 
 
@@ -190,11 +180,13 @@ def _adapted(
     training = _cost(plan, recipe.updated({"epochs": epochs}), 5)
     candidates: list[tuple[str, Path, Path]] = []
     responses = []
+    # One more round or swap leaves the earlier ones as they are.
+    uncounted = recipe.model_copy(update={"rounds": 0, "swaps": 1})
     for number in range((recipe.swaps if swap else recipe.rounds) + 1):
         path = f"{home}/{word}-{number}"
         if number:
-            arguments = {"model": model, "predictions": candidates[-1][2], "swap": swap, "recipe": recipe}
-            arguments |= {"models": sources, "attacks": known, "template": template}
+            arguments = {"model": model, "predictions": candidates[-1][2], "swap": swap, "recipe": uncounted}
+            arguments |= {"models": sources, "attacks": known, "template": template, "first": number == 1}
             responses.append(plan.add("respond", f"{path}-response", arguments, generating))
             model = plan.add("retrain", path, {"model": model, "response": responses[-1]}, training)
         scores = attacks.predictions(plan, f"predictions/validation/{path}.zarr", model, "validation", cells)
