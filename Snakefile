@@ -1,7 +1,6 @@
-"""PubDef: data → source models → attacks → defenses → the transfer grid → the games → the report.
-
-`pubdef_core.plan` turns the study into jobs. The rules say how each kind of job is run.
-"""
+# PubDef: data → source models → attacks → defenses → the transfer grid → the games → the report.
+#
+# `pubdef_core.plan` turns the study into jobs. The rules say how each kind of job is run.
 
 from snakemake.utils import min_version
 
@@ -35,6 +34,7 @@ rule all:
         target("all"),
 
 
+include: "rules/job.smk"
 include: "rules/data.smk"
 include: "rules/models.smk"
 include: "rules/attacks.smk"

@@ -3,6 +3,8 @@ import sys
 from contextlib import contextmanager
 from functools import cache
 
+from snakemake.io import IOFile
+
 from pubdef_core.errors import PubDefError
 from pubdef_core.running.workflow import Run
 
@@ -20,6 +22,7 @@ def plain_errors():
 with plain_errors():
     RUN = Run(config, is_main=workflow.is_main_process)
 RUN.export_environment()
+FORCED_FILES = set()
 
 
 @cache
@@ -30,6 +33,11 @@ def prepare():
     """
     # An artifact is whole or absent, so a job that was killed is always safe to take up again.
     workflow.dag_settings.force_incomplete = True
+    # The user's, before Snakemake adds what was killed and the lines below what it cannot vouch for.
+    FORCED_FILES.update(workflow.dag.forcefiles)
+    if workflow.is_main_process:
+        unvouched = RUN.unvouched(lambda path: workflow.persistence.metadata(IOFile(path)))
+        workflow.dag.forcefiles.update(unvouched)
     if workflow.is_main_process and workflow.executor_plugin and not workflow.dryrun:
         TERMINAL.results, TERMINAL.remote = RUN.results, not workflow.local_exec
         with plain_errors():
@@ -57,42 +65,12 @@ def target(name):
 
 
 def start():
-    asked = workflow.dag_settings
     jobs = {job.wildcards.artifact: job for job in workflow.dag.needrun_jobs() if job.wildcards}
-    # Snakemake also calls a job forced when it only takes it up after a kill.
-    forcing = asked.forceall or asked.forcetargets or asked.forcerun
-    forced = {name for name, job in jobs.items() if forcing and workflow.dag.reason(job).forced}
+    forced = {
+        name
+        for name, job in jobs.items()
+        if job.rule in workflow.dag.forcerules or not FORCED_FILES.isdisjoint(job.output)
+    }
     TERMINAL.jobs = len(jobs)
     with plain_errors():
         RUN.start(jobs, forced=forced, local=workflow.local_exec)
-
-
-onstart:
-    if not workflow.touch:
-        start()
-
-
-rule job:
-    """What every rule below inherits. Each says which artifacts are its own, and has a script of its name."""
-    input:
-        lambda wildcards: planned(wildcards).inputs,
-        lambda wildcards: ancient(list(planned(wildcards).after)),
-    output:
-        directory("{artifact}"),
-    log:
-        "logs/{artifact}.log",
-    benchmark:
-        "benchmarks/{artifact}.tsv"
-    wildcard_constraints:
-        artifact=RUN.pattern("job"),
-    conda:
-        "../environment.yml"
-    threads: need("threads")
-    resources:
-        gpu=need("gpu"),
-        mem_mb=need("mem_mb"),
-        runtime=need("runtime"),
-    params:
-        recipe=lambda wildcards: planned(wildcards).recipe,
-    shell:
-        '"$PUBDEF_PYTHON" "$PUBDEF_SCRIPTS/{rule}.py" {wildcards.artifact:q} 2>&1 | tee {log:q}'

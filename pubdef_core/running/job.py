@@ -4,7 +4,6 @@ import errno
 import gc
 import json
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -22,7 +21,7 @@ from pubdef_core.plan.builder import Plan
 from pubdef_core.plan.jobs import Job
 from pubdef_core.plan.whole import load_snapshot
 from pubdef_core.provenance import digest
-from pubdef_core.running import gpus, owner
+from pubdef_core.running import gpus, owner, torchrun
 from pubdef_core.study.data import Task
 
 PENDING = Path(".pubdef/pending.json")
@@ -37,7 +36,7 @@ _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno
 def _load(function: str) -> Callable[..., Any]:
     gc.disable()  # Importing torch makes a million objects that live for good.
     try:
-        return resolve_name(function)  # type: ignore[no-any-return]
+        return resolve_name(function)
     finally:
         gc.freeze()
         gc.enable()
@@ -62,12 +61,8 @@ def _arguments(job: Job) -> dict[str, Any]:
 
 def _work(function: str, job: Job, folder: Path) -> None:
     gpus.occupy(job.cost.gpus)
-    if job.cost.gpus > 1:  # torchrun starts this script again, once for each device.
-        launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-        if subprocess.run(
-            [sys.executable, *launch, f"--nproc-per-node={job.cost.gpus}", *sys.argv]
-        ).returncode:
-            raise PubDefError("One of its processes failed; the cause is above.")
+    if job.cost.gpus > 1:
+        torchrun.launch(job.cost.gpus)
     else:
         _load(function)(folder, **_arguments(job))
 
@@ -127,7 +122,8 @@ def run(function: str, *, folder: bool = True) -> None:
     try:
         plan = load_snapshot(Path())
         job = plan.jobs[output]
-        if "TORCHELASTIC_RUN_ID" in os.environ:
+        if torchrun.is_worker():
+            torchrun.end_with_job()
             _load(function)(partial_path(Path(output)), **_arguments(job))
         elif folder:
             _build(function, plan, job)

@@ -60,7 +60,7 @@ class Terminal(logging.Formatter):
 
     def _failure(self, output: str, logs: list[Path]) -> str:
         """A local job has printed its own error. One on a cluster has only its logs."""
-        lines = [f"Failed: {output}. Finished work is kept, and the same command goes on from it."]
+        lines = [f"Failed: {output}, in {self.results}. Finished work is kept, and the same command goes on."]
         for log in filter(Path.is_file, logs):
             lines.append(f"Log: {log}")
             if self.remote:

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ class Run:
             PUBDEF_PYTHON=sys.executable,
             PUBDEF_SCRIPTS=str(WORKFLOW / "workflow_scripts"),
             PUBDEF_DEVICE=self.device,
+            PYTHONSAFEPATH="1",  # Or a job's `import tabulate` or `import train` would find our script.
         )
 
     def pattern(self, rule: str) -> str:
@@ -52,15 +53,19 @@ class Run:
         )
 
     def target(self, name: str) -> list[str]:
-        """A target's outputs, and every artifact on the way to them.
-
-        Snakemake would not miss one on the way, so what was made from it would pass as up to date.
-        """
         if name in self.plan.unavailable:
             raise PubDefError(f"{name}: {self.plan.unavailable[name]}")
-        outputs, stems = self.plan.targets[name], set(self.plan.makers.values())
-        on_the_way = [job.output for job in self.plan.needed(outputs) if job.output not in stems]
-        return list(dict.fromkeys([*outputs, *on_the_way]))
+        return self.plan.targets[name]
+
+    def unvouched(self, record: Callable[[str], object]) -> set[str]:
+        """Outputs whose jobs must run though Snakemake sees no need, since a change there would go unnoticed.
+
+        These are the ones that it has no `record` of, and the deleted ones that something was made from.
+        """
+        outputs = {*self.plan.jobs, *self.plan.makers} - set(self.plan.makers.values())
+        present = {output for output in outputs if (self.results / output).exists()}
+        used = outputs & {job.output for job in self.plan.needed(list(present))}
+        return {output for output in present if not record(output)} | (used - present)
 
     @cached_property
     def light(self) -> bool:

@@ -1,0 +1,39 @@
+"""One job as several processes, one for each device."""
+
+import os
+import sys
+import threading
+
+from pubdef_core.errors import PubDefError
+
+_STDIN = 0
+
+
+def launch(processes: int) -> None:
+    """Have torchrun start this script again, `processes` times, and wait for them."""
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.run import main
+
+    # They inherit the reading end. The writing end stays with this process, and closes however it ends.
+    os.dup2(os.pipe()[0], _STDIN)
+    try:
+        main(["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}", *sys.argv])
+    except ChildFailedError:
+        raise PubDefError("One of its processes failed; the cause is above.") from None
+    except SignalException:
+        raise KeyboardInterrupt from None
+
+
+def is_worker() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def end_with_job() -> None:
+    """A worker has a session of its own, so a kill would leave it on its GPU, writing under the next run."""
+
+    def watch() -> None:
+        os.read(_STDIN, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
