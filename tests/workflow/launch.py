@@ -5,7 +5,10 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
+
+import psutil
 
 from pubdef_core.locations import WORKFLOW
 from pubdef_core.provenance import file_digest
@@ -15,9 +18,9 @@ PATIENCE = 1800
 RECORDS = {".snakemake", ".pubdef", "logs", "benchmarks", ".snakemake_timestamp"}
 
 
-def start(*arguments, cwd, install=WORKFLOW, **options):
+def start(*arguments, cwd, install=WORKFLOW, variables=None, **options):
     """Run `python -m ARGUMENTS` from the code under `install`, in a process group of its own."""
-    environment = os.environ | {"PYTHONPATH": str(install), "CUDA_VISIBLE_DEVICES": ""}
+    environment = os.environ | {"PYTHONPATH": str(install), "CUDA_VISIBLE_DEVICES": ""} | (variables or {})
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
     command = [sys.executable, "-m", *map(str, arguments)]
     return subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True, **options)
@@ -27,6 +30,17 @@ def kill_group(process):
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
+
+
+def ends(process):
+    """Whether a psutil process that is not our child ends by itself."""
+    deadline = time.monotonic() + 60
+    with suppress(psutil.NoSuchProcess):
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+    return True
 
 
 def finish(process, status=0):
@@ -52,6 +66,11 @@ def listed(output):
     """The artifacts that a dry run would make."""
     assert "Nothing to be done" in output or "This was a dry-run" in output
     return set(re.findall(r"wildcards: artifact=(.+)", output))
+
+
+def made(output):
+    """The artifacts whose jobs a run reported as finished."""
+    return set(re.findall(r"^\[\d+/\d+\] (.+)", output, re.MULTILINE))
 
 
 def contents(folder):

@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import pytest
+
+from tests.workflow import launch
+from tests.workflow.project import FOLDER, Project
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory: pytest.TempPathFactory) -> Project:
+    """One whole run, of plain Snakemake on a machine with two pretend GPUs. Tests only read it."""
+    project = Project.create(tmp_path_factory.mktemp("workflow") / FOLDER)
+    arguments = ["--snakefile", launch.WORKFLOW / "Snakefile", "--cores", 1, "--config", "study=tiny.yaml"]
+    variables = {
+        "CUDA_VISIBLE_DEVICES": "GPU-first,GPU-second",
+        "DEVICES_LOG": str(project.folder / "devices.log"),
+        "TMPDIR": str(tmp_path_factory.mktemp("places")),
+    }
+    run = launch.start("tests.workflow.pretend_gpus", *arguments, cwd=project.folder, variables=variables)
+    (project.folder / "terminal.log").write_text(launch.finish(run))
+    return project
+
+
+@pytest.fixture
+def project(finished: Project, tmp_path: Path) -> Project:
+    """A copy of the finished run, to change or to damage."""
+    return finished.copy(tmp_path / FOLDER)
