@@ -1,6 +1,9 @@
 """The jobs that a study's keys ask for."""
 
+import inspect
+import re
 import socket
+from pkgutil import resolve_name
 
 import pytest
 
@@ -19,8 +22,19 @@ def test_a_ready_study_plans_offline_and_its_jobs_see_the_same_plan(name, tmp_pa
     assert again.study == plan.study and list(again.jobs) == list(plan.jobs)
     needed = plan.needed([output for outputs in plan.targets.values() for output in outputs])
     assert {f"defenses/{defense}" for defense in plan.study.defenses} <= {job.output for job in needed}
-    scripts = {file.stem for file in (STUDIES.parent / "workflow_scripts").glob("*.py")}
-    assert {job.rule for job in needed} <= scripts
+
+
+def test_every_job_fits_the_function_that_its_script_names(planned):
+    plan = planned(
+        "shard_size: 1.0e+8\ngame: [a, c]\nleaks: {pool: pool, ensemble_size: 2, images: 1}\n"
+        "defenses: {pool: {method: pool, size: 2}, pubdef: {against: auto, rounds: 1}}"
+    )
+    calls = {(job.rule, tuple(job.arguments)) for job in plan.jobs.values()}
+    scripts = {file.stem: file.read_text() for file in (STUDIES.parent / "workflow_scripts").glob("*.py")}
+    assert {rule for rule, _ in calls} == set(scripts)
+    for rule, names in calls:
+        function = resolve_name(re.search(r'run\("(.+?)"', scripts[rule])[1])
+        inspect.signature(function).bind("output", **dict.fromkeys(names))
 
 
 def mix(plan):
