@@ -6,6 +6,7 @@ from functools import cache
 from snakemake.io import IOFile
 
 from pubdef_core.errors import PubDefError
+from pubdef_core.running.space import no_room
 from pubdef_core.running.workflow import Run
 
 
@@ -15,7 +16,7 @@ def plain_errors():
     try:
         yield
     except (PubDefError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr, flush=True)
+        print(f"Error: {no_room(error, 'the results') or error}", file=sys.stderr, flush=True)
         os._exit(2)
 
 

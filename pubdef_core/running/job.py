@@ -1,6 +1,5 @@
 """Runs one job of the plan. Each script under `workflow_scripts` is a call to `run`."""
 
-import errno
 import gc
 import json
 import os
@@ -22,6 +21,7 @@ from pubdef_core.plan.jobs import Job
 from pubdef_core.plan.whole import load_snapshot
 from pubdef_core.provenance import digest
 from pubdef_core.running import gpus, owner, torchrun
+from pubdef_core.running.space import no_room
 from pubdef_core.study.data import Task
 
 PENDING = Path(".pubdef/pending.json")
@@ -29,7 +29,6 @@ PENDING = Path(".pubdef/pending.json")
 WORK_AHEAD_SECONDS = 25
 SMALL_JOB = 1.5e8
 """Passes times values in an image."""
-_NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 @cache
@@ -135,13 +134,9 @@ def run(function: str, *, folder: bool = True) -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        # By its text, since safetensors and torch wrap the system's error in their own.
-        if not (cause := next((text for text in _NO_ROOM if text in str(error)), None)):
+        if not (message := no_room(error, "it")):
             raise
-        sys.exit(
-            f"Error in {output}: no room to write it ({cause}). "
-            "Free some space and run again; finished work is kept."
-        )
+        sys.exit(f"Error in {output}: {message}")
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(0)  # Unloading torch takes half a second, and everything is on disk.

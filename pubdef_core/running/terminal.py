@@ -3,6 +3,8 @@
 import logging
 from pathlib import Path
 
+from pubdef_core.running.space import no_room
+
 _PREAMBLE = ("Config file ", "Assuming unrestricted", "Workflow has started", "Building DAG")
 _ECHOES = ("CalledProcessError", "Exiting because a job", "At least one job did not complete")
 """What Snakemake adds after a job has given its own message."""
@@ -25,6 +27,7 @@ class Terminal(logging.Formatter):
         self._finished = ""
 
     def attach(self, logger: logging.Logger) -> None:
+        logging.raiseExceptions = False  # Or a full disk brings a trace for every line of the log file.
         for handler in logger.handlers:
             if handler.name == "DefaultStreamHandler":
                 self._original = handler.formatter or self._original
@@ -54,6 +57,8 @@ class Terminal(logging.Formatter):
                 return f"[{self._done}/{self.jobs}] {self._finished}"
             if fields.get("event") == "job_error" and fields["output"]:
                 return self._failure(fields["output"][0], [self.results / log for log in fields["log"]])
+            if record.levelno >= logging.ERROR and (message := no_room(str(record.msg), "the results")):
+                return f"Error: {message}"
             if str(record.msg).startswith("Nothing to be done"):
                 return f"Nothing to be done: {self.results} is up to date."
         return self._original.format(record)

@@ -19,6 +19,8 @@ from pubdef_core.study.messages import validate
 
 LIGHT_JOBS_PER_GPU = 4
 """A light study's jobs spend their time starting up, and each leaves most of a GPU idle."""
+_ACTIVE = re.compile(r"""['"`$\\%\x00-\x1f]""")
+"""What a shell or sbatch acts on, in the paths that Snakemake puts into a submitted command."""
 
 
 class Run:
@@ -85,8 +87,18 @@ class Run:
             max_runtime=self.settings.max_runtime,
         )
 
+    def _check_paths(self) -> None:
+        for path in (self.results, self.settings.study, self.settings.results, WORKFLOW):
+            if found := _ACTIVE.search(str(path)):
+                raise PubDefError(
+                    f"{path} holds the character {found[0]!r}, which a cluster's shell would act on. "
+                    "Use a path with no quotes, backslashes, $ or %."
+                )
+
     def claim(self, *, local: bool) -> int:
         """Take the results over, and return how many jobs this machine's GPUs hold at once."""
+        if not local:
+            self._check_paths()
         os.environ[owner.RUN_VARIABLE] = owner.claim(self.results).token
         if not local:
             return 0

@@ -38,6 +38,7 @@ def submissions(artifact):
 
 
 def test_smoke_survives_a_cancelled_job(tmp_path):
+    (tmp_path := tmp_path / "a b; {c} & (é)").mkdir()
     results, deadline = tmp_path / "smoke", time.monotonic() + launch.PATIENCE
     with (log := tmp_path / "terminal.log").open("w") as file:
         run = launch.start_run("smoke", tmp_path, "--profile", "slurm", *WITHOUT_WAITING, stdout=file)

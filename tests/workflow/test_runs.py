@@ -59,6 +59,11 @@ def test_odd_names_stay_text(finished: Project) -> None:
     assert "&lt;script&gt;alert(1)" in page and CLASSES[0] not in page
 
 
+def test_a_path_that_a_clusters_shell_would_act_on_is_refused(project: Project) -> None:
+    output = failure(project, "--profile", "slurm", status=2)
+    assert f"{project.results} holds the character" in output
+
+
 def test_a_job_sees_one_gpu_and_a_download_takes_none(finished: Project) -> None:
     seen = {tuple(line.split()) for line in (finished.folder / "devices.log").read_text().splitlines()}
     assert {gpus for script, gpus in seen if script == "fetch_model.py"} == {"GPU-first,GPU-second"}
@@ -192,6 +197,11 @@ def test_a_full_disk_and_then_a_truncated_checkpoint(project: Project) -> None:
     (unfinished / FILE).unlink()
     project.run(DEFENSE)
     assert launch.contents(project.results / DEFENSE) == expected
+
+
+def test_a_disk_too_full_to_start_on(project: Project) -> None:
+    output = failure(project, status=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)))
+    assert output.startswith("Error: no room to write the results") and "Free some space" in output
 
 
 def test_a_diverged_loss_names_the_model_and_the_key(project: Project) -> None:
