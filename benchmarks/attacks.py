@@ -134,9 +134,7 @@ def main() -> None:
     def in_batches(peer: Peer) -> Tensor:
         return torch.cat([peer(*pair).detach() for pair in zip(x.split(batch), y.split(batch), strict=True)])
 
-    print(
-        f"{options.model}, {count} images, {options.steps} steps; clean accuracy {accuracy(x):.1f}"
-    )
+    print(f"{options.model}, {count} images, {options.steps} steps; clean accuracy {accuracy(x):.1f}")
     row("Attack", "By", "Seconds", "Speed against the fastest other", "Transfer accuracy")
     for method in options.methods:
         times = []

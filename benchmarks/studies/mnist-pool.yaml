@@ -2,7 +2,7 @@
 #   snakemake zhou_l2_targeted zhou_l2_untargeted --cores 16 --config study=benchmarks/studies/mnist-pool.yaml
 extends: mnist-pool
 title: A small random pool on MNIST
-data: {npz: mnist.npz, flip: false, train_size: 10000, validation_size: 1000, test_size: 1000}
+data: {npz: data/mnist.npz, flip: false, train_size: 10000, validation_size: 1000, test_size: 1000}
 
 # So few epochs need a faster schedule than the paper's.
 training: &training {epochs: 8, learning_rate: 0.05, schedule: cosine, warmup: 0.1}

@@ -141,6 +141,19 @@ def _judging_cells(plan: Plan, recipe: Trained, key: str, *, everyone: bool) -> 
     ]
 
 
+def _plain_twin(plan: Plan, recipe: Trained) -> Path | None:
+    """With no decoys the hardened recipe is PubDef, which the study may train already."""
+    if not isinstance(recipe, recipes.Hardened) or recipe.decoy_share:
+        return None
+    keys = PubDef.model_fields.keys() - {"method", *recipes.SELECTION_KEYS}
+    for name, other in plan.study.defenses.items():
+        if type(other) is not PubDef or other.choices or other.rounds or other.against == "auto":
+            continue
+        if all(getattr(other, key) == getattr(recipe, key) for key in keys):
+            return models.defense(plan, name)
+    return None
+
+
 def _tuned(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: str, split: Split) -> Path:
     choices = recipe.choices
     combinations: list[dict[str, Any]] = [
@@ -152,7 +165,10 @@ def _tuned(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: 
     for values in combinations:
         # Named by its values, so that adding a value trains only the new candidates.
         path = f"{home}/candidate-{digest(values)[:8]}"
-        model = _course(plan, path, home, name, recipe.updated(values | {"tune": {}}), key, split)
+        candidate = recipe.updated(values | {"tune": {}})
+        # A pool's members and an ablation's variants keep seeds of their own.
+        twin = _plain_twin(plan, candidate) if key == f"defenses.{name}" else None
+        model = twin or _course(plan, path, home, name, candidate, key, split)
         scores = attacks.predictions(plan, f"predictions/validation/{path}.zarr", model, "validation", cells)
         candidates.append((", ".join(f"{k}: {v}" for k, v in values.items()), model, scores))
     return plan.add("choose", output, {"candidates": candidates})

@@ -102,3 +102,13 @@ def test_a_large_attack_is_cut_into_shards_of_whole_blocks(planned):
     merge = plan.jobs["attacks/test/a/pgd.zarr"]
     shards = [plan.jobs[path.as_posix()].arguments["shard"] for path in merge.arguments["shards"]]
     assert merge.rule == "merge_shards" and shards == [(0, 3), (1, 3), (2, 3)]
+
+
+@pytest.mark.parametrize(("keys", "shared"), [("", True), (", epochs: 3", False), (", against: [b]", False)])
+def test_the_hardened_candidate_with_no_decoys_is_the_studys_own_pubdef(planned, keys, shared):
+    plan = planned(f"defenses: {{hard: {{method: pubdef-hardened, tune: {{decoy_share: [0, 0.5]}}{keys}}}}}")
+    without, with_decoys = (
+        model.as_posix() for _, model, _ in plan.jobs["defenses/hard"].arguments["candidates"]
+    )
+    assert (without == "defenses/pubdef") == shared
+    assert with_decoys.startswith("parts/defenses/hard/candidate-")
