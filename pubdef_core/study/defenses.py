@@ -174,7 +174,7 @@ class Hardened(PubDef):
     method: Literal["pubdef-hardened"]  # type: ignore[assignment]
     attacks: Annotated[list[Name], Field(min_length=1)] = Field(default_factory=lambda: ["pgd"])
     decoy_attacks: Annotated[list[Name], Field(min_length=1)] = Field(
-        default_factory=lambda: ["pgd-decoy-random"]
+        default_factory=lambda: ["pgd-decoy-runner-up"]
     )
     decoy_share: Annotated[Share, Field(lt=1)] | None = None
 
