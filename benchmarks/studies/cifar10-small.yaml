@@ -27,11 +27,14 @@ sources:
     weights: data/weights/cifar_small_36px.pth
     group: l2
 
-training: {init: resnet32, epochs: 8, batch_size: 64, learning_rate: 0.02, validate_every: 2}
+training: {init: resnet32, epochs: 8, batch_size: 64, learning_rate: 0.015, validate_every: 2}
 training_attacks: {steps: 5, copies: 1}
 validation_images: 500
 defenses:
   undefended: {method: standard, epochs: 1, learning_rate: 0.001}
   adversarial: {method: adversarial, epochs: 4, attack_steps: 2, stride: 1.5}
-  pubdef: &pubdef {method: pubdef, against: [resnet20, resnet4b], cutmix: false}
-  pubdef-hardened: {<<: *pubdef, method: pubdef-hardened, tune: {decoy_share: [0, 0.25]}}
+  pubdef: &pubdef
+    method: pubdef
+    against: [resnet20/mpgd, resnet32/pgd, resnet4b/pgd, resnet4b/mpgd]
+    cutmix: false
+  pubdef-hardened: {<<: *pubdef, method: pubdef-hardened, tune: {decoy_share: [0, 0.25]}, validation_sources: [resnet20, resnet4b]}

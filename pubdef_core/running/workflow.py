@@ -47,6 +47,8 @@ class Run:
             PUBDEF_DEVICE=self.device,
             PYTHONSAFEPATH="1",  # Or a job's `import tabulate` or `import train` would find our script.
         )
+        # Bars that redraw themselves garble a terminal that jobs share.
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
     def pattern(self, rule: str) -> str:
         """Matches exactly the outputs that the plan gives this rule."""
