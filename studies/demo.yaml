@@ -21,16 +21,17 @@ sources:
   corruption-resnet: {architecture: resnet-tiny, group: corruption, train: *public}
   corruption-mlp: {architecture: mlp, group: corruption, train: *public}
 
-training: {architecture: convnet-2, epochs: 10, optimizer: adamw, learning_rate: 0.004, weight_decay: 0.05, shift: 1, validate_every: 2}
+training: {architecture: convnet-2, epochs: 16, optimizer: adamw, learning_rate: 0.004, weight_decay: 0.05, shift: 1, validate_every: 4}
 training_attacks: {copies: 2, steps: 5, augment: false}
-validation_images: 1000
 defenses:
   undefended: {method: standard}
   adversarial: {method: adversarial, attack_steps: 2, stride: 1.5, augment: false}
   pubdef: {method: pubdef}
   pubdef-hardened: {method: pubdef-hardened}
   random-pool: {method: pool, size: 3, member: {method: standard, epochs: 3}}
-  trs: {method: trs, init: random-pool, epochs: 1, learning_rate: 0.002, smoothness_steps: 1}
+  trs: {method: trs, init: random-pool, epochs: 1, learning_rate: 0.002, smoothness_steps: 1, smoothness_weight: 1000}
   dverge: {method: dverge, init: random-pool, epochs: 1, learning_rate: 0.002, distill_steps: 2, distill_epsilon: 0.1}
 
-game: [normal-convnet, linf-convnet, l2-convnet, corruption-resnet]
+game:
+  strategies: [normal-convnet, linf-convnet, l2-convnet, corruption-resnet]
+  defender: {epochs: 6}
