@@ -20,6 +20,7 @@ from pubdef_core.defenses.checkpoint import load_checkpoint, save_checkpoint
 from pubdef_core.defenses.method import Method, Moment
 from pubdef_core.defenses.optimiser import learning_rate, make_optimiser
 from pubdef_core.errors import PubDefError
+from pubdef_core.models.memory_format import keep_gradients_channels_last
 from pubdef_core.progress import track
 from pubdef_core.provenance import derive_seed
 
@@ -33,6 +34,7 @@ class Trainer:
     def __init__(self, method: Method, device: torch.device) -> None:
         self.course, self.recipe, self.device = method.course, method.course.recipe, device
         self.method = method.to(device).to(memory_format=torch.channels_last)
+        keep_gradients_channels_last(self.method, device)
         self.rank, self.processes = (
             (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         )

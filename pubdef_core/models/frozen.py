@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from pubdef_core.devices import Batcher, autocast
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.classifier import Single
+from pubdef_core.models.memory_format import keep_gradients_channels_last
 from pubdef_core.models.packed import PackedConv, can_pack
 from pubdef_core.models.tracing import Trace
 
-BATCH_BYTES = {"cpu": 12 << 20, "cuda": 3 << 30}
+BATCH_BYTES = {"cpu": 20 << 20, "cuda": 3 << 30}
 """Activations of one batch. On a CPU they should stay in the cache, and on a GPU fill the chip."""
 
 
@@ -129,6 +130,7 @@ class Frozen(nn.Module):
     def _rewrite(self, trace: Trace, example: Tensor, dtype: torch.dtype) -> bool:
         _fold_batch_norms(self.model, trace, dtype)
         _convert_layers(self.model, trace, dtype)
+        keep_gradients_channels_last(self.model, example.device)
         self.dtype, self.rewritten = dtype, True
         try:
             error = self(example) - trace.logits.detach()

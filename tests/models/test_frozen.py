@@ -106,3 +106,18 @@ def test_the_feature_layer_is_a_whole_block_near_a_quarter_of_the_depth(name, la
     with torch.device("meta"):
         model = build_architecture(name, (3, 224, 224), 10).eval().requires_grad_(False)
         assert Trace(model, torch.zeros(1, 3, 224, 224)).feature_layer() == layer
+
+
+@pytest.mark.parametrize("name", ["resnet20", "convnet-2"])
+def test_gradients_stay_channels_last(name):
+    images, layouts = grid_images(2, 3, 32, 32), []
+    frozen = Frozen(build_architecture(name, (3, 32, 32), 10), images, torch.float32)
+
+    def watch(_, inputs, output):
+        output.register_hook(lambda g: layouts.append(g.is_contiguous(memory_format=torch.channels_last)))
+
+    for layer in frozen.modules():
+        if isinstance(layer, PackedConv | nn.Conv2d):
+            layer.register_forward_hook(watch)
+    logits_and_gradient(frozen, images)
+    assert layouts and all(layouts)

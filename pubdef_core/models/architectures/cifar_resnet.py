@@ -20,7 +20,8 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y = self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x)), inplace=True)))
         if self.padding:
-            x = F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.padding, self.padding))
+            # Channels go last for this, or its gradient would come back in the other layout.
+            x = F.pad(x.permute(0, 2, 3, 1)[:, ::2, ::2], (self.padding, self.padding)).permute(0, 3, 1, 2)
         return F.relu(x + y, inplace=True)
 
 
