@@ -4,10 +4,9 @@ extends: demo
 title: The paper's experiments on Fashion-MNIST
 
 defenses:
-  random-pool: {method: pool}
-  trs-at: {method: trs-at, init: random-pool, epochs: 1, learning_rate: 0.001, attack_steps: 2, smoothness_steps: 1}
-  dverge-at: {method: dverge-at, init: random-pool, epochs: 1, learning_rate: 0.001, attack_steps: 2, distill_steps: 3}
-  frozen-trs: {method: frozen-trs, init: undefended, epochs: 1, learning_rate: 0.001, smoothness_steps: 1}
+  trs-at: {method: trs-at, init: random-pool, attack_steps: 2, <<: &trs {epochs: 1, learning_rate: 0.002, smoothness_steps: 1, smoothness_weight: 1000}}
+  frozen-trs: {method: frozen-trs, init: undefended, <<: *trs}
+  dverge-at: {method: dverge-at, init: random-pool, attack_steps: 2, epochs: 1, learning_rate: 0.002, distill_steps: 2, distill_epsilon: 0.1}
   pubdef-auto: {method: pubdef, against: auto}
 
 ablations:

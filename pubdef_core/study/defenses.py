@@ -182,7 +182,7 @@ class Hardened(PubDef):
 
     @property
     def choices(self) -> dict[str, list[Any]]:
-        return ({"decoy_share": [0, 0.25, 0.5]} if self.decoy_share is None else {}) | super().choices
+        return ({"decoy_share": [0, 0.25, 0.35, 0.5]} if self.decoy_share is None else {}) | super().choices
 
 
 class Ensemble(Trained):
