@@ -10,9 +10,10 @@ sources:
   other-b: {train: *training}
 defenses:
   random-pool: {size: 10}
-  retrained-pool: {member: {examples: 2000}}
+  retrained-pool: null
 
 leaks:
+  retrained: null
   sizes: [10]
   repeats: 3
   images: 100
