@@ -10,6 +10,9 @@ from pubdef_core.errors import PubDefError
 
 T = TypeVar("T")
 DEVICE_VARIABLE = "PUBDEF_DEVICE"
+PIECES_VARIABLE = "PUBDEF_PIECES"
+SPLIT_AND_RESTART = 75
+"""A torchrun worker's exit status when its part of a batch does not fit. All of them must split alike."""
 
 
 def job_device() -> torch.device:
@@ -40,7 +43,8 @@ def reduced_dtype(device: torch.device, precision: str) -> torch.dtype:
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     kind = "cuda" if device.type == "cuda" else "cpu"
-    return torch.autocast(kind, torch.bfloat16, enabled=dtype == torch.bfloat16)
+    # A weight cast under no_grad, as an inner attack does, must not be reused for the training pass.
+    return torch.autocast(kind, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False)
 
 
 def generator(device: torch.device, seed: int) -> torch.Generator:

@@ -95,9 +95,9 @@ def generate(
 ) -> None:
     """Run one attack from one source. A blend reads the stores of its `parts` in place of attacking."""
     device, clean, attack = job_device(), ImageStore(images), request.attack
-    precision = request.precision
-    if attack.method == "cw":  # It stops on the boundary, so it must compute just as scoring does.
-        precision, torch.backends.cudnn.allow_tf32 = "float32", False
+    # C&W stops on the boundary, so it must compute just as scoring does.
+    precision = "float32" if attack.method == "cw" else request.precision
+    torch.backends.cudnn.allow_tf32 = precision != "float32"
     # The probe is always the first block, so that every shard and every resumed job choose one precision.
     source = Surrogate(
         load_model(model), example_from(clean, device, PROBE_IMAGES), precision, attack.samples

@@ -60,6 +60,7 @@ class Surrogate:
     def compile_if_repaid(self, passes: float, device: torch.device) -> None:
         """On a GPU this fuses the layers between convolutions. On a CPU it was never measured to gain."""
         if device.type == "cuda" and passes * sum(m.activations for m in self.members) > COMPILE_ABOVE:
+            torch._dynamo.config.suppress_errors = True  # What cannot be compiled runs as it is.
             self._run = [torch.compile(member, dynamic=False) for member in self.members]
 
     def redraw(self, generator: torch.Generator) -> None:

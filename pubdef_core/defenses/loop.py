@@ -1,5 +1,6 @@
 """The one training loop. It owns the optimiser, precision, checkpoints and progress."""
 
+import os
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -47,7 +48,7 @@ class Trainer:
         self.feed = self.method.feed(self.images, device)
         self.optimiser = make_optimiser(self.method.model, self.recipe)
         self.dtype = devices.reduced_dtype(device, self.course.precision)
-        self.pieces = 1
+        self.pieces = int(os.environ.get(devices.PIECES_VARIABLE, 1))
         """Parts that a batch is cut into, doubled whenever one does not fit in memory."""
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -73,11 +74,12 @@ class Trainer:
     def _accumulate(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
         self.optimiser.zero_grad()
         total, share = x.new_zeros(()), self.processes / len(x)
+        count = max(1, min(self.pieces, len(x) // self.processes))  # The same in every process.
         if len(x) <= self.rank:  # More processes than images: this one only joins in the averaging.
             x, targets, share = x[:1], targets[:1], 0.0
         else:
             x, targets = x[self.rank :: self.processes], targets[self.rank :: self.processes]
-        pieces = list(zip(x.chunk(self.pieces), targets.chunk(self.pieces), strict=True))
+        pieces = list(zip(x.tensor_split(count), targets.tensor_split(count), strict=True))
         for number, (images, wanted) in enumerate(pieces, 1):
             waits = isinstance(self.loss, nn.parallel.DistributedDataParallel) and number < len(pieces)
             with self.loss.no_sync() if waits else nullcontext():  # type: ignore[operator]
@@ -95,8 +97,10 @@ class Trainer:
             except (RuntimeError, MemoryError) as error:
                 if not devices.is_out_of_memory(error):
                     raise
-                if self.pieces >= len(x):
+                if self.pieces >= len(x) // self.processes:
                     raise PubDefError("One image does not fit in memory. Use a device with more.") from error
+                if self.processes > 1:  # The others are waiting in a reduction that cannot be taken back.
+                    os._exit(devices.SPLIT_AND_RESTART)
                 self.pieces *= 2
         self.optimiser.step()
         return loss

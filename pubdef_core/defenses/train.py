@@ -66,14 +66,13 @@ def train(folder: Path, *, course: Course) -> None:
         return  # Killed after its last step.
     device = job_device()
     torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = course.precision != "float32"
     starts, task = _starting_folders(course), ImageStore(course.images).task
     networks = [_network(course, task, start, number) for number, start in enumerate(starts)]
     policy = Policy(rule="mean")
     model: nn.Module = networks[0] if len(networks) == 1 else Committee(networks, policy)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "TORCHELASTIC_RUN_ID" in os.environ:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        if device.type == "cuda":
-            model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
 
     trainer = Trainer(LOSSES[course.recipe.method](model.to(device), course), device)
     history = trainer.fit(folder)

@@ -4,6 +4,7 @@ One mechanism serves the swap of a source (§5.2) and a round of the complex gam
 """
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -129,5 +130,5 @@ def respond(
 def retrain(folder: Path, *, model: Path, response: Path) -> None:
     if course := json.loads((response / RESPONSE).read_bytes())["course"]:
         train(folder, course=Course(**course))
-    else:
+    elif int(os.environ.get("RANK", 0)) == 0:  # Under torchrun, one process does it for all.
         link_tree(model, folder, without=("selection.json",))

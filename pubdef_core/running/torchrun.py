@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from itertools import count
 
 from pubdef_core.errors import PubDefError
 
@@ -10,19 +11,29 @@ _STDIN = 0
 
 
 def launch(processes: int) -> None:
-    """Have torchrun start this script again, `processes` times, and wait for them."""
+    """Have torchrun start this script again, `processes` times, and wait for them.
+
+    If a batch does not fit, they all start again from their checkpoint, and cut it into twice as many pieces.
+    """
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.run import main
 
+    from pubdef_core.devices import PIECES_VARIABLE, SPLIT_AND_RESTART
+
     # They inherit the reading end. The writing end stays with this process, and closes however it ends.
     os.dup2(os.pipe()[0], _STDIN)
-    try:
-        main(["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}", *sys.argv])
-    except ChildFailedError:
-        raise PubDefError("One of its processes failed; the cause is above.") from None
-    except SignalException:
-        raise KeyboardInterrupt from None
+    for splits in count():
+        os.environ[PIECES_VARIABLE] = str(2**splits)
+        try:
+            main(["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}", *sys.argv])
+            return
+        except ChildFailedError as error:
+            if all(failure.exitcode != SPLIT_AND_RESTART for failure in error.failures.values()):
+                raise PubDefError("One of its processes failed; the cause is above.") from None
+            print("A batch did not fit in memory. Going on with it split.", file=sys.stderr)
+        except SignalException:
+            raise KeyboardInterrupt from None
 
 
 def is_worker() -> bool:

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 
 from pubdef_core.artifacts import partial_path
 from pubdef_core.defenses.checkpoint import FILE
+from pubdef_core.locations import WORKFLOW
 from pubdef_core.models.card import WEIGHTS, read_card
 from tests.workflow import launch
 from tests.workflow.project import STUDY, Project
@@ -20,13 +21,33 @@ DEFENSE = "defenses/pubdef"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": next(name for name in psutil.net_if_addrs() if name.startswith("lo"))}
 
 
-def test_two_processes_train_what_one_does(project: Project) -> None:
+CRAMPED = """
+import os
+from pathlib import Path
+
+if os.environ.get("RANK") == "1":
+    from pubdef_core.defenses.pubdef import PubDef
+
+    def forward(self, x, *rest, whole=PubDef.forward):
+        if len(x) > 4:
+            Path(__file__).with_name("refused").touch()
+            raise MemoryError
+        return whole(self, x, *rest)
+
+    PubDef.forward = forward
+"""
+
+
+@pytest.mark.parametrize("cramped", [False, True], ids=["roomy", "one-out-of-memory"])
+def test_two_processes_train_what_one_does(project: Project, tmp_path: Path, cramped: bool) -> None:
     """Its 49 images leave a last batch of one, which only one process holds."""
+    (tmp_path / "sitecustomize.py").write_text(CRAMPED * cramped)
     folder = project.results / DEFENSE
     one, history = load_file(folder / WEIGHTS), read_card(folder)["provenance"]["history"]
     shutil.rmtree(folder)
     project.change(training=STUDY["training"] | {"gpus": 2})
-    project.run(DEFENSE, variables=LOOPBACK)
+    project.run(DEFENSE, variables=LOOPBACK | {"PYTHONPATH": f"{tmp_path}:{WORKFLOW}"})
+    assert (tmp_path / "refused").exists() == cramped
     provenance = read_card(folder)["provenance"]
     assert provenance["course"]["recipe"]["gpus"] == 2
     assert [e["loss"] for e in provenance["history"]] == pytest.approx([e["loss"] for e in history], rel=1e-4)
