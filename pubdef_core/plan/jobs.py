@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from pubdef_core.provenance import file_digest
+from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.data import DataSpec
 from pubdef_core.study.models import ModelSpec
 
@@ -24,6 +24,14 @@ def _signature(file: str) -> str:
     return file_digest(Path(file)) if Path(file).is_file() else file
 
 
+@cache
+def _hub_signature(name: str) -> str:
+    """A hub's model may be a saved folder."""
+    if not (Path(name).is_absolute() and Path(name).is_dir()):
+        return name
+    return digest({file.name: file_digest(file) for file in sorted(Path(name).iterdir()) if file.is_file()})
+
+
 def _plain(value: Any) -> Any:
     """Arguments as JSON. A user's file counts by its content: editing it matters, moving it does not."""
     if isinstance(value, BaseModel):
@@ -36,6 +44,8 @@ def _plain(value: Any) -> Any:
         if isinstance(value, ModelSpec) and value.factory:
             file, _, function = value.factory.rpartition(":")
             given["factory"] = [_signature(file), function]
+        if isinstance(value, ModelSpec):
+            given |= {hub: _hub_signature(given[hub]) for hub in ("timm", "huggingface") if hub in given}
         # The data's files count through the outline's signature.
         ignored = _NO_EFFECT if isinstance(value, DataSpec) else _NO_EFFECT[:2]
         return {key: _plain(item) for key, item in given.items() if key not in ignored}

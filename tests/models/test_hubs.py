@@ -17,6 +17,7 @@ from pubdef_core.models.card import read_card
 from pubdef_core.models.fetch import fetch_model
 from pubdef_core.models.folder import load_model
 from pubdef_core.models.hubs import huyvnphan
+from pubdef_core.models.hubs.clip import ZeroShot
 from pubdef_core.models.labels import DATASET_CLASSES
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
@@ -93,6 +94,23 @@ def test_factories_of_one_name_stay_apart_and_outlive_their_files(fetch, tmp_pat
     first, second = (copy.deepcopy(load_model(tmp_path / name)) for name in ("first", "second"))
     assert not first(torch.full_like(X, 0.5)).any()
     torch.testing.assert_close(second(X), -X.mean((2, 3))[:, [2, 0, 1]])
+
+
+def test_a_changed_module_changes_the_saved_model(fetch, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    cards = []
+    for comment in ("# one", "# two"):
+        (tmp_path / "my_flat_nets.py").write_text(f"from torch.nn import Flatten  {comment}")
+        fetch(Task(classes=["r", "g", "b"], shape=(3, 1, 1)), factory="my_flat_nets:Flatten")
+        cards.append(read_card(tmp_path / "model"))
+    assert cards[0] != cards[1]
+
+
+def test_clips_logits_stay_in_float32():
+    model = ZeroShot(torch.nn.Flatten(), 100 * X.flatten(1))
+    with torch.autocast("cpu", torch.bfloat16):
+        reduced = model(X)
+    assert reduced.equal(model(X))
 
 
 def test_factory_in_an_installed_module(fetch):

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pubdef_core.devices import autocast
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.models.checkpoints import load_state, read_weights, supervised_loading
 from pubdef_core.models.classifier import Blueprint, Preprocessing
@@ -31,7 +32,9 @@ class ZeroShot(nn.Module):
         self.register_buffer("class_vectors", class_vectors)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.normalize(self.visual(x), dim=-1) @ self.class_vectors.T
+        features = self.visual(x).float()
+        with autocast(x.device, torch.float32):  # In bfloat16 the logits would tie.
+            return F.normalize(features, dim=-1) @ self.class_vectors.T
 
 
 def _library() -> ModuleType:

@@ -1,7 +1,9 @@
 """A user's function that makes a network: `nets.py:build` or `package.module:function`."""
 
+import inspect
 import logging
 import shutil
+import sys
 from pathlib import Path
 
 from torch import nn
@@ -50,7 +52,9 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     if origin.endswith(".py"):
         model = _from_file(Path(origin).absolute(), function, (folder / CODE).resolve())
     else:
-        model = Published(call(origin, function)[0], {"module": origin, "function": function})
+        network = call(origin, function)[0]
+        code = file_digest(Path(inspect.getfile(sys.modules[origin])))
+        model = Published(network, {"module": origin, "function": function, "code": code})
     if spec.weights:
         state, file = read_weights(spec)
         load_state(model.network, state, file)
