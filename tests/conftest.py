@@ -11,10 +11,10 @@ torch.set_num_threads(1)
 
 @pytest.fixture(scope="session")
 def real_data():
-    """Real images and public weights, which lie beside a checkout when they are available."""
-    folder = Path(__file__).parents[2] / "shared" / "data"
+    """Real images and public weights, as docs/measurements.md lists them."""
+    folder = Path(__file__).parents[1] / "benchmarks/studies/data"
     if not folder.is_dir():
-        pytest.skip("the real data is not beside this checkout")
+        pytest.skip("needs the real data in benchmarks/studies/data")
     return folder
 
 

@@ -17,4 +17,9 @@ defenses:
   random-pool: null
   trs: null
   dverge: null
-  hardened-rounds: {method: pubdef-hardened, rounds: 2, round_epochs: 2, validation_sources: [normal-convnet, linf-convnet, l2-convnet, corruption-resnet]}
+  hardened-rounds:
+    method: pubdef-hardened
+    decoy_share: 0.35
+    rounds: 2
+    round_epochs: 2
+    validation_sources: [normal-convnet, linf-convnet, l2-convnet, corruption-resnet]

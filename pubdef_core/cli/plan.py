@@ -33,7 +33,8 @@ def main(args: Namespace) -> None:
         disk = _scaled(total.disk, ("B", "kB", "MB", "GB", "TB"))
         print(f"{total.stage:<22}{total.jobs:>7,}{passes:>18}{disk:>10}")
     print("\nEstimates for a run from nothing. A pass is one image through one network, forward and back.")
-    if outline.missing:
-        print(f"The sizes are guesses, and a run cannot start yet: {outline.missing}")
     if others := [name for name in plan.targets if name not in targets]:
-        print(f"Other targets: {', '.join(others)}")
+        print(f"Other targets, which docs/papers.md and docs/pools.md explain: {', '.join(others)}")
+    if plan.missing:
+        guessed = "The sizes are guesses, and a" if outline.missing else "A"
+        print(f"\n{guessed} run cannot start yet: {' '.join(dict.fromkeys(plan.missing))}")

@@ -22,7 +22,8 @@ from pubdef_core.study.messages import validate
 SOURCES = 3
 NO_SOURCES = (
     "No public model in the catalogue has your classes, and there are no training images for stand-ins.\n"
-    "Before you run this, replace the sources with public models for your task."
+    "Split the images into train/<class>/ and test/<class>/ and run `pubdef init` again,\n"
+    "or replace the sources with public models for your task."
 )
 
 AUDIT = """\
@@ -59,7 +60,8 @@ NO_STATISTICS = """\
 HARDENED = """\
 
   # Fine-tunes your weights on attacks from the first source of each group. The others test it unseen.
-  # Deploy it with: pubdef export results/<study>/defenses/hardened
+  # It trains four candidates and keeps the best on validation images; `decoy_share: 0.35` trains one.
+  # If the report shows a gain, deploy it with: pubdef export results/<study>/defenses/hardened
   hardened:
     method: pubdef-hardened
     init: deployed

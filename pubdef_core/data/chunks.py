@@ -112,6 +112,8 @@ def seal(store: Path, kind: str, attributes: Mapping[str, Any]) -> None:
 def read_attributes(store: Path, kind: str | None = None) -> dict[str, Any]:
     if not store.is_dir():
         raise PubDefError(f"There is no store at {store}.")
+    if store.suffix not in (".zarr", ".partial") and not (store / "zarr.json").exists():
+        raise PubDefError(f"{store} is not a store. Stores are the folders whose names end in .zarr.")
     try:
         attributes = dict(zarr.open_group(store, mode="r", zarr_format=3, use_consolidated=False).attrs)
     except (FileNotFoundError, ValueError) as error:

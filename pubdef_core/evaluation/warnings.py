@@ -103,12 +103,31 @@ def _failures(cells: Mapping[str, list[Scored]], clean: Mapping[str, float]) -> 
             yield source, f"{clean[source]:.0f}% clean, and still mostly right under {attacks}."
 
 
+def _setbacks(
+    predictions: Mapping[str, Predictions], origins: Mapping[str, str]
+) -> Iterator[tuple[str, str]]:
+    for name, origin in origins.items():
+        before, after = predictions[origin], predictions[name]
+        old, new = before.worst_cell(), after.worst_cell()
+        if old is not None and new is not None and clearly_above(before.correct[old], after.correct[new], 1):
+            yield name, f"{after.accuracy(new):.1f}% at worst; {origin} has {before.accuracy(old):.1f}%."
+
+
 def cautions(
-    predictions: Mapping[str, Predictions], source_accuracies: Mapping[str, float], decoys: Collection[str]
+    predictions: Mapping[str, Predictions],
+    source_accuracies: Mapping[str, float],
+    decoys: Collection[str],
+    origins: Mapping[str, str],
 ) -> list[Caution]:
-    """The gravest first. `source_accuracies` are on clean images, and `decoys` names the decoy attacks."""
+    """The gravest first. `source_accuracies` are on clean images; `decoys` and `origins` are `Facts`'."""
     sources = source_cells(predictions)
     found = [
+        Caution(
+            "setback",
+            "Fine-tuning made a model weaker",
+            "Keep the model that it started from, or train for longer at a lower learning rate.",
+            dict(_setbacks(predictions, origins)),
+        ),
         Caution(
             "decoy-gap",
             "The paper's attacks overstate a defense",

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from difflib import get_close_matches
+from textwrap import shorten
 from typing import Literal
 
 from pubdef_core.errors import PubDefError
@@ -93,8 +94,10 @@ def _unnamed(outputs: int, task: Task) -> list[int]:
         return task.imagenet_indices
     if outputs != len(task.classes):
         hint = " For an ImageNet model write 'classes: imagenet'." if outputs == 1000 else ""
+        names = shorten(", ".join(task.classes), 300, placeholder=" …")
         raise PubDefError(
-            f"The model has {outputs} outputs and the data has {len(task.classes)} classes. {_WAY_OUT}{hint}"
+            f"The model has {outputs} outputs and the data has {len(task.classes)} classes: {names}. "
+            f"If one is a typo, correct the labels. {_WAY_OUT}{hint}"
         )
     return list(range(outputs))
 

@@ -35,6 +35,8 @@ class Plan:
         """For a model, the check of its clean accuracy that must pass before it is used."""
         self.makers: dict[str, str] = {}
         """For a file that is one of a job's several, that job's output."""
+        self.missing = [outline.missing] if outline.missing else []
+        """The user's files that are absent. The study can be planned without them, and cannot run."""
         self._open: list[str] = []
 
     def add(

@@ -24,6 +24,9 @@ def _gate(plan: Plan, model: Path, published: float | None, *, trained: bool) ->
 
 
 def fetched(plan: Plan, output: str, spec: ModelSpec) -> Path:
+    for key, file in (("weights", spec.weights or ""), ("factory", (spec.factory or "").rpartition(":")[0])):
+        if Path(file).is_absolute() and not Path(file).exists():
+            plan.missing.append(f"'{key}' names {file}, and there is no such file.")
     model = plan.add("fetch_model", output, {"spec": spec, "task": plan.task()}, Cost(disk=2e8))
     return _gate(plan, model, spec.accuracy, trained=False)
 

@@ -97,7 +97,7 @@ def render(
             rivals=rivals,
             lead_is_clear=_lead_is_clear(results, rivals),
             counts=transfer[["source", "attack"]].nunique().to_dict(),
-            cautions=cautions(results.predictions, results.source_accuracies, facts.decoys),
+            cautions=cautions(results.predictions, results.source_accuracies, facts.decoys, facts.origins),
             unfolded=max(1, OPEN_CELLS * len(ranked) // max(len(tables["grid"]), 1)),
             queries=tables["grid"][tables["grid"]["threat"] == "query"],
             games=games,

@@ -128,8 +128,8 @@ class Run:
         Snakemake deletes a job's output before it runs the job. Withdrawn first, a whole artifact is kept,
         and its job only renames it if its recipe and its inputs' content turn out unchanged.
         """
-        if self.plan.outline.missing:
-            raise PubDefError(self.plan.outline.missing)
+        if self.plan.missing:
+            raise PubDefError(self.plan.missing[0])
         self._check_devices(pending)
         save_snapshot(self.plan, self.results)
         # Last jobs first: if this is cut short, nothing is left in place without its inputs.

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 from pydantic import Field, model_validator
 
 from pubdef_core.errors import suggest
-from pubdef_core.study.base import Count, Name, Number, PixelDistance, Section, Share, Text
+from pubdef_core.study.base import Budget, Count, Name, Number, PixelDistance, Section, Share, Text
 
 
 class Composition(NamedTuple):
@@ -67,7 +67,7 @@ def expand_name(name: str) -> dict[str, Any]:
 class AttackSpec(Section):
     name: Name
     method: str
-    epsilon: PixelDistance | None = None
+    epsilon: Budget | None = None
     steps: Count | None = None
     step_size: Annotated[PixelDistance, Field(gt=0)] | None = None
     restarts: Count = 1

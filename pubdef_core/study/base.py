@@ -50,6 +50,12 @@ def _check_pixel_range(value: float) -> float:
     return value
 
 
+def _check_whole_level(value: float) -> float:
+    if value and not grey_levels(value):
+        raise ValueError(f"{value:g} is less than one grey level, so no pixel could move. The least is 1/255")
+    return value
+
+
 def _check_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,79}", name) or name.endswith((".", ".partial", ".zarr")):
         raise ValueError(
@@ -66,6 +72,7 @@ def _number_as_text(value: Any) -> Any:
 Number = Annotated[float, BeforeValidator(_parse_fraction)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 PixelDistance = Annotated[Number, AfterValidator(_check_pixel_range)]
+Budget = Annotated[PixelDistance, AfterValidator(_check_whole_level)]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Text = Annotated[str, BeforeValidator(_number_as_text)]
 Name = Annotated[Text, AfterValidator(_check_name)]

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from pubdef_core.study.base import Count, Name, PixelDistance, Section
+from pubdef_core.study.base import Budget, Count, Name, PixelDistance, Section
 from pubdef_core.study.defenses import NonNegative, Positive
 
 Several = Annotated[int, Field(ge=2, strict=True)]
@@ -32,7 +32,7 @@ class Leaks(Section):
 
     confidences: list[NonNegative] = Field(default_factory=lambda: [0.0, 5.0, 10.0, 20.0])
     cw: Effort = Effort()
-    epsilons: list[Distance] | None = None
+    epsilons: list[Annotated[Budget, Field(gt=0)]] | None = None
     """By default the study's."""
     pgd_steps: Count = 100
 

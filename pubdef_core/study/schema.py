@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from pubdef_core.errors import suggest
 from pubdef_core.study.ablations import Ablations, Queries
 from pubdef_core.study.attacks import PAPER_ATTACKS, AttackSpec
-from pubdef_core.study.base import Count, Group, Name, Number, PixelDistance, Precision, Section, Text
+from pubdef_core.study.base import Budget, Count, Group, Name, Number, PixelDistance, Precision, Section, Text
 from pubdef_core.study.data import DataSpec
 from pubdef_core.study.defenses import Defense, PubDef, Strategy, Training, Whole, with_training
 from pubdef_core.study.leaks import Leaks
@@ -42,7 +42,7 @@ class Study(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Precision = "auto"
     data: DataSpec
-    epsilon: PixelDistance = 8 / 255
+    epsilon: Budget = 8 / 255
     sources: Annotated[dict[Name, Source], Field(min_length=1)]
     attacks: Annotated[list[AttackSpec], Field(min_length=1)] = Field(
         default_factory=lambda: [AttackSpec.model_validate(name) for name in PAPER_ATTACKS]

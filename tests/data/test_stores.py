@@ -55,3 +55,9 @@ def test_a_newer_format_is_refused(toy, store, tmp_path):
         file.write_text(json.dumps(content))
         with pytest.raises(PubDefError, match="Upgrade PubDef"):
             load(file.parent)
+
+
+def test_a_folder_of_another_kind_is_not_called_damaged(tmp_path):
+    with pytest.raises(PubDefError, match="is not a store") as refusal:
+        load_attack(tmp_path)
+    assert "delete" not in str(refusal.value)

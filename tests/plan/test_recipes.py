@@ -83,6 +83,23 @@ def test_a_users_file_counts_by_its_content(planned, tmp_path, keys):
     assert recipe("first", "one") == recipe("moved", "one") != recipe("edited", "two")
 
 
+@pytest.mark.parametrize("keys", ["timm: {}", "timm: null, huggingface: {}"])
+def test_a_hubs_saved_folder_counts_by_its_content(planned, tmp_path, keys):
+    def recipe(name, content):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "model.safetensors").write_text(content)
+        return planned(f"sources: {{a: {{{keys.format(tmp_path / name)}}}}}").jobs["models/a"].recipe
+
+    assert recipe("first", "one") == recipe("moved", "one") != recipe("edited", "two")
+
+
+@pytest.mark.parametrize("keys", ["timm: null, factory: 'typo.py:build'", "weights: typo.pt"])
+def test_a_missing_file_is_known_before_any_job(planned, keys):
+    (problem,) = planned(f"sources: {{a: {{{keys}}}}}").missing
+    assert "typo" in problem and "no such file" in problem
+    assert not planned("sources: {a: {weights: 'https://example.org/a.pt'}}").missing
+
+
 def test_one_more_tuned_value_trains_one_more_candidate(planned):
     before = recipes(planned("defenses: {plain: {tune: {epochs: [1, 2]}}}"))
     after = planned("defenses: {plain: {tune: {epochs: [3, 1, 2]}}}")

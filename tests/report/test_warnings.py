@@ -12,7 +12,7 @@ DECOY = (cell("a", "decoy"), 80)
 @pytest.fixture
 def warned(tmp_path):
     def find(cells, clean=80):
-        found = cautions({"d": plant(tmp_path, clean, cells)}, {"a": 90, "robust": 80}, ["decoy"])
+        found = cautions({"d": plant(tmp_path, clean, cells)}, {"a": 90, "robust": 80}, ["decoy"], {})
         return {caution.kind: caution.findings for caution in found}
 
     return find
@@ -47,6 +47,16 @@ def test_leaking_is_corrected_for_the_number_of_cells(warned, others, leaks):
     """Six images gained and none lost has a chance of 1 in 64."""
     cells = [(cell(), 83), DECOY, *((cell(f"s{number}"), 70) for number in range(others))]
     assert ("leaking" in warned(cells)) == leaks
+
+
+@pytest.mark.parametrize(("after", "weaker"), [(50, True), (69, False), (78, False)])
+def test_fine_tuning_that_does_harm(tmp_path, after, weaker):
+    scores = {
+        name: plant(tmp_path / name, 80, [(cell(), worst), DECOY])
+        for name, worst in (("old", 70), ("new", after))
+    }
+    found = cautions(scores, {}, ["decoy"], {"new": "old"})
+    assert [list(caution.findings) for caution in found] == [["new"]] * weaker
 
 
 def test_no_decoy_attack(warned):

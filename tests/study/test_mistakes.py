@@ -9,6 +9,8 @@ from pubdef_core.plan.whole import plan_file
 MISTAKES = [
     ("epsilom: 0.1", "unknown key 'epsilom'", "Did you mean 'epsilon'?"),
     ("epsilon: 8", "epsilon:", "write 8/255"),
+    ("epsilon: 0.001", "epsilon:", "less than one grey level"),
+    ("attacks: [{method: pgd, epsilon: 0.001}]", "attacks[0].epsilon:", "less than one grey level"),
     ("epsilon: 8/0", "epsilon:", "a fraction such as 8/255"),
     ("epsilon: yes", "epsilon:", "give a number"),
     ("epsilon: .nan", "epsilon:", "finite"),
