@@ -7,6 +7,7 @@ from importlib import import_module
 
 import pubdef_core
 from pubdef_core.errors import PubDefError
+from pubdef_core.running.space import no_room
 
 COMMANDS = ("init", "plan", "run", "inspect", "export")
 
@@ -35,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return import_module(f"{__name__}.{args.command}").main(args) or 0
     except (PubDefError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        full = no_room(error, "the results") if isinstance(error, OSError) else None
+        print(f"Error: {full or error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -6,6 +6,7 @@ Targets and other options after STUDY go to Snakemake: -n for a dry run, --keep-
 import argparse
 import os
 import sys
+import tempfile
 from typing import NoReturn
 
 from pubdef_core.locations import WORKFLOW
@@ -46,6 +47,8 @@ def main(args: argparse.Namespace) -> NoReturn:
     file, results = locate(args.study, args.results or configured)
     load_study(file)  # A bad study leaves no folder behind.
     results.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=results, buffering=0) as probe:
+        probe.write(b"\0")  # On a full disk Snakemake would fail before our handlers are in place.
 
     command = [sys.executable, "-P", "-m", "snakemake"]
     if config:

@@ -39,7 +39,7 @@ def test_the_benchmark_asks_for_the_l2_tables():
     plan = plan_file(Path(__file__).parents[2] / "benchmarks/studies/mnist-pool.yaml")
     assert {"zhou_linf_targeted", "zhou_ensembles"} <= plan.unavailable.keys()
     trained = [job for job in plan.needed(plan.targets["zhou_l2_targeted"]) if job.rule == "train"]
-    assert [job.arguments["course"].recipe.epochs for job in trained] == [8] * 22
+    assert [job.arguments["course"].recipe.epochs for job in trained] == [6] * 10
 
 
 def test_a_study_without_leaks_says_so():
