@@ -15,6 +15,7 @@ from tests.toys import grid_images, levels, small_network
 
 DERIVED = ["noise", "mpgd-reversed", "mpgd-shrunken", "mpgd-mixed", "pgd-decoy-random", "pgd-joint-runner-up"]
 ATTACKS = [*COMPOSITIONS, *DERIVED, "apgd-dlr-target-least-likely", "na-decoy-runner-up"]
+EPSILONS = st.just(0.0) | st.floats(1 / 255, 1)
 NETWORKS = {channels: small_network(channels) for channels in (1, 3, 4)}
 
 
@@ -28,7 +29,7 @@ def test_any_shape_stays_within_the_budget_and_on_the_grid(method, shape):
     assert 0 < levels(attacked, images).abs().max() <= 8
 
 
-@given(st.sampled_from(ATTACKS), st.floats(1 / 255, 1), st.floats(1e-3, 1), st.booleans(), st.integers(0, 99))
+@given(st.sampled_from(ATTACKS), EPSILONS, st.floats(1e-3, 1), st.booleans(), st.integers(0, 99))
 def test_budget_holds_for_any_settings(method, epsilon, step_size, on_grid, seed):
     torch.manual_seed(seed)
     images = grid_images(3, 3, 6, 6, seed=seed) if on_grid else torch.rand(3, 3, 6, 6)
