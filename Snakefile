@@ -23,7 +23,6 @@ workdir: RUN.results
 
 
 # Under --directory, Snakemake ignores the line above.
-RUN.results.mkdir(parents=True, exist_ok=True)
 os.chdir(RUN.results)
 
 

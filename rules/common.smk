@@ -22,6 +22,7 @@ def plain_errors():
 
 with plain_errors():
     RUN = Run(config, is_main=workflow.is_main_process)
+    RUN.results.mkdir(parents=True, exist_ok=True)
 RUN.export_environment()
 FORCED_FILES = set()
 

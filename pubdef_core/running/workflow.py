@@ -12,7 +12,7 @@ from pubdef_core.artifacts import is_whole, partial_path, remove, withdraw, writ
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import WORKFLOW
 from pubdef_core.plan.whole import load_snapshot, plan_file, save_snapshot
-from pubdef_core.running import gpus, owner, resources
+from pubdef_core.running import gpus, owner, patterns, resources
 from pubdef_core.running.job import PENDING
 from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, Settings, locate
 from pubdef_core.study.messages import validate
@@ -52,9 +52,7 @@ class Run:
 
     def pattern(self, rule: str) -> str:
         """Matches exactly the outputs that the plan gives this rule."""
-        return (
-            "|".join(re.escape(job.output) for job in self.plan.jobs.values() if job.rule == rule) or "(?!)"
-        )
+        return patterns.exactly(job.output for job in self.plan.jobs.values() if job.rule == rule)
 
     def target(self, name: str) -> list[str]:
         if name in self.plan.unavailable:
