@@ -9,17 +9,27 @@ Our time includes copying, folding and checking the model. A library that is not
 
 import argparse
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.bench import EPSILON, colour_images, image_store, row, timed, trained_model, use_device
+from benchmarks.bench import (
+    EPSILON,
+    colour_images,
+    image_store,
+    print_profile,
+    row,
+    timed,
+    trained_model,
+    use_device,
+)
 from pubdef_core import attack, load_model
 from pubdef_core.data.prepare import describe, prepare_split
 from pubdef_core.data.stores import ImageStore
@@ -64,6 +74,22 @@ def peers(method: str, model: nn.Module, steps: int, device: torch.device) -> di
         )
         found["pyautoattack"] = partial(apgd.perturb, best_loss=True)
     return found
+
+
+def in_batches(peer: Peer, size: int, x: Tensor, y: Tensor) -> Tensor:
+    return torch.cat([peer(*pair).detach() for pair in zip(x.split(size), y.split(size), strict=True)])
+
+
+def race(
+    entrants: Mapping[str, Peer], x: Tensor, y: Tensor, warm_up: int, repeats: int
+) -> dict[str, tuple[float, Tensor]]:
+    """Each one's mean seconds and its images. They take turns, since a shared machine's speed drifts."""
+    for run in entrants.values():
+        run(x[:warm_up], y[:warm_up])
+    rounds = [
+        {name: timed(partial(run, x, y), x.device) for name, run in entrants.items()} for _ in range(repeats)
+    ]
+    return {name: (fmean(each[name][0] for each in rounds), rounds[0][name][1]) for name in entrants}
 
 
 def public_models(root: Path, data: Path, name: str, count: int) -> tuple[list[Path], Path]:
@@ -114,6 +140,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
     parser.add_argument("--precisions", nargs="+", default=["auto", "float32"])
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--profile", action="store_true", help="show where our M-PGD spends its time")
     options = parser.parse_args()
     device, (count, batch) = use_device(options.device), SETTINGS[options.model]
     with tempfile.TemporaryDirectory() as scratch:
@@ -131,33 +159,21 @@ def main() -> None:
         predicted = [target((part * 255).round() / 255).argmax(1) for part in images.split(batch)]
         return 100 * float((torch.cat(predicted) == y).float().mean())
 
-    def in_batches(peer: Peer) -> Tensor:
-        return torch.cat([peer(*pair).detach() for pair in zip(x.split(batch), y.split(batch), strict=True)])
-
     print(f"{options.model}, {count} images, {options.steps} steps; clean accuracy {accuracy(x):.1f}")
     row("Attack", "By", "Seconds", "Speed against the fastest other", "Transfer accuracy")
     for method in options.methods:
-        times = []
-        for name, peer in peers(method, source, options.steps, device).items():
-            peer(
-                x[: 1 if device.type == "cpu" else batch], y[: 1 if device.type == "cpu" else batch]
-            )  # Warm up.
-            seconds, attacked = timed(partial(in_batches, peer), device)
-            times.append(seconds)
-            row(method, name, seconds, "", accuracy(attacked))
-        for precision in options.precisions:
-            run = partial(
-                attack, source, method=method, epsilon=EPSILON, steps=options.steps, precision=precision
-            )
-            run(x[:1] if device.type == "cpu" else x[:batch], y[:1] if device.type == "cpu" else y[:batch])
-            seconds, attacked = timed(partial(run, x, y), device)
-            row(
-                method,
-                f"PubDef, {precision}",
-                seconds,
-                min(times, default=np.nan) / seconds,
-                accuracy(attacked),
-            )
+        run = partial(attack, source, method=method, epsilon=EPSILON, steps=options.steps)
+        ours = {f"PubDef, {choice}": partial(run, precision=choice) for choice in options.precisions}
+        others = {
+            name: partial(in_batches, peer, batch)
+            for name, peer in peers(method, source, options.steps, device).items()
+        }
+        results = race(others | ours, x, y, 1 if device.type == "cpu" else batch, options.repeats)
+        fastest = min((results[name][0] for name in others), default=np.nan)
+        for name, (seconds, attacked) in results.items():
+            row(method, name, seconds, fastest / seconds, accuracy(attacked))
+    if options.profile:
+        print_profile(partial(attack, source, x, y, "mpgd", EPSILON, options.steps))
 
 
 if __name__ == "__main__":

@@ -46,6 +46,12 @@ def row(*cells: object) -> None:
     print("|", " | ".join(f"{c:.2f}" if isinstance(c, float) else str(c) for c in cells), "|", flush=True)
 
 
+def print_profile(work: Callable[[], object]) -> None:
+    with torch.profiler.profile() as profile:
+        work()
+    print(profile.key_averages().table("self_cpu_time_total", row_limit=12))
+
+
 def colour_images(root: Path, count: int, npz: Path | None) -> tuple[np.ndarray, np.ndarray]:
     """3×32×32 training images: CIFAR-10 from `npz`, or else the demo's, padded. They repeat if too few."""
     if npz:

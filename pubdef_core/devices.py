@@ -15,11 +15,20 @@ SPLIT_AND_RESTART = 75
 """A torchrun worker's exit status when its part of a batch does not fit. All of them must split alike."""
 
 
+def keep_freed_memory() -> None:
+    """Have glibc keep a batch's memory for the next batch. Faulting it in anew can take a fifth of the time.
+
+    It keeps twice the largest block that was ever freed, counting blocks of up to 32 MB (see mallopt(3)).
+    """
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+
+
 def job_device() -> torch.device:
     """The device that the workflow asked for. Only jobs call this, so it may change torch's settings."""
     wanted = os.environ.get(DEVICE_VARIABLE, "auto")
     if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
         torch.set_flush_denormal(True)  # Confident models breed denormals, which are slow and carry nothing.
+        keep_freed_memory()
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise PubDefError(

@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pubdef_core.devices import Batcher, autocast
+from pubdef_core.devices import Batcher, autocast, keep_freed_memory
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.classifier import Single
 from pubdef_core.models.memory_format import keep_gradients_channels_last
 from pubdef_core.models.packed import PackedConv, can_pack
 from pubdef_core.models.tracing import Trace
 
-BATCH_BYTES = {"cpu": 20 << 20, "cuda": 3 << 30}
-"""Activations of one batch. On a CPU they should stay in the cache, and on a GPU fill the chip."""
+BATCH_BYTES = {"cpu": 32 << 20, "cuda": 3 << 30}
+"""Activations of one batch. On a CPU, `keep_freed_memory` must cover them; on a GPU they fill the chip."""
 
 
 class Affine(nn.Module):
@@ -109,6 +109,7 @@ class Frozen(nn.Module):
         self, model: nn.Module, example: Tensor, dtype: torch.dtype, *, rewrite: bool = True
     ) -> None:
         super().__init__()
+        keep_freed_memory()
         self.model = plain_copy(model, example.device)
         self.dtype, self.rewritten = torch.float32, False
         trace = Trace(self.model, example)
