@@ -15,7 +15,7 @@ ablations:
   attacks: [pgd, mpgd, admix, apgd-ce]
   copies: [1, 4]
   replacements: 1
-  repeats: 3
-  group_repeats: 2
+  repeats: 6
+  group_repeats: 6
 
 queries: {defenses: [undefended, adversarial, pubdef], images: 100}
