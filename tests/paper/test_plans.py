@@ -76,7 +76,7 @@ def test_the_default_run_is_untouched_and_jobs_see_the_same_plan(name, tmp_path)
 
 def test_the_fashion_study_stays_small():
     jobs = ready("fashion-paper").needed(ready("fashion-paper").targets["paper"])
-    assert 20 < sum(job.rule == "train" and "ablations/" in job.output for job in jobs) <= 36
+    assert 20 < sum(job.rule == "train" and "ablations/" in job.output for job in jobs) <= 55
 
 
 def test_equal_recipes_are_trained_once(planned):

@@ -17,6 +17,7 @@ import pytest
 
 from pubdef_core.artifacts import STAMP, partial_path, write_json
 from pubdef_core.defenses.checkpoint import FILE, save_checkpoint
+from pubdef_core.locations import WORKFLOW
 from pubdef_core.running import owner
 from tests.workflow import launch
 from tests.workflow.project import CLASSES, MODEL, PATTERNS, SOURCE, STUDY, TITLE, Project
@@ -261,3 +262,11 @@ def test_a_bad_study_gets_one_line_before_any_job(tmp_path: Path, keys: dict, wo
     (line,) = failure(project, status=2).splitlines()
     assert line.startswith("Error: ") and words in line
     assert not launch.contents(project.results)
+
+
+def test_a_file_in_place_of_the_results_folder_gets_one_line(tmp_path: Path) -> None:
+    (taken := tmp_path / "taken").write_text("mine")
+    arguments = ["--snakefile", WORKFLOW / "Snakefile", "-n", "--config", "study=smoke", f"results={taken}"]
+    (line,) = launch.finish(launch.start("snakemake", *arguments, cwd=tmp_path), status=2).splitlines()
+    assert line.startswith("Error: ") and str(taken) in line
+    assert taken.read_text() == "mine"
