@@ -168,7 +168,7 @@ def main() -> None:
             name: partial(in_batches, peer, batch)
             for name, peer in peers(method, source, options.steps, device).items()
         }
-        results = race(others | ours, x, y, 1 if device.type == "cpu" else batch, options.repeats)
+        results = race({**others, **ours}, x, y, 1 if device.type == "cpu" else batch, options.repeats)
         fastest = min((results[name][0] for name in others), default=np.nan)
         for name, (seconds, attacked) in results.items():
             row(method, name, seconds, fastest / seconds, accuracy(attacked))
