@@ -16,7 +16,7 @@ from pubdef_core.defenses.train import train
 from pubdef_core.devices import DEVICE_VARIABLE, job_device
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import DataSpec, Task
-from pubdef_core.study.requests import Course, Request
+from pubdef_core.study.requests import Request, TrainingRun
 
 T = TypeVar("T")
 EPSILON = 8 / 255
@@ -78,8 +78,8 @@ def image_store(path: Path, images: np.ndarray, labels: np.ndarray) -> Path:
     return path
 
 
-def course(images: Path, recipe: dict[str, Any], **options: Any) -> Course:
-    return Course(
+def course(images: Path, recipe: dict[str, Any], **options: Any) -> TrainingRun:
+    return TrainingRun(
         recipe=recipe,
         name="benchmark",
         seed=0,

@@ -12,7 +12,7 @@ from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.data.feed import Batch, Feed
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses.loop import Trainer
-from pubdef_core.defenses.method import Moment
+from pubdef_core.defenses.method import TrainingState
 from pubdef_core.defenses.registry import LOSSES
 from pubdef_core.evaluation.predictions import Predictions
 from pubdef_core.evaluation.score import score
@@ -88,7 +88,9 @@ def test_a_training_step_never_leaves_the_device(device, never_waits, toy, strea
     )
     generator = devices.generator(device, 0)
     trainer.method.train()
-    loss = never_waits(lambda: trainer.step(*trainer.prepare(batch, generator), Moment(0.5, generator, 0)))
+    loss = never_waits(
+        lambda: trainer.step(*trainer.prepare(batch, generator), TrainingState(0.5, generator, 0))
+    )
     assert loss.device.type == device.type
 
 

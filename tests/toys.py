@@ -10,7 +10,7 @@ from pubdef_core.data.stores import write_images
 from pubdef_core.defenses.train import train
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import Task
-from pubdef_core.study.requests import Course, Request
+from pubdef_core.study.requests import Request, TrainingRun
 
 
 def small_network(channels=3, classes=5, seed=0):
@@ -71,7 +71,7 @@ def course(root, recipe, name="model", **options):
     }
     paths = {"images": root / "train.zarr", "validation": root / "validation.zarr"}
     settings = {"seed": 0, "precision": "float32", "epsilon": 24 / 255, "validation_images": 64} | paths
-    return Course(recipe=quick | recipe, name=name, **settings | options)
+    return TrainingRun(recipe=quick | recipe, name=name, **settings | options)
 
 
 def trained(root, folder, recipe, **options):

@@ -13,7 +13,7 @@ from pubdef_core.devices import Batcher
 
 
 @dataclass
-class Climb:
+class GradientAscent:
     """Climbs an objective on a block of images. Nothing in a step waits for the device."""
 
     objective: Objective

@@ -12,7 +12,7 @@ from pubdef_core.attacks.budget import Box, uniform
 from pubdef_core.attacks.carlini_wagner import carlini_wagner
 from pubdef_core.attacks.features import on_features
 from pubdef_core.attacks.gradients import Smoothing
-from pubdef_core.attacks.loop import Climb
+from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.objectives import Aim, on_logits, wrong_labels
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.attacks.transforms import TRANSFORMS
@@ -70,7 +70,7 @@ def perturb(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: i
         objective = on_features(parts.objective, source.members, attack.layer, x, aims[0])
     else:
         objective = on_logits(parts.objective, source.voices, aims)
-    climb = Climb(
+    ascent = GradientAscent(
         objective,
         source.batcher,
         transforms=[TRANSFORMS[name](x, y, attack.epsilon, generator) for name in parts.transforms],
@@ -82,15 +82,15 @@ def perturb(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: i
     def attempt() -> Tensor:
         assert attack.steps and attack.step_size
         return box.quantise(
-            climb.run(UPDATES[parts.update](box.start(generator), box, attack.steps, attack.step_size))
+            ascent.run(UPDATES[parts.update](box.start(generator), box, attack.steps, attack.step_size))
         )
 
     best = attempt()
     for _ in range(attack.restarts - 1):
         other = attempt()
-        best = other.where((climb.loss(other) > climb.loss(best)).view(-1, 1, 1, 1), best)
-    assert climb.moved is not None
+        best = other.where((ascent.loss(other) > ascent.loss(best)).view(-1, 1, 1, 1), best)
+    assert ascent.moved is not None
     # DLR is flat where the label ranks third, and such an image is fooled, not stuck.
     return Perturbed(
-        best, ~climb.moved & (climb.loss(best) <= 0) if parts.objective == "dlr" else ~climb.moved
+        best, ~ascent.moved & (ascent.loss(best) <= 0) if parts.objective == "dlr" else ~ascent.moved
     )

@@ -8,28 +8,28 @@ import torch
 from torch import Tensor, nn
 
 from pubdef_core.attacks.budget import Box
-from pubdef_core.attacks.loop import Climb
+from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.objectives import Aim, on_logits
 from pubdef_core.attacks.updates import Sign
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses.inner import BUDGETS, evaluating, pgd, white_box_accuracy
-from pubdef_core.defenses.method import Method, Moment, cross_entropies
+from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.devices import Batcher
 from pubdef_core.models.folder import load_model
 from pubdef_core.models.frozen import plain_copy
 from pubdef_core.models.predict import Predictor
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import Course
+from pubdef_core.study.requests import TrainingRun
 
 
-def fixed_models(course: Course, like: nn.Module) -> list[nn.Module]:
+def fixed_models(course: TrainingRun, like: nn.Module) -> list[nn.Module]:
     """The sources that a loss runs. A plain list hides them from the optimiser and from `train()`."""
     return [plain_copy(load_model(path), next(like.parameters()).device) for path in course.fixed.values()]
 
 
 class Adversarial(Method):
-    def __init__(self, model: nn.Module, course: Course) -> None:
+    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
         super().__init__(model, course)
         assert isinstance(course.recipe, recipes.Adversarial) and course.epsilon is not None
         self.recipe, self.study_epsilon = course.recipe, course.epsilon
@@ -39,9 +39,9 @@ class Adversarial(Method):
             return self.recipe.epsilon
         return self.study_epsilon * (math.sqrt(math.prod(shape)) / 3.5 if self.recipe.norm == "l2" else 1)
 
-    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         x, targets, recipe = x[:, 0], targets[:, 0], self.recipe
-        epsilon = self.epsilon(x.shape[1:]) * (min(1, moment.progress / recipe.ramp) if recipe.ramp else 1)
+        epsilon = self.epsilon(x.shape[1:]) * (min(1, state.progress / recipe.ramp) if recipe.ramp else 1)
         with evaluating(self.model):
             budget = BUDGETS[recipe.norm](x, epsilon)
             attacked = pgd(
@@ -49,7 +49,7 @@ class Adversarial(Method):
                 budget,
                 targets.argmax(1),
                 recipe.attack_steps,
-                moment.generator,
+                state.generator,
                 stride=recipe.stride,
             )
         if not recipe.clean_share:
@@ -67,14 +67,14 @@ class Adversarial(Method):
 class EnsembleAdversarial(Method):
     """Half of each batch takes one full step against the trained model or a fixed one, drawn at random."""
 
-    def __init__(self, model: nn.Module, course: Course) -> None:
+    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
         super().__init__(model, course)
         self.fixed = fixed_models(course, model)
 
-    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         assert self.course.epsilon is not None
         x, targets, half = x[:, 0], targets[:, 0], (len(x) + 1) // 2
-        source = random.Random(derive_seed(moment.epoch_seed, str(moment.progress))).choice(
+        source = random.Random(derive_seed(state.epoch_seed, str(state.progress))).choice(
             [self.model, *self.fixed]
         )
         objective = on_logits(
@@ -82,5 +82,5 @@ class EnsembleAdversarial(Method):
         )
         with evaluating(self.model):
             step = Sign(x[:half], Box(x[:half], self.course.epsilon), 1, self.course.epsilon)
-            attacked = Climb(objective, Batcher(half)).run(step)
+            attacked = GradientAscent(objective, Batcher(half)).run(step)
         return cross_entropies(self.model(torch.cat([attacked, x[half:]])), targets).mean()

@@ -7,18 +7,18 @@ from torch import Tensor, nn
 
 from pubdef_core.attacks.budget import Box
 from pubdef_core.attacks.features import Tap
-from pubdef_core.attacks.loop import Climb
+from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.updates import Momentum
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
-from pubdef_core.defenses.method import Method, Moment, cross_entropies
+from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.devices import Batcher
 from pubdef_core.models.committee import Committee
 from pubdef_core.models.predict import Predictor
 from pubdef_core.models.tracing import Trace
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import Course
+from pubdef_core.study.requests import TrainingRun
 
 
 def pre_activation_layers(member: nn.Module, example: Tensor) -> list[nn.Module]:
@@ -33,7 +33,7 @@ def pre_activation_layers(member: nn.Module, example: Tensor) -> list[nn.Module]
 class Dverge(Method):
     """Member i minimises Σ_{j≠i} L(fᵢ(x′ⱼ), y). x′ⱼ looks like x and has another image's features in fⱼ."""
 
-    def __init__(self, model: nn.Module, course: Course) -> None:
+    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
         super().__init__(model, course)
         assert (
             isinstance(course.recipe, recipes.Dverge)
@@ -48,16 +48,16 @@ class Dverge(Method):
     def distil(self, tap: Tap, x: Tensor, others: Tensor) -> Tensor:
         with torch.no_grad():
             wanted = tap.features(others)
-        climb = Climb(
+        ascent = GradientAscent(
             lambda views, rows: -(tap.features(views[0]) - wanted[rows]).square().sum(1), Batcher(len(x))
         )
         epsilon, steps = self.recipe.distill_epsilon, self.recipe.distill_steps
-        return climb.run(Momentum(x, Box(x, epsilon), steps, epsilon / steps))
+        return ascent.run(Momentum(x, Box(x, epsilon), steps, epsilon / steps))
 
-    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         x, targets, recipe = x[:, 0], targets[:, 0], self.recipe
-        when = str(moment.progress) if recipe.layer_per == "batch" else "epoch"
-        depth = random.Random(derive_seed(moment.epoch_seed, when)).random()
+        when = str(state.progress) if recipe.layer_per == "batch" else "epoch"
+        depth = random.Random(derive_seed(state.epoch_seed, when)).random()
         own: list[list[Tensor]] = [[] for _ in self.members]
         with evaluating(self.model):
             # The batch is shuffled, so an image's neighbour is an independent draw.
@@ -69,7 +69,7 @@ class Dverge(Method):
             if recipe.method == "dverge-at":
                 box, labels = Box(x, self.epsilon), targets.argmax(1)
                 own = [
-                    [pgd(m, box, labels, recipe.attack_steps, moment.generator, stride=2.5)]
+                    [pgd(m, box, labels, recipe.attack_steps, state.generator, stride=2.5)]
                     for m in self.members
                 ]
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pubdef_core import devices
 from pubdef_core.attacks.budget import Ball, Box, Budget
-from pubdef_core.attacks.loop import Climb
+from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.objectives import Aim, on_logits
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.attacks.updates import Sign
@@ -46,7 +46,7 @@ def pgd(
     """From a random start, with steps that add up to `stride` times the budget."""
     objective = on_logits("cross-entropy", lambda x: model(x).float(), [Aim(labels)])
     update = Sign(budget.start(generator), budget, steps, stride * budget.epsilon / steps)
-    return Climb(objective, batcher or Batcher(len(labels))).run(update)
+    return GradientAscent(objective, batcher or Batcher(len(labels))).run(update)
 
 
 def white_box_accuracy(

@@ -18,7 +18,7 @@ from pubdef_core.data.layout import is_small
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.data.tensors import to_float
 from pubdef_core.defenses.checkpoint import load_checkpoint, save_checkpoint
-from pubdef_core.defenses.method import Method, Moment
+from pubdef_core.defenses.method import Method, TrainingState
 from pubdef_core.defenses.optimiser import learning_rate, make_optimiser
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.memory_format import keep_gradients_channels_last
@@ -71,7 +71,7 @@ class Trainer:
             0, layout
         )
 
-    def _accumulate(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def _accumulate(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         self.optimiser.zero_grad()
         total, share = x.new_zeros(()), self.processes / len(x)
         count = max(1, min(self.pieces, len(x) // self.processes))  # The same in every process.
@@ -84,15 +84,15 @@ class Trainer:
             waits = isinstance(self.loss, nn.parallel.DistributedDataParallel) and number < len(pieces)
             with self.loss.no_sync() if waits else nullcontext():  # type: ignore[operator]
                 with devices.autocast(self.device, self.dtype):
-                    loss = self.loss(images, wanted, moment) * (share * len(images))
+                    loss = self.loss(images, wanted, state) * (share * len(images))
                 loss.backward()
             total += loss.detach()
         return total
 
-    def step(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def step(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         while True:
             try:
-                loss = self._accumulate(x, targets, moment)
+                loss = self._accumulate(x, targets, state)
                 break
             except (RuntimeError, MemoryError) as error:
                 if not devices.is_out_of_memory(error):
@@ -117,8 +117,8 @@ class Trainer:
         for step, batch in zip(numbers, self.feed.epoch(seed), strict=True):
             for group in self.optimiser.param_groups:
                 group["lr"] = learning_rate(self.recipe, step, steps)
-            moment = Moment((step + 1) / (steps * self.recipe.epochs), own, seed)
-            total += self.step(*self.prepare(batch, shared), moment)
+            state = TrainingState((step + 1) / (steps * self.recipe.epochs), own, seed)
+            total += self.step(*self.prepare(batch, shared), state)
         if self.processes > 1:
             dist.all_reduce(total)
         return float(total) / steps / self.processes

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from pubdef_core.data.feed import Feed
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.models.predict import Predictor, example_from
-from pubdef_core.study.requests import Course
+from pubdef_core.study.requests import TrainingRun
 
 
 @dataclass
-class Moment:
+class TrainingState:
     """Where training stands."""
 
     progress: float
@@ -33,14 +33,14 @@ def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
 class Method(nn.Module):
     """Normal training, and the base of every other method. Only `model` is saved."""
 
-    def __init__(self, model: nn.Module, course: Course) -> None:
+    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
         super().__init__()
         self.model, self.course = model, course
 
     def feed(self, clean: ImageStore, device: torch.device) -> Feed:
         return Feed(clean, self.course.recipe.batch_size, device)
 
-    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         """`x` is (image, stream, C, H, W) in [0, 1]; `targets` (image, stream, class). Stream 0 is clean."""
         return cross_entropies(self.model(x[:, 0]), targets[:, 0]).mean()
 

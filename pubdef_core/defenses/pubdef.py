@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from pubdef_core.data.feed import Feed
 from pubdef_core.data.stores import AttackStore, ImageStore
-from pubdef_core.defenses.method import Method, Moment, cross_entropies
+from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.models.predict import Predictor
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import Course
+from pubdef_core.study.requests import TrainingRun
 
 
 class PubDef(Method):
@@ -22,7 +22,7 @@ class PubDef(Method):
     average: Tensor
     """μᵢ of the dynamic losses."""
 
-    def __init__(self, model: nn.Module, course: Course) -> None:
+    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
         super().__init__(model, course)
         assert isinstance(course.recipe, recipes.PubDef)
         self.recipe = course.recipe
@@ -58,9 +58,9 @@ class PubDef(Method):
         shares = (self.average + 1e-8) * self.weights  # With no errors at all, the weights stay as given.
         return losses.mean(0) @ (shares / shares.sum())
 
-    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         if self.recipe.loss == "random" and not self.feed_picks:
-            rng = np.random.default_rng(derive_seed(moment.epoch_seed, str(moment.progress)))
+            rng = np.random.default_rng(derive_seed(state.epoch_seed, str(state.progress)))
             chosen = 1 + int(rng.choice(len(self.shares), p=self.shares))
             x, targets = (torch.stack([part[:, 0], part[:, chosen]], 1) for part in (x, targets))
         # All streams share one pass, and so one set of batch norm statistics.

@@ -6,12 +6,12 @@ from torch import Tensor
 from pubdef_core.data.augment import corrupt
 from pubdef_core.data.feed import Feed
 from pubdef_core.data.stores import AttackStore, ImageStore
-from pubdef_core.defenses.method import Method, Moment
+from pubdef_core.defenses.method import Method, TrainingState
 
 
 class Corruption(Method):
-    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
-        return super().forward(corrupt(x[:, 0], moment.generator)[:, None], targets, moment)
+    def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
+        return super().forward(corrupt(x[:, 0], state.generator)[:, None], targets, state)
 
 
 class Retrained(Method):

@@ -23,10 +23,10 @@ from pubdef_core.models.folder import load_model, save_single, write_committee_c
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study.data import Task
 from pubdef_core.study.defenses import Ensemble
-from pubdef_core.study.requests import Course
+from pubdef_core.study.requests import TrainingRun
 
 
-def _starting_folders(course: Course) -> list[Path | None]:
+def _starting_folders(course: TrainingRun) -> list[Path | None]:
     """For each network to train, the saved model that it starts from."""
     recipe = course.recipe
     count = recipe.members if isinstance(recipe, Ensemble) and recipe.method != "frozen-trs" else 1
@@ -40,7 +40,7 @@ def _starting_folders(course: Course) -> list[Path | None]:
     return [folders[number % len(folders)] for number in range(count)]
 
 
-def _network(course: Course, task: Task, start: Path | None, number: int) -> Single:
+def _network(course: TrainingRun, task: Task, start: Path | None, number: int) -> Single:
     if start:
         model = load_model(start)
         if not isinstance(model, Single):
@@ -61,7 +61,7 @@ def _save(network: Single, start: Path | None, folder: Path, provenance: dict[st
     save_single(network, folder, provenance)
 
 
-def train(folder: Path, *, course: Course) -> None:
+def train(folder: Path, *, course: TrainingRun) -> None:
     if (folder / CARD).exists() and not (folder / checkpoint.FILE).exists():
         return  # Killed after its last step.
     device = job_device()

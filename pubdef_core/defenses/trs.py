@@ -8,17 +8,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pubdef_core.attacks.budget import Box
-from pubdef_core.attacks.loop import Climb
+from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.updates import Sign
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses.adversarial import fixed_models
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
-from pubdef_core.defenses.method import Method, Moment, cross_entropies
+from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.devices import Batcher
 from pubdef_core.models.committee import Committee
 from pubdef_core.models.predict import Predictor
 from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import Course
+from pubdef_core.study.requests import TrainingRun
 
 
 def input_gradient(model: nn.Module, x: Tensor, targets: Tensor, *, trainable: bool) -> tuple[Tensor, Tensor]:
@@ -31,7 +31,7 @@ def input_gradient(model: nn.Module, x: Tensor, targets: Tensor, *, trainable: b
 class Trs(Method):
     """Σᵢ Lᵢ + λₐ·mean |cos(gᵢ, gⱼ)| + λ_b·mean 2‖gᵢ(x̂)‖²."""
 
-    def __init__(self, model: nn.Module, course: Course) -> None:
+    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
         super().__init__(model, course)
         assert isinstance(course.recipe, recipes.Trs) and course.epsilon is not None
         self.recipe, self.epsilon = course.recipe, course.epsilon
@@ -47,22 +47,24 @@ class Trs(Method):
             [input_gradient(member, x, targets, trainable=True)[1] for member in self.members]
         )
 
-    def roughest_nearby(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def roughest_nearby(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         first, last = self.recipe.radius or (self.epsilon / 2, self.epsilon)
-        box = Box(x, first + (last - first) * moment.progress)
-        climb = Climb(lambda views, rows: self.roughness_at(views[0], targets[rows]), Batcher(len(x)))
+        box = Box(x, first + (last - first) * state.progress)
+        ascent = GradientAscent(
+            lambda views, rows: self.roughness_at(views[0], targets[rows]), Batcher(len(x))
+        )
         with evaluating(self.model):
-            return climb.run(
-                Sign(box.start(moment.generator), box, self.recipe.smoothness_steps, box.epsilon / 3)
+            return ascent.run(
+                Sign(box.start(state.generator), box, self.recipe.smoothness_steps, box.epsilon / 3)
             )
 
-    def forward(self, x: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         x, targets, recipe, half = x[:, 0], targets[:, 0], self.recipe, len(x) // 2
-        nearby = self.roughest_nearby(x[half:], targets[half:], moment)
+        nearby = self.roughest_nearby(x[half:], targets[half:], state)
         if recipe.method == "trs-at":
             with evaluating(self.model):
                 attacked = pgd(
-                    self.model, Box(x, self.epsilon), targets.argmax(1), recipe.attack_steps, moment.generator
+                    self.model, Box(x, self.epsilon), targets.argmax(1), recipe.attack_steps, state.generator
                 )
 
         losses, gradients = zip(

@@ -6,6 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from pubdef_core.models.card import BEHAVIOUR, read_card
+from pubdef_core.provenance import file_digest
+
+
+def model_key(folder: Path) -> list[str]:
+    """What a saved model's answers depend on: its weights, and whatever a user's code in it reads."""
+    return [read_card(folder)["digest"], *map(file_digest, sorted(folder.rglob(BEHAVIOUR)))]
+
 
 class PredictionCache:
     """Safe to delete. An entry that fails its checksum is simply made again."""

@@ -16,7 +16,7 @@ from pubdef_core.evaluation.predictions import Predictions, Scored
 from pubdef_core.models.card import read_card
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.defenses import PubDef
-from pubdef_core.study.requests import Course, Request, Stream
+from pubdef_core.study.requests import Request, Stream, TrainingRun
 
 RESPONSE = "response.json"
 
@@ -44,7 +44,7 @@ class Responder:
         self,
         folder: Path,
         home: Path,
-        course: Course,
+        course: TrainingRun,
         scores: Predictions,
         models: Mapping[str, Path],
         attacks: Mapping[str, AttackSpec],
@@ -103,7 +103,7 @@ def respond(
 
     In the `first` round, `model` is the one that was trained in full, with whatever values tuning chose.
     """
-    scores, course = Predictions(predictions), Course(**read_card(model)["provenance"]["course"])
+    scores, course = Predictions(predictions), TrainingRun(**read_card(model)["provenance"]["course"])
     responder = Responder(folder, folder.with_suffix(""), course, scores, models, attacks, template)
     reason = f"No source does over {recipe.swap_threshold:g} points more harm than its group's."
     reason = reason if swap else "No attack that was scored is a transfer attack."
@@ -129,6 +129,6 @@ def respond(
 
 def retrain(folder: Path, *, model: Path, response: Path) -> None:
     if course := json.loads((response / RESPONSE).read_bytes())["course"]:
-        train(folder, course=Course(**course))
+        train(folder, course=TrainingRun(**course))
     elif int(os.environ.get("RANK", 0)) == 0:  # Under torchrun, one process does it for all.
         link_tree(model, folder, without=("selection.json",))

@@ -13,7 +13,7 @@ import torch
 from pubdef_core.data.chunks import Chunked
 from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.devices import job_device
-from pubdef_core.evaluation.cache import PredictionCache
+from pubdef_core.evaluation.cache import PredictionCache, model_key
 from pubdef_core.evaluation.expectation import chance_of_correct
 from pubdef_core.evaluation.predictions import Scored, Threat, write_predictions
 from pubdef_core.models.card import Policy, member_folders, read_card
@@ -30,7 +30,7 @@ NOISE_DRAWS = 10
 
 
 @dataclass(frozen=True)
-class Answerer:
+class Scorer:
     """A saved model, under one draw of weight noise if it has any."""
 
     folder: Path
@@ -38,9 +38,7 @@ class Answerer:
     draw: int = 0
 
     def key(self, seed: int) -> str:
-        return digest(
-            read_card(self.folder)["digest"], *([self.noise, self.draw, seed] if self.noise else [])
-        )
+        return digest(*model_key(self.folder), *([self.noise, self.draw, seed] if self.noise else []))
 
     def predictor(self, clean: ImageStore, seed: int) -> Predictor:
         model = load_model(self.folder)
@@ -51,7 +49,7 @@ class Answerer:
 
 
 def predict_cells(
-    answerer: Answerer,
+    scorer: Scorer,
     clean: ImageStore,
     stores: Sequence[AttackStore | None],
     count: int,
@@ -59,11 +57,11 @@ def predict_cells(
     kept: Path,
 ) -> list[np.ndarray]:
     """(row, sample) classes on the first `count` images of each store. None stands for the clean images."""
-    store_cache = PredictionCache(kept / answerer.key(seed)[:32])
+    store_cache = PredictionCache(kept / scorer.key(seed)[:32])
     keys = [digest((clean if store is None else store).attributes["digest"], count) for store in stores]
     found = [store_cache.get(key) for key in keys]
     missing = [number for number, rows in enumerate(found) if rows is None]
-    predictor = cache(lambda: answerer.predictor(clean, seed))
+    predictor = cache(lambda: scorer.predictor(clean, seed))
     blocks = range(-(-count // clean.block_size))
     latest: dict[int, np.ndarray] = {}
 
@@ -80,7 +78,7 @@ def predict_cells(
     parts: dict[int, list[np.ndarray]] = {number: [] for number in missing}
     with ThreadPoolExecutor(1) as disk:
         reading = [disk.submit(read, *unit) for unit in units[:1]]
-        for position, (block, number) in enumerate(track(units, f"scoring {answerer.folder}")):
+        for position, (block, number) in enumerate(track(units, f"scoring {scorer.folder}")):
             images = reading.pop().result()
             reading += [disk.submit(read, *unit) for unit in units[position + 1 : position + 2]]
             parts[number].append(predictor()(images))
@@ -130,14 +128,14 @@ def score(
     labels, stores = clean.labels[:count], [AttackStore(cell.store, clean) for cell in cells]
     policy = Policy(**card["policy"]) if "policy" in card else None
     if policy is None or policy.rule in ("mean", "mean-logits"):
-        predicted = predict_cells(Answerer(model), clean, [None, *stores], count, seed, kept)
+        predicted = predict_cells(Scorer(model), clean, [None, *stores], count, seed, kept)
         voices = [*range(len(members)), -1] if policy else [0]
         correct = [rows[-1] == labels for rows in predicted]
     else:
         wanted = max(NOISE_DRAWS, policy.draw or 0) if policy.weight_noise else 1
         draws = range(-(-wanted // len(members)))
-        answerers = [Answerer(member, policy.weight_noise, draw) for member in members for draw in draws]
-        each = [predict_cells(answerer, clean, [None, *stores], count, seed, kept) for answerer in answerers]
+        scorers = [Scorer(member, policy.weight_noise, draw) for member in members for draw in draws]
+        each = [predict_cells(scorer, clean, [None, *stores], count, seed, kept) for scorer in scorers]
         predicted = [np.stack([rows[-1] for rows in cell]) for cell in zip(*each, strict=True)]
         voices = [number for number in range(len(members)) for _ in draws]
         correct = [chance_of_correct(rows, labels, policy, len(members), seed) for rows in predicted]

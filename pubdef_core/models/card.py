@@ -10,6 +10,8 @@ from pubdef_core.study.base import Section
 FORMAT = 1
 CARD = "model.json"
 WEIGHTS = "weights.safetensors"
+BEHAVIOUR = "behaviour.json"
+"""Beside the card of a model that runs a user's code."""
 
 
 class Policy(Section):

@@ -17,7 +17,7 @@ from pubdef_core.study.data import Split
 from pubdef_core.study.defenses import PubDef, Strategy, Trained
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.models import ModelSpec
-from pubdef_core.study.requests import Cell, Course, Stream
+from pubdef_core.study.requests import Cell, Stream, TrainingRun
 
 _PLANNING_KEYS = ("against", *recipes.SELECTION_KEYS)
 """They shape the jobs around a course, and not the course itself."""
@@ -101,7 +101,7 @@ def _course(plan: Plan, output: str, home: str, name: str, recipe: Trained, key:
     fixed = opponents(plan, recipe, key) if recipe.method in ("frozen-trs", "ensemble-at") else []
     fields = type(recipe).model_fields
     unset = {k: fields[k].get_default(call_default_factory=True) for k in _PLANNING_KEYS if k in fields}
-    course = Course(
+    course = TrainingRun(
         recipe=recipe.model_copy(update=unset),
         name=name,
         seed=study.seed,

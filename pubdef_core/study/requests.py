@@ -39,7 +39,7 @@ class Stream(Section):
     """The same attack on validation images."""
 
 
-class Course(Section):
+class TrainingRun(Section):
     """Everything that decides what one training job produces."""
 
     recipe: Recipe

@@ -10,7 +10,7 @@ from pubdef_core.evaluation.selection import RECORD, choose
 from pubdef_core.models.card import read_card
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.defenses import PubDef
-from pubdef_core.study.requests import Course, Request, Stream
+from pubdef_core.study.requests import Request, Stream, TrainingRun
 from tests.report.planted import cell, plant, white_box
 from tests.toys import attack_store, trained
 
@@ -51,7 +51,7 @@ def answer(toy, check, tmp_path):
         )
         folder = (tmp_path / f"{name}.partial").rename(tmp_path / name)
         response = json.loads((folder / RESPONSE).read_bytes())
-        return response["reason"], response["course"] and Course(**response["course"])
+        return response["reason"], response["course"] and TrainingRun(**response["course"])
 
     return answer
 
