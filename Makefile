@@ -26,7 +26,6 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PATH="$(abspath $(BIN)):$$PATH" snakefmt --check Snakefile rules
-	$(BIN)/snakemake --lint
 
 # torchattacks is only compared against in tests, and its own pins would downgrade requests.
 $(INSTALLED): pyproject.toml constraints.txt

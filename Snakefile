@@ -1,16 +1,10 @@
-# PubDef: data → source models → attacks → defenses → the transfer grid → the games → the report.
+# PubDef: download → attack → train → score → game → tables.
 #
-# `pubdef_core.plan` turns the study into jobs. The rules say how each kind of job is run.
+# The rules are the graph. `pubdef_core.plan` answers their questions about the study.
 
 from snakemake.utils import min_version
 
-from pubdef_core.running.terminal import Terminal
-
 min_version("9.27")
-
-TERMINAL = Terminal()
-if not (workflow.output_settings.verbose or workflow.output_settings.printshellcmds):
-    TERMINAL.attach(logger)
 
 
 configfile: workflow.source_path("config.yaml")
@@ -19,21 +13,15 @@ configfile: workflow.source_path("config.yaml")
 include: "rules/common.smk"
 
 
-workdir: RUN.results
-
-
-# Under --directory, Snakemake ignores the line above.
-os.chdir(RUN.results)
-
-
 rule all:
     """Everything up to the report."""
-    default_target: True
+    default_target: not IMPORTED
     input:
-        target("all"),
+        OUT / "report.html",
+        expand(OUT / "tables/{table}.csv", table=TABLES),
+        files(study_results, "games", "predictions", "game_defenders", "checks", "models"),
 
 
-include: "rules/job.smk"
 include: "rules/data.smk"
 include: "rules/models.smk"
 include: "rules/attacks.smk"
@@ -41,5 +29,19 @@ include: "rules/defenses.smk"
 include: "rules/evaluate.smk"
 include: "rules/game.smk"
 include: "rules/report.smk"
-include: "rules/analysis.smk"
-include: "rules/leaks.smk"
+include: "rules/papers.smk"
+
+
+onstart:
+    with plain_errors():
+        RUN.start()
+
+
+onsuccess:
+    RUN.finish()
+    if closing := closing_words(RUN.results, since=STARTED):
+        atexit.register(print, closing)  # After Snakemake's own last lines.
+
+
+onerror:
+    RUN.finish()

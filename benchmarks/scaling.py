@@ -1,23 +1,17 @@
 """Each stage's time and peak memory when the images grow tenfold: `python -m benchmarks.scaling`.
 
-Every job is a process of its own, as under Snakemake. The networks are small, so that the images dominate.
+The figures are Snakemake's own, from `benchmarks/`. The networks are small, so that the images dominate.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 import yaml
 
-from pubdef_core.locations import WORKFLOW
-from pubdef_core.plan.whole import plan_file, save_snapshot
-
-ENVIRONMENT = {"OMP_NUM_THREADS": "1", "PUBDEF_DEVICE": "cpu", "PYTHONSAFEPATH": "1"}
 WRITE_IMAGES = """
 import sys, numpy as np
 from pathlib import Path
@@ -47,20 +41,19 @@ def write_study(root: Path, count: int) -> Path:
 
 
 def measure(count: int) -> dict[str, tuple[float, float]]:
-    """For each rule, its jobs' CPU seconds in all and the largest one's megabytes."""
-    jobs: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    """For each stage's folder, its jobs' seconds in all and the largest one's megabytes."""
     with tempfile.TemporaryDirectory() as scratch:
-        plan = plan_file(write_study(Path(scratch), count))
-        save_snapshot(plan, Path(scratch))
-        needed = {job.output for job in plan.needed(plan.targets["all"])}
-        for job in (job for job in plan.jobs.values() if job.output in needed):
-            command = [sys.executable, str(WORKFLOW / "workflow_scripts" / f"{job.rule}.py"), job.output]
-            with subprocess.Popen(command, cwd=scratch, env=os.environ | ENVIRONMENT) as process:
-                _, status, usage = os.wait4(process.pid, 0)
-            if status:
-                sys.exit(f"{job.output} failed.")
-            jobs[job.rule].append((usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6))
-    return {rule: (np.sum(used, 0)[0], np.max(used, 0)[1]) for rule, used in jobs.items()}
+        study, results = write_study(Path(scratch), count), Path(scratch, "results")
+        options = ["--results", results, "--cores", "1", "--config", "device=cpu", "work_ahead=false"]
+        subprocess.run([sys.executable, "-m", "pubdef_core.cli", "run", study, *options], check=True)
+        records = results / "study/benchmarks"
+        jobs = pd.concat(
+            [
+                pd.read_csv(file, sep="\t").assign(stage=file.relative_to(records).parts[0])
+                for file in records.rglob("*.tsv")
+            ]
+        )
+    return {str(stage): (each["s"].sum(), each["max_rss"].max()) for stage, each in jobs.groupby("stage")}
 
 
 if __name__ == "__main__":
@@ -68,7 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("--images", type=int, default=5000, help="training images, and as many test images")
     images = parser.parse_args().images
     few, many = measure(images), measure(10 * images)
-    print("| Rule | Seconds | Ratio | Peak MB |")
+    print("| Folder | Seconds | Ratio | Peak MB |")
     for rule, (seconds, peak) in few.items():
         longer, higher = many[rule]
         print(

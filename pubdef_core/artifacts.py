@@ -3,15 +3,16 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from pubdef_core.errors import DamagedArtifactError
 from pubdef_core.provenance import digest, file_digest
 
 STAMP = ".job.json"
-"""Holds the fingerprint of what a folder was built from and, once it is whole, a hash of its content."""
+"""A folder's inputs, a fingerprint of what it was built from and, once it is whole, its content's hash."""
 _BOOKKEEPING = (STAMP, ".snakemake_timestamp")
 
 
@@ -45,12 +46,12 @@ def link_file(source: str | Path, target: str | Path) -> None:
         shutil.copyfile(source, target)
 
 
-def link_tree(source: Path, target: Path, without: tuple[str, ...] = ()) -> None:
-    ignore = shutil.ignore_patterns(*_BOOKKEEPING, *without, "__pycache__")
+def link_tree(source: Path, target: Path, without: tuple[str, ...] = (), *, stamped: bool = False) -> None:
+    ignore = shutil.ignore_patterns(*_BOOKKEEPING[stamped:], *without, "__pycache__")
     shutil.copytree(source, target, ignore=ignore, copy_function=link_file, dirs_exist_ok=True)
 
 
-def _stamp(folder: Path) -> dict[str, str]:
+def read_stamp(folder: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((folder / STAMP).read_bytes()))
     except (OSError, ValueError):
@@ -60,24 +61,44 @@ def _stamp(folder: Path) -> dict[str, str]:
 def content_digest(artifact: Path) -> str:
     if artifact.is_file():
         return file_digest(artifact)
-    if "content" not in (stamp := _stamp(artifact)):
+    if "content" not in (stamp := read_stamp(artifact)):
         raise DamagedArtifactError(artifact, f"{STAMP} is missing or unreadable")
     return stamp["content"]
 
 
 def is_whole(folder: Path, fingerprint: str | None = None) -> bool:
-    stamp = _stamp(folder)
+    stamp = read_stamp(folder)
     return "content" in stamp and fingerprint in (None, stamp["fingerprint"])
 
 
-def complete_partial(output: Path, fingerprint: str, work: Callable[[Path], object]) -> None:
+def artifacts(results: Path) -> Iterator[Path]:
+    """The whole folders among the results."""
+    for parent, folders, files in os.walk(results):
+        hidden = ("logs", "benchmarks", "outdated") if parent == str(results) else ()
+        folders[:] = [
+            name
+            for name in folders
+            if name[0] != "." and name not in hidden and not name.endswith(".partial")
+        ]
+        if STAMP in files:
+            folders.clear()
+            yield from [Path(parent)] * is_whole(Path(parent))
+
+
+def revoke(folder: Path) -> None:
+    """Its job must compute it again, whatever its settings and inputs."""
+    if stamp := read_stamp(folder):
+        write_json(folder / STAMP, stamp | {"fingerprint": None})
+
+
+def complete_partial(output: Path, stamp: Mapping[str, Any], work: Callable[[Path], object]) -> None:
     """Bring `<output>.partial` to completion. `work` finds there what an interrupted call left."""
     partial = partial_path(output)
-    if is_whole(partial, fingerprint):
+    if is_whole(partial, stamp["fingerprint"]):
         return
-    if _stamp(partial).get("fingerprint") != fingerprint:
+    if read_stamp(partial).get("fingerprint") != stamp["fingerprint"]:
         remove(partial)
-        write_json(partial / STAMP, {"fingerprint": fingerprint})
+        write_json(partial / STAMP, stamp)
     work(partial)
     hashes = {}
     for file in [file for file in partial.rglob("*") if file.is_file()]:
@@ -85,18 +106,13 @@ def complete_partial(output: Path, fingerprint: str, work: Callable[[Path], obje
             file.unlink()  # A write that was killed.
         elif file.name not in _BOOKKEEPING:
             hashes[file.relative_to(partial).as_posix()] = file_digest(file)
-    write_json(partial / STAMP, {"fingerprint": fingerprint, "content": digest(hashes)})
+    write_json(partial / STAMP, {**stamp, "content": digest(hashes)})
 
 
-def publish(output: Path) -> None:
-    remove(output)
-    partial_path(output).rename(output)
-
-
-def withdraw(output: Path) -> None:
-    """Undo `publish`. Newer work that is already under way keeps its place."""
-    if is_whole(output) and not partial_path(output).exists():
-        output.rename(partial_path(output))
+def move(source: Path, target: Path) -> None:
+    remove(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.rename(target)
 
 
 def remove(folder: Path) -> None:

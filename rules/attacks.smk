@@ -1,10 +1,90 @@
-# attacks/<split>/<source>/<attack>.zarr, or one shard of it.
-use rule job as attack with:
-    wildcard_constraints:
-        artifact=RUN.pattern("attack"),
+def store(wildcards):
+    if wildcards.split in ("test", "validation", "train"):
+        return attacks.store_named(PLAN, wildcards.split, wildcards.source, wildcards.attack)
+    return defined(PLAN.stores, "attacks/{split}/{source}/{attack}.zarr")(wildcards)
 
 
-# A large attack's store, from its shards.
-use rule job as merge_shards with:
+def shard(wildcards):
+    return json.dumps({"shard": [int(wildcards.shard), store(wildcards).pieces]})
+
+
+def whole_store(wildcards):
+    """What is left to do for a store that has shards is to join them."""
+    return None if store(wildcards).shards else store(wildcards)
+
+
+rule attack_test_images:
+    """One attack from one source. A blend combines its `parts`, and a large store joins its `shards`."""
+    input:
+        model=OUT / "models/{source}",
+        images=OUT / "data/{split}.zarr",
+        parts=files(store, "parts"),
+        shards=files(store, "shards"),
+        checks=files(store, "checks"),
+    output:
+        directory(OUT / "attacks/{split}/{source}/{attack}.zarr"),
+    log:
+        OUT / "logs/attacks/{split}/{source}/{attack}.zarr.log",
+    benchmark:
+        OUT / "benchmarks/attacks/{split}/{source}/{attack}.zarr.tsv"
     wildcard_constraints:
-        artifact=RUN.pattern("merge_shards"),
+        split="test",
+    threads: cores(whole_store)
+    resources:
+        **needs(whole_store),
+    params:
+        request=setting(store, "request"),
+        revision=1,
+        job=job(),
+    shell:
+        script("attack")
+
+
+use rule attack_test_images as attack_validation_images with:
+    wildcard_constraints:
+        split="validation",
+
+
+use rule attack_test_images as attack_training_images with:
+    wildcard_constraints:
+        split="train",
+
+
+# White-box PGD, with the defense as its own source.
+use rule attack_test_images as attack_defense with:
+    input:
+        model=OUT / "defenses/{source}",
+        images=OUT / "data/test.zarr",
+        parts=files(store, "parts"),
+        shards=files(store, "shards"),
+        checks=files(store, "checks"),
+    wildcard_constraints:
+        split="white-box",
+
+
+rule attack_shard:
+    """Every nth block of a large store."""
+    input:
+        model=file(store, "model"),
+        images=file(store, "images"),
+        parts=files(store, "parts"),
+        checks=files(store, "checks"),
+    output:
+        directory(OUT / "shards/attacks/{split}/{source}/{attack}.zarr/{shard}"),
+    log:
+        OUT / "logs/shards/attacks/{split}/{source}/{attack}.zarr/{shard}.log",
+    benchmark:
+        OUT / "benchmarks/shards/attacks/{split}/{source}/{attack}.zarr/{shard}.tsv"
+    wildcard_constraints:
+        split="[^/]+",
+        shard=r"\d+",
+    threads: cores(store)
+    resources:
+        **needs(store),
+    params:
+        request=setting(store, "request"),
+        shard=shard,
+        revision=1,
+        job=job(),
+    shell:
+        script("attack")

@@ -1,13 +1,29 @@
+# A *question* is a function from a rule's wildcards to what the study says of that job.
+
+import atexit
+import json
 import os
+import re
 import sys
+import time
 from contextlib import contextmanager
-from functools import cache
+from operator import attrgetter
+from pathlib import Path
 
-from snakemake.io import IOFile
-
-from pubdef_core.errors import PubDefError
-from pubdef_core.running.space import no_room
+from pubdef_core.disk import no_room
+from pubdef_core.errors import PubDefError, suggest
+from pubdef_core.papers.targets import NAMES as PAPER_TARGETS
+from pubdef_core.papers.targets import Papers
+from pubdef_core.plan import attacks, data, definitions, models
+from pubdef_core.plan.definitions import Cost
+from pubdef_core.plan.queries import queries
+from pubdef_core.plan.results import TABLES, Game, naming, results
+from pubdef_core.report.console import closing_words
 from pubdef_core.running.workflow import Run
+from pubdef_core.study.identity import paths_in, resolved
+
+STARTED = time.time()
+IMPORTED = bool(__name__)  # A module is read in a namespace of its name.
 
 
 @contextmanager
@@ -21,58 +37,121 @@ def plain_errors():
 
 
 with plain_errors():
-    RUN = Run(config, is_main=workflow.is_main_process)
-    RUN.results.mkdir(parents=True, exist_ok=True)
-RUN.export_environment()
-FORCED_FILES = set()
+    RUN = Run(config, imported=IMPORTED)
+    PLAN, OUT = RUN.plan, RUN.prefix
+    with naming(RUN.file):
+        RESULTS, QUERIES, PAPERS = results(PLAN), queries(PLAN), Papers(PLAN)
+    if not IMPORTED:
+
+        workdir: RUN.results
+
+        os.chdir(RUN.results)  # Under --directory, Snakemake ignores the line above.
+        RECORDS = RUN.inspect()
 
 
-@cache
-def prepare():
-    """Called as Snakemake first asks for a job's inputs.
-
-    Only then is it known whether jobs will run, and Snakemake has not yet looked at its locks.
-    """
-    # An artifact is whole or absent, so a job that was killed is always safe to take up again.
-    workflow.dag_settings.force_incomplete = True
-    # The user's, before Snakemake adds what was killed and the lines below what it cannot vouch for.
-    FORCED_FILES.update(workflow.dag.forcefiles)
-    if workflow.is_main_process:
-        unvouched = RUN.unvouched(lambda path: workflow.persistence.metadata(IOFile(path)))
-        workflow.dag.forcefiles.update(unvouched)
-    if workflow.is_main_process and workflow.executor_plugin and not workflow.dryrun:
-        TERMINAL.results, TERMINAL.remote = RUN.results, not workflow.local_exec
-        with plain_errors():
-            places = RUN.claim(local=workflow.local_exec)
-        if places and "gpu" not in workflow.global_resources:
-            workflow.register_resource("gpu", places)
+wildcard_constraints:
+    source="[^/]+",
+    defense="[^/]+",
+    attack="[^/]+",
 
 
-def planned(wildcards):
-    prepare()
-    return RUN.plan.jobs[wildcards.artifact]
+def defined(table, *patterns):
+    """The question that looks a job's output up in `table`. The first pattern that has its wildcards counts."""
+
+    def question(wildcards):
+        values = dict(wildcards.items())
+        pattern = next(p for p in patterns if set(re.findall(r"{(\w+)}", p)) <= set(values))
+        if (path := Path(pattern.format(**values))) not in table:
+            near = [str(known) for known in table if known.parent == path.parent]
+            raise PubDefError(f"The study has no {path}. {suggest(path, near[:50])}")
+        return table[path]
+
+    return question
 
 
-def need(name):
-    return lambda wildcards, attempt: getattr(RUN.needs(wildcards.artifact, attempt), name)
-
-
-def target(name):
-    def outputs(wildcards):
-        prepare()
-        with plain_errors():
-            return RUN.target(name)
-
-    return outputs
-
-
-def start():
-    jobs = {job.wildcards.artifact: job for job in workflow.dag.needrun_jobs() if job.wildcards}
-    forced = {
-        name
-        for name, job in jobs.items()
-        if job.rule in workflow.dag.forcerules or not FORCED_FILES.isdisjoint(job.output)
-    }
-    TERMINAL.jobs = len(jobs)
+def ask(question, wildcards, field):
     with plain_errors():
-        RUN.start(jobs, forced=forced, local=workflow.local_exec)
+        return attrgetter(field)(question(wildcards))
+
+
+def files(question, *fields):
+    """An input function: the artifacts that these fields name."""
+    return lambda wildcards: [OUT / p for p in paths_in([ask(question, wildcards, f) for f in fields])]
+
+
+def file(question, field):
+    return lambda wildcards: OUT / ask(question, wildcards, field)
+
+
+def setting(question, field):
+    """A parameter, with its defaults filled in. Snakemake reruns the job when it changes."""
+    return lambda wildcards: json.dumps({field: resolved(ask(question, wildcards, field))})
+
+
+def study_digest(wildcards):
+    """A parameter of whatever shows figures. See `withdraw_reports`."""
+    return json.dumps({"study": RUN.context.study})
+
+
+def job(stem=None, located=None):
+    """The parameter that names the job's files for its script. `located` says where a user's own files lie."""
+
+    def facts(wildcards, input, output, resources):
+        def inside(paths):
+            return os.path.relpath(paths, OUT) if isinstance(paths, str) else list(map(inside, paths))
+
+        values = {
+            "results": str(OUT),
+            "output": stem.format(**wildcards) if stem else inside(output[0]),
+            "names": [os.path.relpath(path) for path in output],
+            "inputs": {name: inside(paths) for name, paths in input.items()},
+            "located": {"spec": resolved(located(wildcards).spec)} if located else {},
+            "devices": resources.devices,
+        }
+        return json.dumps({"job": values})
+
+    return facts
+
+
+def cost_of(question, wildcards):
+    with plain_errors():
+        return getattr(question(wildcards), "cost", Cost())
+
+
+def cores(question):
+    return lambda wildcards: RUN.resources.threads(cost_of(question, wildcards))
+
+
+def needs(question):
+    """gpu, mem_mb and runtime for a cluster, and the estimates that `pubdef plan` adds up."""
+
+    def resource(name):
+        return lambda wildcards, attempt: RUN.resources.asked(cost_of(question, wildcards), attempt)[name]
+
+    return {name: resource(name) for name in RUN.resources.asked(Cost(), 1)}
+
+
+def script(name):
+    """The script reads the rule's parameters, a line each. They can be longer than an argument may be."""
+    call = f'"$PUBDEF_PYTHON" -P "$PUBDEF_SCRIPTS/{name}.py"'
+    return "printf '%s\\n' {params:q} | " + call + " {rule:q} 2>&1 | tee {log:q}"
+
+
+def either(names):
+    return "|".join(map(re.escape, dict.fromkeys(names))) or "(?!)"
+
+
+def having(kind, pattern="(.+)"):
+    """A wildcard constraint: of the models that are defined so and fit `pattern`, the part in its brackets."""
+    found = (
+        re.fullmatch(pattern, str(path)) for path, entry in PLAN.models.items() if isinstance(entry, kind)
+    )
+    return either(match[1] for match in found if match)
+
+
+SOURCE, DEFENSE, PART = "models/(.+)", "defenses/(.+)", "((?!models/|defenses/).+)"
+model = defined(PLAN.models, "models/{source}", "defenses/{defense}", "{model}")
+
+
+def study_results(wildcards):
+    return RESULTS

@@ -1,27 +1,59 @@
-import atexit
-
-from pubdef_core.plan.results import TABLES
-from pubdef_core.report.console import closing_words
-
-
-# tables/<name>.csv, .md and .tex. The artifact is their folder.
-use rule job as tabulate with:
+rule tabulate:
+    """Each table as CSV, Markdown and LaTeX."""
+    input:
+        scores=files(study_results, "predictions"),
+        accuracies=files(study_results, "checks"),
+        answers=files(study_results, "queries"),
     output:
-        [report(f"{{artifact}}/{name}.csv", category="Tables") for name in TABLES],
-        expand("{{artifact}}/{name}.{suffix}", name=TABLES, suffix=["md", "tex"]),
-    wildcard_constraints:
-        artifact=RUN.pattern("tabulate"),
+        [report(OUT / f"tables/{name}.csv", category="Tables") for name in TABLES],
+        [OUT / f"tables/{name}.{suffix}" for name in TABLES for suffix in ("md", "tex")],
+    log:
+        OUT / "logs/tables.log",
+    benchmark:
+        OUT / "benchmarks/tables.tsv"
+    threads: cores(study_results)
+    resources:
+        **needs(study_results),
+    params:
+        facts=setting(study_results, "facts"),
+        predictions=setting(study_results, "predictions"),
+        checks=setting(study_results, "checks"),
+        queries=setting(study_results, "queries"),
+        study=study_digest,
+        revision=1,
+        job=job("tables"),
+    shell:
+        script("tabulate")
 
 
-use rule job as write_page with:
+rule write_page:
+    """One page that needs no other file."""
+    input:
+        tables=OUT / "tables/summary.csv",
+        scores=files(study_results, "predictions"),
+        accuracies=files(study_results, "checks"),
+        answers=files(study_results, "queries"),
+        solved=files(study_results, "games"),
+        defenses=files(study_results, "models"),
+        images=OUT / "data/test.zarr",
     output:
-        report("{artifact}", category="Report"),
-    wildcard_constraints:
-        artifact=RUN.pattern("write_page"),
-
-
-onsuccess:
-    asked_for_all = any(job.rule.name == "all" for job in workflow.dag.targetjobs)
-    if workflow.is_main_process and asked_for_all and (RUN.results / "tables/summary.csv").exists():
-        # Snakemake logs a few more lines after this handler, and the summary should come last.
-        atexit.register(print, closing_words(RUN.results))
+        report(OUT / "report.html", category="Report"),
+    log:
+        OUT / "logs/report.html.log",
+    benchmark:
+        OUT / "benchmarks/report.html.tsv"
+    threads: cores(study_results)
+    resources:
+        **needs(study_results),
+    params:
+        facts=setting(study_results, "facts"),
+        predictions=setting(study_results, "predictions"),
+        checks=setting(study_results, "checks"),
+        queries=setting(study_results, "queries"),
+        models=setting(study_results, "models"),
+        games=setting(study_results, "games"),
+        study=study_digest,
+        revision=1,
+        job=job(),
+    shell:
+        script("write_page")

@@ -16,8 +16,9 @@ MAY_IMPORT = {
     **{layer: set(LAYERS[:number]) for number, layer in enumerate(LAYERS)},
     "export": set(LAYERS),
     "plan": {"study", "data", "models"},
+    "papers": {*LAYERS, "plan"},
     "running": {"study", "data", "plan"},
-    "cli": {*LAYERS, "export", "plan", "running"},
+    "cli": {*LAYERS, "export", "plan", "running", "papers"},
 }
 
 
@@ -38,17 +39,18 @@ def test_imports_point_one_way():
         home = file.relative_to(PACKAGE).parts[0]
         forbidden = MAY_IMPORT.keys() - MAY_IMPORT.get(home, set()) - {home}
         prefixes = [f"pubdef_core.{layer}." for layer in forbidden]
-        prefixes += [] if home in ("running", "cli") else ["snakemake"]
+        prefixes += ["snakemake"]
         wrong += [f"{file}: {name}" for name in imported(file) if f"{name}.".startswith(tuple(prefixes))]
     assert wrong == []
 
 
 def test_planning_imports_no_torch_and_no_hub():
     code = (
-        "import sys, pubdef_core.running.job\n"
+        "import sys, pubdef_core.running.workflow\n"
         "from pubdef_core.locations import STUDIES\n"
-        "from pubdef_core.plan.whole import plan_file\n"
-        "assert plan_file(STUDIES / 'cifar10.yaml').jobs['models/vit-base'].recipe\n"
+        "from pubdef_core.plan.results import plan_file\n"
+        "from pubdef_core.papers.targets import Papers\n"
+        "assert Papers(plan_file(STUDIES / 'cifar10.yaml')).results\n"
         "print(*sys.modules)"
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

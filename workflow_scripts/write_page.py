@@ -1,3 +1,3 @@
-from pubdef_core.running.job import run
+from pubdef_core.running.script import run
 
 run("pubdef_core.report.page:write_page", folder=False)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import pubdef_core
+from pubdef_core.disk import no_room
 from pubdef_core.errors import PubDefError
-from pubdef_core.running.space import no_room
 
 COMMANDS = ("init", "plan", "run", "inspect", "export")
 

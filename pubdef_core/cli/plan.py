@@ -1,7 +1,36 @@
 """Count a study's jobs, gradient passes and disk space, and write nothing."""
 
+import json
+import subprocess
+import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import NamedTuple
+
+from pubdef_core.cli.run import snakemake
+from pubdef_core.errors import PubDefError, suggest
+
+STAGES = {
+    "data": ("describe_", "prepare_"),
+    "models": ("fetch_", "check_", "assemble"),
+    "training": ("train_", "retrain", "choose"),
+    "attacks": ("attack_", "respond"),
+    "scoring": ("score_",),
+    "analyses and reports": ("",),
+}
+"""How the names of each stage's rules begin."""
+FOLDERS = {
+    "tables": "tables/summary.csv",
+    "tables/game": "tables/game.json",
+    "tables/simple_game": "tables/simple_game.json",
+}
+"""Outputs that stand for several files."""
+
+
+class Total(NamedTuple):
+    jobs: int
+    passes: float
+    disk: float
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,24 +45,54 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
     return f"{value:.3g} {units[power]}".strip()
 
 
+def _stage(rule: str) -> str:
+    return next(stage for stage, starts in STAGES.items() if rule.startswith(starts))
+
+
+def estimate(file: Path, targets: list[str]) -> dict[str, Total]:
+    """The stages that have work, then their sum, from a dry run in an empty folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        options = ["--dry-run", "--cores=1", "--logger-pubdef-jobs"]
+        command, environment = snakemake(file, Path(scratch), options, ["--", *targets])
+        run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if run.returncode:
+        raise PubDefError(run.stderr.strip().removeprefix("Error: "))
+    jobs = [job for job in map(json.loads, run.stdout.splitlines()) if "passes" in job]
+    stages = {stage: [job for job in jobs if _stage(job["rule"]) == stage] for stage in STAGES} | {
+        "total": jobs
+    }
+    return {
+        stage: Total(len(each), sum(job["passes"] for job in each), sum(job["stored_bytes"] for job in each))
+        for stage, each in stages.items()
+        if each
+    }
+
+
 def main(args: Namespace) -> None:
-    from pubdef_core.plan.estimate import estimate
-    from pubdef_core.plan.whole import plan_file
+    from pubdef_core.papers.targets import NAMES, Papers
+    from pubdef_core.plan.results import naming, plan_file
     from pubdef_core.study.loading import find_study
 
     file, targets = find_study(args.study, Path.cwd()), args.targets or ["all"]
     plan = plan_file(file)
-    totals, outline = estimate(plan, targets), plan.outline
+    with naming(file):
+        unavailable, outline = Papers(plan).unavailable, plan.outline
+    for target in targets:
+        if target not in ("all", "report.html", *FOLDERS, *NAMES) and "/" not in target:
+            raise PubDefError(
+                f"'{target}' is neither a target nor an output. {suggest(target, ['all', *NAMES])}"
+            )
+    totals = estimate(file, [FOLDERS.get(path, path) for path in (target.rstrip("/") for target in targets)])
     sizes = ", ".join(f"{size:,} {split}" for split, size in outline.sizes.items() if size)
     print(f"{file.stem}: {' '.join(targets)}")
     print(f"Images of {'×'.join(map(str, outline.shape))} in {outline.classes} classes: {sizes}\n")
     print(f"{'stage':<22}{'jobs':>7}{'gradient passes':>18}{'disk':>10}")
-    for total in totals:
+    for stage, total in totals.items():
         passes = _scaled(total.passes, ("", "thousand", "million", "billion", "trillion"))
         disk = _scaled(total.disk, ("B", "kB", "MB", "GB", "TB"))
-        print(f"{total.stage:<22}{total.jobs:>7,}{passes:>18}{disk:>10}")
+        print(f"{stage:<22}{total.jobs:>7,}{passes:>18}{disk:>10}")
     print("\nEstimates for a run from nothing. A pass is one image through one network, forward and back.")
-    if others := [name for name in plan.targets if name not in targets]:
+    if others := [name for name in ("all", *NAMES) if name not in (*targets, *unavailable)]:
         print(f"Other targets, which docs/papers.md and docs/pools.md explain: {', '.join(others)}")
     if plan.missing:
         guessed = "The sizes are guesses, and a" if outline.missing else "A"

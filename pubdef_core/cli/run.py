@@ -5,15 +5,30 @@ Targets and other options after STUDY go to Snakemake: -n for a dry run, --keep-
 
 import argparse
 import os
+import re
 import sys
 import tempfile
+from pathlib import Path
 from typing import NoReturn
+
+import yaml
 
 from pubdef_core.locations import WORKFLOW
 from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, locate
 from pubdef_core.study.loading import load_study
 
 PROFILES = WORKFLOW / "profiles"
+FAMILIES = {
+    "fetch_model": "fetch_source fetch_defense fetch_init",
+    "train": "train_source train_defense train_game_defender train_part train_ablation",
+    "attack": "attack_test_images attack_validation_images attack_training_images attack_defense attack_shard"
+    " attack_for_paper",
+    "score": "score_defense score_candidate score_game_defender score_for_paper",
+}
+RULE_OPTIONS = (
+    *("-R", "--forcerun", "-U", "--until", "-O", "--omit-from", "-P", "--prioritize"),
+    *("--set-resources", "--set-threads", "--allowed-rules", "--groups"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +55,32 @@ def _profile(name: str) -> str:
     return str(PROFILES / name) if name in {folder.name for folder in PROFILES.iterdir()} else name
 
 
+def _with_families(words: list[str]) -> list[str]:
+    """Where an option names one of the `FAMILIES`, it means each of that family's rules."""
+    expanded, naming_rules = [], False
+    for word in words:
+        family = re.split("[:=]", word)[0]
+        naming_rules = word in RULE_OPTIONS if word.startswith("-") else naming_rules
+        expanded += (
+            [rule + word.removeprefix(family) for rule in FAMILIES[family].split()]
+            if naming_rules and family in FAMILIES
+            else [word]
+        )
+    return expanded
+
+
+def snakemake(
+    file: Path, results: Path, options: list[str], rest: list[str]
+) -> tuple[list[str], dict[str, str]]:
+    """The command and its environment. It spells the default profile out, which Snakemake would announce."""
+    defaults = yaml.safe_load((PROFILES / "default/config.yaml").read_bytes())
+    command = [sys.executable, "-P", "-m", "snakemake", "--workflow-profile", "none"]
+    command += [f"--{key}" if value is True else f"--{key}={value}" for key, value in defaults.items()]
+    command += [*options, "--snakefile", str(WORKFLOW / "Snakefile"), "--directory", str(results), *rest]
+    # Not as --config, whose values Snakemake reads as YAML and hands to a cluster's shell.
+    return command, os.environ | {STUDY_VARIABLE: str(file), RESULTS_VARIABLE: str(results)}
+
+
 def main(args: argparse.Namespace) -> NoReturn:
     config = dict(entry.split("=", 1) for entry in args.config if "=" in entry)
     targets = [entry for entry in args.config if "=" not in entry]
@@ -50,14 +91,10 @@ def main(args: argparse.Namespace) -> NoReturn:
     with tempfile.TemporaryFile(dir=results, buffering=0) as probe:
         probe.write(b"\0")  # On a full disk Snakemake would fail before our handlers are in place.
 
-    command = [sys.executable, "-P", "-m", "snakemake"]
-    if config:
-        command += ["--config", *(f"{key}={value}" for key, value in config.items())]
+    options = ["--config", *(f"{key}={value}" for key, value in config.items())] if config else []
     for name in args.profile:
-        command += ["--profile", _profile(name)]
+        options += ["--profile", _profile(name)]
     if args.cores or not args.profile:
-        command += ["--cores", args.cores or "all"]
-    command += ["--snakefile", str(WORKFLOW / "Snakefile"), "--directory", str(results)]
-    # Not as --config, whose values Snakemake reads as YAML and hands to a cluster's shell.
-    paths = {STUDY_VARIABLE: str(file), RESULTS_VARIABLE: str(results)}
-    os.execve(sys.executable, [*command, *targets, *args.passed_on], os.environ | paths)
+        options += ["--cores", args.cores or "all"]
+    command, environment = snakemake(file, results, options, [*targets, *_with_families(args.passed_on)])
+    os.execve(sys.executable, command, environment)

@@ -14,7 +14,7 @@ from pubdef_core.data.readers import read_dataset
 from pubdef_core.data.shapes import task_shape
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.labels import DATASET_CLASSES, match_classes
-from pubdef_core.plan.whole import plan_file
+from pubdef_core.plan.results import plan_file
 from pubdef_core.study import catalogue
 from pubdef_core.study.data import DataSpec, Task
 from pubdef_core.study.messages import validate

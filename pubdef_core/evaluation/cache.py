@@ -22,6 +22,8 @@ class PredictionCache:
         self.folder = folder
 
     def get(self, key: str) -> np.ndarray | None:
+        if os.environ.get("PUBDEF_REUSE") == "":  # The job was forced.
+            return None
         try:
             with np.load(self.folder / f"{key}.npz") as entry:
                 return np.asarray(entry["rows"])

@@ -15,7 +15,7 @@ from pubdef_core.defenses.train import train
 from pubdef_core.evaluation.predictions import Predictions, Scored
 from pubdef_core.models.card import read_card
 from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.defenses import PubDef
+from pubdef_core.study.defenses import PubDef, Recipe
 from pubdef_core.study.requests import Request, Stream, TrainingRun
 
 RESPONSE = "response.json"
@@ -93,7 +93,7 @@ def respond(
     model: Path,
     predictions: Path,
     swap: bool,
-    recipe: PubDef,
+    recipe: Recipe,
     models: Mapping[str, Path],
     attacks: Mapping[str, AttackSpec],
     template: Request,
@@ -103,6 +103,7 @@ def respond(
 
     In the `first` round, `model` is the one that was trained in full, with whatever values tuning chose.
     """
+    assert isinstance(recipe, PubDef)
     scores, course = Predictions(predictions), TrainingRun(**read_card(model)["provenance"]["course"])
     responder = Responder(folder, folder.with_suffix(""), course, scores, models, attacks, template)
     reason = f"No source does over {recipe.swap_threshold:g} points more harm than its group's."

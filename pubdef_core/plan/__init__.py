@@ -1,1 +1,1 @@
-"""A study as jobs: what each one reads, writes and costs. Nothing here imports torch."""
+"""Answers to what the rules ask of a study. Snakemake owns the graph, and nothing here imports torch."""

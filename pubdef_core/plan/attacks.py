@@ -1,6 +1,7 @@
-"""Jobs that fill stores of perturbations."""
+"""Stores of perturbations, and the predictions on them."""
 
 import math
+import re
 from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import Any
 
 from pubdef_core.data.layout import block_size
 from pubdef_core.plan import models
-from pubdef_core.plan.builder import Plan
-from pubdef_core.plan.jobs import Cost
+from pubdef_core.plan.definitions import Cost, Scoring, Store
+from pubdef_core.plan.plan import Plan
 from pubdef_core.study.attacks import FEATURE_ATTACKS, AttackSpec
 from pubdef_core.study.base import grey_levels
 from pubdef_core.study.data import Split
@@ -21,37 +22,30 @@ STORED_BYTES = 0.35
 """For each value of a perturbation, after compression."""
 
 
-def add_store(
+def define_store(
     plan: Plan, output: str, request: Request, model: Path, split: Split, parts: Iterable[Path] = ()
 ) -> Path:
     """One store from one model, in shards if it is large. Shards do not change what it holds."""
     images, count = plan.images(split), request.count(plan.outline.sizes[split])
-    floats = request.attack.method == "cw"
     passes = count * request.copies * request.attack.passes
-    disk = count * request.copies * plan.pixels * (4 if floats else STORED_BYTES)
-    arguments = {"request": request, "model": model, "images": images, "parts": list(parts)}
+    disk = count * request.copies * plan.pixels * (4 if request.attack.method == "cw" else STORED_BYTES)
     units = math.ceil(count / block_size(plan.outline.shape)) * request.copies
-    shards = min(units, math.ceil(passes * plan.pixels / plan.study.shard_size))
-    if shards <= 1:
-        return plan.add("attack", output, arguments, Cost(passes, disk, 1), uses=[model])
-    cost = Cost(passes / shards, disk / shards, 1)
-    pieces = [
-        plan.add("attack", f"shards/{output}/{k}", arguments | {"shard": (k, shards)}, cost, uses=[model])
-        for k in range(shards)
-    ]
-    return plan.add("merge_shards", output, {"request": request, "images": images, "shards": pieces})
+    pieces = max(1, min(units, math.ceil(passes * plan.pixels / plan.study.shard_size)))
+    if (path := Path(output)) not in plan.stores:
+        plan.size.add("shard_size", pieces - 1)
+    cost = Cost(passes * plan.networks(model) / pieces, disk / pieces, 1)
+    checks = plan.checks[model] if split == "test" else []  # Test images have no say in training.
+    plan.stores[path] = Store(request, model, images, list(parts), checks, cost, path, pieces)
+    return path
 
 
 def resolve(plan: Plan, attack: AttackSpec, split: Split) -> AttackSpec:
-    study = plan.study
     if attack.method == "apgd-dlr" and plan.outline.classes < 3:
-        raise KeyProblem(
-            "attacks",
-            f"'{attack.name}' needs at least 3 classes, and the data has {plan.outline.classes}. "
-            "Use apgd-ce.",
-        )
-    settings = study.training_attacks if split == "train" else study
-    return attack.resolved(study.epsilon, settings.steps, settings.step_size)
+        problem = f"'{attack.name}' needs at least 3 classes, and the data has {plan.outline.classes}."
+        raise KeyProblem("attacks", f"{problem} Use apgd-ce.")
+    settings = plan.study.training_attacks if split == "train" else plan.study
+    attack = attack.resolved(plan.study.epsilon, settings.steps, settings.step_size)
+    return attack.model_copy(update={"step_size": attack.step_size and min(attack.step_size, 1.0)})
 
 
 def request_for(
@@ -68,13 +62,9 @@ def request_for(
         augment = study.training_attacks.augment
         copies = max(copies or 1, study.training_attacks.copies)
         options |= {"copies": copies, "crop": augment, "flip": augment and study.data.mirrors}
+    attack = resolve(plan, attack, split)
     return Request(
-        attack=resolve(plan, attack, split),
-        source=source,
-        split=split,
-        seed=study.seed,
-        precision=study.precision,
-        **options,
+        attack=attack, source=source, split=split, seed=study.seed, precision=study.precision, **options
     )
 
 
@@ -87,24 +77,28 @@ def store(
     limit: int | None = None,
 ) -> Path:
     """A training store with more `copies` than the study's, or of just `limit` images, is named so."""
-    variant = ""
-    if limit:
-        variant = f"@first-{limit}"
-    elif copies and copies > plan.study.training_attacks.copies:
-        variant = f"@{copies}-copies"
-    if (output := f"attacks/{split}/{source}/{attack.name}{variant}.zarr") in plan.jobs:
+    more = copies and copies > plan.study.training_attacks.copies
+    variant = f"@first-{limit}" if limit else f"@{copies}-copies" if more else ""
+    if Path(output := f"attacks/{split}/{source}/{attack.name}{variant}.zarr") in plan.stores:
         return Path(output)
     key = f"attacks.{attack.name}"
     with plan.resolving(key) if attack.of else nullcontext():
         parts = [
-            store(plan, split, source, plan.study.attack_named(name, key), copies, limit)
-            for name in attack.of
+            store(plan, split, source, plan.study.attack_named(n, key), copies, limit) for n in attack.of
         ]
     entry = plan.study.sources.get(source)
     if isinstance(entry, TrainedSource) and entry.layer and attack.method in FEATURE_ATTACKS:
         attack = attack.model_copy(update={"layer": attack.layer or entry.layer})
     request = request_for(plan, split, source, attack, copies, limit)
-    return add_store(plan, output, request, models.source(plan, source), split, parts)
+    return define_store(plan, output, request, models.source(plan, source), split, parts)
+
+
+def store_named(plan: Plan, split: Split, source: str, name: str) -> Store:
+    """From a rule's wildcards. Any attack can be asked for, whether or not the study lists it."""
+    name, _, variant = name.partition("@")
+    copies, limit = (re.fullmatch(pattern, variant) for pattern in (r"(\d+)-copies", r"first-(\d+)"))
+    attack = plan.study.attack_named(name, "attacks")
+    return plan.stores[store(plan, split, source, attack, copies and int(copies[1]), limit and int(limit[1]))]
 
 
 def cell(plan: Plan, split: Split, source: str, attack: AttackSpec) -> Cell:
@@ -136,9 +130,8 @@ def grid(plan: Plan) -> list[Cell]:
 
 def white_box(plan: Plan, name: str, model: Path) -> Cell:
     """PGD with three restarts on a defense itself, and on the expectation if it is random."""
-    attack = AttackSpec(name="pgd", method="pgd", restarts=3)
-    request = request_for(plan, "test", name, attack)
-    path = add_store(plan, f"attacks/white-box/{name}/pgd.zarr", request, model, "test")
+    request = request_for(plan, "test", name, AttackSpec(name="pgd", method="pgd", restarts=3))
+    path = define_store(plan, f"attacks/white-box/{name}/pgd.zarr", request, model, "test")
     return Cell(source=name, attack="white-box-pgd", store=path, public=False)
 
 
@@ -147,11 +140,9 @@ def predictions(
 ) -> Path:
     limit = plan.study.validation_images if split == "validation" else limit
     count = min(plan.outline.sizes[split], limit or math.inf)
-    arguments = {
-        "model": model,
-        "images": plan.images(split),
-        "cells": cells,
-        "seed": plan.study.seed,
-        "limit": limit,
-    }
-    return plan.add("score", output, arguments, Cost(count * (len(cells) + 1) / 3, 0, 1), uses=[model])
+    cost = Cost(count * (len(cells) + 1) * plan.networks(model) / 3, 0, 1)
+    checks = plan.checks[model] if split == "test" else []
+    plan.scorings[Path(output)] = Scoring(
+        model, plan.images(split), cells, plan.study.seed, limit, checks, cost
+    )
+    return Path(output)

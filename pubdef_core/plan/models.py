@@ -1,45 +1,55 @@
-"""Jobs that make sources and defenses: fetched, trained, or assembled from others."""
+"""Sources and defenses: fetched, trained, or assembled from others."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from pubdef_core.models.card import Policy
 from pubdef_core.plan import training
-from pubdef_core.plan.builder import Plan
-from pubdef_core.plan.jobs import Cost
+from pubdef_core.plan.definitions import Assembly, Cost, Download
+from pubdef_core.plan.plan import Plan
 from pubdef_core.study.base import Section
 from pubdef_core.study.data import Split
 from pubdef_core.study.defenses import Pool, Pretrained, Trained
+from pubdef_core.study.identity import identity, user_files
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.sources import EnsembleSource, LeakedSource, PublicSource, TrainedSource
 
-POOL_SIZE = 10
+
+class Check(NamedTuple):
+    published: float | None
+    trained: bool
+    cost: Cost
 
 
-def _gate(plan: Plan, model: Path, published: float | None, *, trained: bool) -> Path:
-    arguments = {"model": model, "images": plan.images("test"), "published": published, "trained": trained}
+def check(plan: Plan, model: Path) -> Check:
+    """Of a fetched model, or of a source that is trained here."""
     cost = Cost(min(plan.outline.sizes["test"], 2000) / 3, 0, 1)
-    plan.gates[model] = plan.add("check_model", f"checks/{model.as_posix()}", arguments, cost)
+    if isinstance(download := plan.models[model], Download):
+        return Check(download.spec.accuracy, False, cost)
+    return Check(dict(plan.study.sources[model.name])["accuracy"], True, cost)
+
+
+def _checked(plan: Plan, model: Path) -> Path:
+    plan.checks[model].append("checks" / model)
     return model
 
 
 def fetched(plan: Plan, output: str, spec: ModelSpec) -> Path:
-    for key, file in (("weights", spec.weights or ""), ("factory", (spec.factory or "").rpartition(":")[0])):
-        if Path(file).is_absolute() and not Path(file).exists():
-            plan.missing.append(f"'{key}' names {file}, and there is no such file.")
-    model = plan.add("fetch_model", output, {"spec": spec, "task": plan.task()}, Cost(disk=2e8))
-    return _gate(plan, model, spec.accuracy, trained=False)
+    absent = ((key, file) for key, file in user_files(spec) if not file.exists())
+    plan.missing += [f"'{key}' names {file}, and there is no such file." for key, file in absent]
+    return _checked(plan, plan.define(output, Download(spec, identity(spec))))
 
 
 def assembled(
     plan: Plan, output: str, parts: list[Path], policy: Policy | None, members: list[int] | None = None
 ) -> Path:
-    return plan.add("assemble", output, {"models": parts, "policy": policy, "members": members}, uses=parts)
+    return plan.define(output, Assembly(parts, policy, members), parts)
 
 
 def source(plan: Plan, name: str, key: str = "sources") -> Path:
     plan.study.require("sources", name, key)
-    if (output := f"models/{name}") in plan.jobs:
+    if Path(output := f"models/{name}") in plan.models:
         return Path(output)
     entry, key = plan.study.sources[name], f"sources.{name}"
     with plan.resolving(key):
@@ -48,7 +58,7 @@ def source(plan: Plan, name: str, key: str = "sources") -> Path:
         if isinstance(entry, TrainedSource):
             split: Split = "public" if plan.study.data.public_size else "train"
             model = training.trained(plan, output, f"source {name}", entry.train, f"{key}.train", split)
-            return _gate(plan, model, entry.accuracy, trained=True)
+            return _checked(plan, model)
         if isinstance(entry, EnsembleSource):
             parts = [source(plan, member, f"{key}.ensemble") for member in entry.ensemble]
             return assembled(plan, output, parts, Policy(rule="mean-logits"))
@@ -69,7 +79,7 @@ def pool_members(plan: Plan, name: str, key: str) -> list[Path]:
             home, recipe = f"parts/defenses/{name}", pool.member
             return [
                 training.trained(plan, f"{home}/member-{n}", f"{name} member {n}", recipe, f"{key}.member")
-                for n in range(pool.size or POOL_SIZE)
+                for n in range(pool.length)
             ]
         members = pool_members(plan, str(pool.of), f"{key}.of")
     if (pool.size or 0) > len(members):
@@ -79,7 +89,7 @@ def pool_members(plan: Plan, name: str, key: str) -> list[Path]:
 
 def defense(plan: Plan, name: str, key: str = "defenses") -> Path:
     plan.study.require("defenses", name, key)
-    if (output := f"defenses/{name}") in plan.jobs:
+    if Path(output := f"defenses/{name}") in plan.models:
         return Path(output)
     entry: Section = plan.study.defenses[name]
     if isinstance(entry, Pool):

@@ -1,4 +1,4 @@
-"""Jobs that train: one course, the candidates of a tuned recipe, and the rounds of an adaptive one."""
+"""Trained models: one training run, the candidates of a tuned defense, and the rounds of an adaptive one."""
 
 import math
 from collections import defaultdict
@@ -8,19 +8,20 @@ from typing import Any
 
 from pubdef_core.errors import suggest
 from pubdef_core.plan import attacks, models
-from pubdef_core.plan.builder import Plan
-from pubdef_core.plan.jobs import Cost
+from pubdef_core.plan.definitions import Choice, Cost, Response, Retraining, Training
+from pubdef_core.plan.plan import Plan
 from pubdef_core.provenance import digest
 from pubdef_core.study import defenses as recipes
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import Split
 from pubdef_core.study.defenses import PubDef, Strategy, Trained
+from pubdef_core.study.identity import identity
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.requests import Cell, Stream, TrainingRun
 
 _PLANNING_KEYS = ("against", *recipes.SELECTION_KEYS)
-"""They shape the jobs around a course, and not the course itself."""
+"""They shape the jobs around a training run, and not the run itself."""
 
 
 def opponents(plan: Plan, recipe: Trained, key: str) -> list[Strategy]:
@@ -87,11 +88,19 @@ def _starting_models(plan: Plan, home: str, name: str, recipe: Trained, key: str
     ]
 
 
+def _start_keys(recipe: Trained) -> set[str]:
+    """The keys that decide the starting models. Candidates share these unless one of the keys is tuned."""
+    if isinstance(recipe, recipes.Dverge) and recipe.init is None:
+        unused = {"gpus", "epochs"} if recipe.pretrain_epochs else {"gpus"}
+        return {"pretrain_epochs", *recipes.Training.model_fields} - unused
+    return {"init"}
+
+
 def _cost(plan: Plan, recipe: Trained, streams: int, split: Split = "train") -> Cost:
     return Cost(plan.outline.sizes[split] * recipe.epochs * recipe.passes(streams), 1e8, recipe.gpus)
 
 
-def _course(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: str, split: Split) -> Path:
+def _training(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: str, split: Split) -> Path:
     study = plan.study
     images, validation = plan.images(split, key), plan.images("validation", key)
     if split != "train" and isinstance(recipe, PubDef | recipes.Retrained):
@@ -102,7 +111,7 @@ def _course(plan: Plan, output: str, home: str, name: str, recipe: Trained, key:
     fields = type(recipe).model_fields
     unset = {k: fields[k].get_default(call_default_factory=True) for k in _PLANNING_KEYS if k in fields}
     course = TrainingRun(
-        recipe=recipe.model_copy(update=unset),
+        recipe=identity(recipe.model_copy(update=unset)),
         name=name,
         seed=study.seed,
         precision=study.precision,
@@ -116,7 +125,7 @@ def _course(plan: Plan, output: str, home: str, name: str, recipe: Trained, key:
         fixed={strategy.source: models.source(plan, strategy.source) for strategy in fixed},
     )
     cost = _cost(plan, recipe, len(course.streams), split)
-    return plan.add("train", output, {"course": course}, cost, uses=[*course.init, *course.fixed.values()])
+    return plan.define(output, Training(course, cost), [*course.init, *course.fixed.values()])
 
 
 def _judging_cells(plan: Plan, recipe: Trained, key: str, *, everyone: bool) -> list[Cell]:
@@ -141,7 +150,7 @@ def _judging_cells(plan: Plan, recipe: Trained, key: str, *, everyone: bool) -> 
     ]
 
 
-def _plain_twin(plan: Plan, recipe: Trained) -> Path | None:
+def _same_as_pubdef(plan: Plan, recipe: Trained) -> Path | None:
     """With no decoys the hardened recipe is PubDef, which the study may train already."""
     if not isinstance(recipe, recipes.Hardened) or recipe.decoy_share:
         return None
@@ -160,18 +169,19 @@ def _tuned(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: 
         dict(zip(choices, values, strict=True)) for values in product(*choices.values())
     ]
     if len(combinations) == 1:
-        return _course(plan, output, home, name, recipe.updated(combinations[0] | {"tune": {}}), key, split)
+        return _training(plan, output, home, name, recipe.updated(combinations[0] | {"tune": {}}), key, split)
     cells, candidates = _judging_cells(plan, recipe, key, everyone=False), []
     for values in combinations:
         # Named by its values, so that adding a value trains only the new candidates.
         path = f"{home}/candidate-{digest(values)[:8]}"
         candidate = recipe.updated(values | {"tune": {}})
         # A pool's members and an ablation's variants keep seeds of their own.
-        twin = _plain_twin(plan, candidate) if key == f"defenses.{name}" else None
-        model = twin or _course(plan, path, home, name, candidate, key, split)
+        same = _same_as_pubdef(plan, candidate) if key == f"defenses.{name}" else None
+        start = f"{path}-parts" if choices.keys() & _start_keys(candidate) else home
+        model = same or _training(plan, path, start, name, candidate, key, split)
         scores = attacks.predictions(plan, f"predictions/validation/{path}.zarr", model, "validation", cells)
         candidates.append((", ".join(f"{k}: {v}" for k, v in values.items()), model, scores))
-    return plan.add("choose", output, {"candidates": candidates})
+    return plan.define(output, Choice(candidates, []), (model for _, model, _ in candidates))
 
 
 def _attack_closure(plan: Plan, names: list[str], key: str) -> dict[str, AttackSpec]:
@@ -197,22 +207,22 @@ def _adapted(
     candidates: list[tuple[str, Path, Path]] = []
     responses = []
     # One more round or swap leaves the earlier ones as they are.
-    uncounted = recipe.model_copy(update={"rounds": 0, "swaps": 1})
+    uncounted = identity(recipe.model_copy(update={"rounds": 0, "swaps": 1}))
     for number in range((recipe.swaps if swap else recipe.rounds) + 1):
         path = f"{home}/{word}-{number}"
         if number:
-            arguments = {"model": model, "predictions": candidates[-1][2], "swap": swap, "recipe": uncounted}
-            arguments |= {"models": sources, "attacks": known, "template": template, "first": number == 1}
-            responses.append(plan.add("respond", f"{path}-response", arguments, generating))
-            model = plan.add("retrain", path, {"model": model, "response": responses[-1]}, training)
+            last, first = candidates[-1][2], number == 1
+            response = Response(model, last, swap, uncounted, sources, known, template, first, generating)
+            responses.append(plan.define(f"{path}-response", response))
+            model = plan.define(path, Retraining(model, responses[-1], training), [model])
         scores = attacks.predictions(plan, f"predictions/validation/{path}.zarr", model, "validation", cells)
         candidates.append((f"{word} {number}", model, scores))
-    return plan.add("choose", output, {"candidates": candidates, "notes": responses})
+    return plan.define(output, Choice(candidates, responses), [model])
 
 
 def trained(plan: Plan, output: str, name: str, recipe: Trained, key: str, split: Split = "train") -> Path:
-    """All the jobs that make `output` from `recipe`. `key` is its place in the study, for messages."""
-    if output in plan.jobs:
+    """Define `output`, and the models that it is made from. `key` is its place in the study, for messages."""
+    if Path(output) in plan.models:
         return Path(output)
     home = f"{output}-parts" if output.startswith("parts/") else f"parts/{output}"
     if not isinstance(recipe, PubDef) or not (recipe.against == "auto" or recipe.rounds):

@@ -4,7 +4,10 @@ import csv
 from pathlib import Path
 
 
-def closing_words(results: Path) -> str:
+def closing_words(results: Path, since: float = 0) -> str:
+    """Nothing, unless the report has been written `since` that time."""
+    if not (page := results / "report.html").exists() or page.stat().st_mtime < since:
+        return ""
     with (results / "tables/summary.csv").open(encoding="utf-8", newline="") as file:
         summary = list(csv.DictReader(file))
     figures = {
@@ -24,4 +27,4 @@ def closing_words(results: Path) -> str:
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths), last]) for name, *cells, last in rows
     ]
     heading = f"Accuracy (%) on {summary[0]['n']} test images. 'worst' is over every transfer attack run."
-    return "\n".join(["", heading, "", *lines, "", f"Report: {(results / 'report.html').resolve()}"])
+    return "\n".join(["", heading, "", *lines, "", f"Report: {page.resolve()}"])

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,31 +12,25 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from pubdef_core.errors import PubDefError
 from pubdef_core.provenance import digest
 
-GPUS_VARIABLE = "PUBDEF_GPUS"
-SHARE_VARIABLE = "PUBDEF_JOBS_PER_GPU"
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-def _count() -> int:
-    """Only torch knows what it can use. Asking takes seconds, so it is spared where there is no driver."""
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        if not Path("/dev/kfd").exists():  # AMD's driver.
-            return 0
-    question = "import torch; print(torch.cuda.device_count() * torch.cuda.is_available())"
-    answer = subprocess.run([sys.executable, "-P", "-c", question], stdout=subprocess.PIPE, check=True)
-    return int(answer.stdout.split()[-1])
+def has_driver() -> bool:
+    with suppress(OSError):
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    return Path("/dev/kfd").exists()  # AMD's.
 
 
 def visible_gpus() -> list[str]:
     """The devices that this process may use, as CUDA_VISIBLE_DEVICES names them."""
-    count = _count()
-    if _VISIBLE in os.environ:
-        return [name.strip() for name in os.environ[_VISIBLE].split(",")][:count]
-    return [str(number) for number in range(count)]
+    import torch
+
+    count = torch.cuda.device_count()  # It does not start CUDA, so the devices can still be narrowed.
+    names = os.environ[_VISIBLE].split(",") if _VISIBLE in os.environ else map(str, range(count))
+    return [name.strip() for name in names][:count]
 
 
 def try_places(
@@ -60,11 +53,12 @@ def try_places(
 
 
 @cache
-def occupy(wanted: int) -> dict[str, BaseFileLock]:
+def occupy(wanted: int, share: int) -> dict[str, BaseFileLock]:
     """Wait for devices, and hide the others from this process. It holds them until it ends or is killed."""
-    if not wanted or not os.environ.get(GPUS_VARIABLE):
+    if not (gpus := visible_gpus()):
         return {}
-    gpus, share = os.environ[GPUS_VARIABLE].split(","), int(os.environ[SHARE_VARIABLE])
+    if wanted > len(gpus):
+        raise PubDefError(f"It asks for gpus: {wanted}, and this machine has {len(gpus)}. Lower 'gpus'.")
     folder = Path(tempfile.gettempdir()) / f"pubdef-gpus-{os.getuid()}"  # Shared by this user's runs.
     folder.mkdir(mode=0o700, exist_ok=True)
     tries = 0

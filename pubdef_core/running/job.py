@@ -1,38 +1,34 @@
-"""Runs one job of the plan. Each script under `workflow_scripts` is a call to `run`."""
+"""The life of one job: take the rule's arguments, and reuse, resume or compute its output."""
 
 import gc
 import json
 import os
 import sys
-import time
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, get_type_hints
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
+from pydantic import TypeAdapter
 
-from pubdef_core.artifacts import complete_partial, content_digest, partial_path, publish
+from pubdef_core import artifacts
+from pubdef_core.disk import no_room
 from pubdef_core.errors import PubDefError
-from pubdef_core.plan.builder import Plan
-from pubdef_core.plan.jobs import Job
-from pubdef_core.plan.whole import load_snapshot
 from pubdef_core.provenance import digest
-from pubdef_core.running import gpus, owner, torchrun
-from pubdef_core.running.space import no_room
+from pubdef_core.running import gpus, torchrun
+from pubdef_core.running.context import PRIVATE, Context
+from pubdef_core.running.staleness import withdraw_reports
 from pubdef_core.study.data import Task
+from pubdef_core.study.identity import paths_in, released_settings
 
-PENDING = Path(".pubdef/pending.json")
-"""The outputs that this run will make, written as it starts. It is absent where jobs may not work ahead."""
-WORK_AHEAD_SECONDS = 25
-SMALL_JOB = 1.5e8
-"""Passes times values in an image."""
+KEPT = PRIVATE / "kept"
+"""Hard links to the artifacts that a run began with, since Snakemake deletes an output before its job."""
 
 
 @cache
-def _load(function: str) -> Callable[..., Any]:
+def load(function: str) -> Callable[..., Any]:
     gc.disable()  # Importing torch makes a million objects that live for good.
     try:
         return resolve_name(function)
@@ -41,102 +37,99 @@ def _load(function: str) -> Callable[..., Any]:
         gc.enable()
 
 
-def _lock(job: Job, timeout: float = -1) -> FileLock:
-    """A killed run may leave a job of its own running. The two must not share a folder."""
-    return FileLock(Path(".pubdef/locks") / digest(job.output)[:24], timeout=timeout)
+class Job:
+    """`params` are the rule's, a JSON line each. All but the one named `job` decide the result."""
 
+    def __init__(self, function: str, rule: str, params: str) -> None:
+        lines = [json.loads(line) for line in params.splitlines()]
+        self.function, self.rule, self.params = function, rule, params
+        (self.facts,) = [line["job"] for line in lines if isinstance(line, dict) and "job" in line]
+        self.settings = [line for line in lines if line != {"job": self.facts}]
+        self.output = Path(self.facts["output"])
+        named = {
+            name: value for line in self.settings if isinstance(line, dict) for name, value in line.items()
+        }
+        self.given = self.facts["inputs"] | named | self.facts["located"]
+        if self.given.get("shards"):
+            self.function = "pubdef_core.data.writer:merge_shards"
+        # A check of accuracy lets a job go ahead, and has no other say in its result.
+        inputs = [paths for name, paths in self.facts["inputs"].items() if name not in ("checks", "records")]
+        self.inputs = [path for paths in inputs for path in ([paths] if isinstance(paths, str) else paths)]
 
-def _fingerprint(job: Job) -> str:
-    return digest(job.recipe, [content_digest(Path(path)) for path in job.inputs])
+    def arguments(self) -> dict[str, Any]:
+        """Those that the function takes, as the types that it declares."""
+        types = get_type_hints(load(self.function), include_extras=True)
+        kinds = {name: Path if kind is Task else kind for name, kind in types.items() if name in self.given}
+        return {name: TypeAdapter(kind).validate_python(self.given[name]) for name, kind in kinds.items()}
 
+    def work(self, folder: Path) -> None:
+        arguments = self.arguments()
+        if "task" in arguments:
+            arguments["task"] = Task.model_validate_json((arguments["task"] / "task.json").read_bytes())
+        load(self.function)(folder, **arguments)
 
-def _arguments(job: Job) -> dict[str, Any]:
-    """The plan knows the task only as the folder that will describe it."""
-    arguments = dict(job.arguments)
-    if "task" in arguments:
-        arguments["task"] = Task.model_validate_json((arguments["task"] / "task.json").read_bytes())
-    return arguments
+    def compute(self, folder: Path, context: Context) -> None:
+        os.environ["PUBDEF_DEVICE"], devices = context.device, self.facts["devices"]
+        if devices and context.device != "cpu" and context.session == os.getsid(0):
+            gpus.occupy(devices, context.jobs_per_gpu)
+        torchrun.launch(devices, self.params) if devices > 1 else self.work(folder)
 
+    def released_fingerprint(self) -> str | None:
+        """What release 0.1.0 stamped on this output. Its test scores may be stale, and are made again."""
+        if self.output.parent == Path("predictions/test") or 1 not in self.settings:
+            return None
+        arguments = {
+            name: value for name, value in self.arguments().items() if (name, value) != ("notes", [])
+        }
+        contents = map(artifacts.content_digest, dict.fromkeys(paths_in(arguments)))
+        return digest(released_settings(arguments, self.given.get("signature", "")), list(contents))
 
-def _work(function: str, job: Job, folder: Path) -> None:
-    gpus.occupy(job.cost.gpus)
-    if job.cost.gpus > 1:
-        torchrun.launch(job.cost.gpus)
-    else:
-        _load(function)(folder, **_arguments(job))
+    def build(self, context: Context) -> None:
+        """An earlier output stands if the settings and the inputs' content are the same."""
+        fingerprint = digest(self.settings, [artifacts.content_digest(Path(path)) for path in self.inputs])
+        stamp = {"fingerprint": fingerprint, "inputs": self.inputs}
+        partial = artifacts.partial_path(self.output)
+        forced = {"*", self.rule, *self.facts["names"]}.intersection(context.forced)
+        os.environ["PUBDEF_REUSE"] = "" if forced else "scores"
+        # The output itself is there if a job that outlived its run has just finished it.
+        for earlier in (partial, self.output, KEPT / self.output):
+            found = artifacts.read_stamp(earlier)
+            if (
+                found.get("fingerprint")
+                and "inputs" not in found
+                and found["fingerprint"] == self.released_fingerprint()
+            ):
+                artifacts.write_json(earlier / artifacts.STAMP, found | stamp)
+            if forced and "content" in found:
+                artifacts.remove(earlier)
+            elif artifacts.is_whole(earlier, fingerprint) and earlier != partial:
+                artifacts.move(earlier, partial)
+        artifacts.complete_partial(self.output, stamp, lambda folder: self.compute(folder, context))
+        artifacts.move(partial, self.output)
+        artifacts.remove(KEPT / self.output)
 
-
-def _is_small(plan: Plan, job: Job) -> bool:
-    return job.cost.gpus == 1 and job.cost.passes * plan.pixels <= SMALL_JOB
-
-
-def _work_ahead(function: str, plan: Plan, done: Job, deadline: float) -> None:
-    """Importing torch takes longer than a small job does, so a process that has paid for it does some more.
-
-    It leaves them as finished `.partial` folders, which their own jobs then only rename.
-    """
-    if not PENDING.exists():
-        return
-    pending, started = set(json.loads(PENDING.read_bytes())), PENDING.stat().st_mtime
-
-    def is_final(path: str) -> bool:
-        return Path(path).exists() and (path not in pending or Path(path).stat().st_ctime > started)
-
-    for job in plan.jobs.values():
-        if job.rule != done.rule or job.output not in pending:
-            continue
-        if time.monotonic() > deadline or owner.is_superseded(Path()):
-            return
-        if (
-            _is_small(plan, job)
-            and not is_final(job.output)
-            and all(map(is_final, [*job.inputs, *job.after]))
-        ):
-            with suppress(Timeout), _lock(job, timeout=0):
-                if not is_final(job.output):
-                    complete_partial(Path(job.output), _fingerprint(job), partial(_work, function, job))
-
-
-def _build(function: str, plan: Plan, job: Job) -> None:
-    output, deadline = Path(job.output), time.monotonic() + WORK_AHEAD_SECONDS
-    with _lock(job):
-        complete_partial(output, _fingerprint(job), partial(_work, function, job))
-        with owner.unchanging(Path()):
-            if owner.is_superseded(Path()):
-                return  # The later run's Snakemake would delete the output. Its own job renames it.
-            publish(output)
-    if "torch" in sys.modules and _is_small(plan, job):
-        # A failure there belongs to the other job, which will meet it and report it.
-        with suppress(Exception):
-            _work_ahead(function, plan, job, deadline)
-
-
-def run(function: str, *, folder: bool = True) -> None:
-    """Make the output named on the command line by calling `function`, given as "module:name".
-
-    It is passed the folder to fill and the job's arguments. A job that writes plain files (`folder=False`)
-    is passed its output's path, and answers for replacing its files whole.
-    """
-    output = sys.argv[1]
-    try:
-        plan = load_snapshot(Path())
-        job = plan.jobs[output]
-        if torchrun.is_worker():
+    def run(self, *, folder: bool) -> None:
+        if torchrun.params():
             torchrun.end_with_job()
-            _load(function)(partial_path(Path(output)), **_arguments(job))
-        elif folder:
-            _build(function, plan, job)
-        else:
-            with _lock(job):
-                _work(function, job, Path(output))
-    except PubDefError as error:
-        sys.exit(f"Error in {output}: {error}")
+            return self.work(artifacts.partial_path(self.output))
+        os.chdir(self.facts["results"])
+        context = Context.inherited(Path())
+        assert context, "Only the workflow starts a job."
+        withdraw_reports(context)
+        # A killed run may leave a job of its own running. The two must not share a folder.
+        with FileLock(PRIVATE / "locks" / digest(str(self.output))[:24]):
+            self.build(context) if folder else self.compute(self.output, context)
+
+
+def main(function: str, folder: bool) -> int:
+    job = Job(function, sys.argv[1], torchrun.params() or sys.stdin.read())
+    try:
+        job.run(folder=folder)
     except KeyboardInterrupt:
-        sys.exit(130)
+        return 130
     except Exception as error:
-        if not (message := no_room(error, "it")):
+        if not (message := error if isinstance(error, PubDefError) else no_room(error, "it")):
             raise
-        sys.exit(f"Error in {output}: {message}")
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)  # Unloading torch takes half a second, and everything is on disk.
+        print(f"Error in {job.output}: {message}", file=sys.stderr)
+        return 1
+    return 0

@@ -21,6 +21,7 @@ class Settings(Section):
     max_runtime: Count = 24 * 60
     """The most minutes that a job asks of a cluster. One that needs more goes on in its next attempt."""
     work_ahead: bool = True
+    """Start small jobs from a process that has imported torch already."""
 
 
 def locate(study: str, results: str) -> tuple[Path, Path]:

@@ -8,9 +8,10 @@ from itertools import count
 from pubdef_core.errors import PubDefError
 
 _STDIN = 0
+_PARAMS = "PUBDEF_PARAMS"
 
 
-def launch(processes: int) -> None:
+def launch(processes: int, params: str) -> None:
     """Have torchrun start this script again, `processes` times, and wait for them.
 
     If a batch does not fit, they all start again from their checkpoint, and cut it into twice as many pieces.
@@ -23,6 +24,7 @@ def launch(processes: int) -> None:
 
     # They inherit the reading end. The writing end stays with this process, and closes however it ends.
     os.dup2(os.pipe()[0], _STDIN)
+    os.environ.update({_PARAMS: params}, PYTHONSAFEPATH="1")  # Or `import train` would find our script.
     for splits in count():
         os.environ[PIECES_VARIABLE] = str(2**splits)
         try:
@@ -36,8 +38,9 @@ def launch(processes: int) -> None:
             raise KeyboardInterrupt from None
 
 
-def is_worker() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ
+def params() -> str | None:
+    """The rule's parameters, in a process that torchrun started."""
+    return os.environ.get(_PARAMS)
 
 
 def end_with_job() -> None:

@@ -1,22 +1,36 @@
 """One run of the workflow, as the Snakefile and its rules see it."""
 
+import json
 import os
 import re
+import secrets
+import subprocess
 import sys
-from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pubdef_core.artifacts import is_whole, partial_path, remove, withdraw, write_json
+from filelock import FileLock, Timeout
+
+from pubdef_core import artifacts
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import WORKFLOW
-from pubdef_core.plan.whole import load_snapshot, plan_file, save_snapshot
-from pubdef_core.running import gpus, owner, patterns, resources
-from pubdef_core.running.job import PENDING
+from pubdef_core.plan.definitions import Download
+from pubdef_core.plan.plan import Plan
+from pubdef_core.plan.results import plan_file, results
+from pubdef_core.provenance import digest
+from pubdef_core.running import gpus, options, script, staleness
+from pubdef_core.running.context import PRIVATE, Context
+from pubdef_core.running.job import KEPT
+from pubdef_core.running.resources import Resources
 from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, Settings, locate
+from pubdef_core.study.data import Outline
+from pubdef_core.study.identity import identity, resolved
 from pubdef_core.study.messages import validate
+from pubdef_core.study.schema import Study
 
+SNAPSHOT = "study.json"
+"""A cluster's nodes read it and not the study file, so editing that cannot disturb a run in progress."""
 LIGHT_JOBS_PER_GPU = 4
 """A light study's jobs spend their time starting up, and each leaves most of a GPU idle."""
 _ACTIVE = re.compile(r"""['"`$\\%\x00-\x1f]""")
@@ -24,119 +38,95 @@ _ACTIVE = re.compile(r"""['"`$\\%\x00-\x1f]""")
 
 
 class Run:
-    def __init__(self, config: Mapping[str, Any], *, is_main: bool = True) -> None:
-        """A cluster's nodes parse the Snakefile again, and take the plan from the main process's snapshot."""
-        self.settings = validate(Settings, dict(config))
-        if RESULTS_VARIABLE in os.environ and STUDY_VARIABLE in os.environ:
+    def __init__(self, config: Mapping[str, Any], *, imported: bool) -> None:
+        """An `imported` workflow shares its config with another, and stays in that one's folder."""
+        own = {key: value for key, value in config.items() if key in Settings.model_fields or not imported}
+        self.settings = settings = validate(Settings, own)
+        if not imported and RESULTS_VARIABLE in os.environ and STUDY_VARIABLE in os.environ:
             self.file, self.results = Path(os.environ[STUDY_VARIABLE]), Path(os.environ[RESULTS_VARIABLE])
         else:
-            self.file, self.results = locate(self.settings.study, self.settings.results)
-        if not is_main and owner.is_superseded(self.results):
+            self.file, self.results = locate(settings.study, settings.results)
+        self.prefix = Path(settings.results).expanduser() / self.file.stem if imported else Path()
+        """Starts every path in the rules."""
+        self.inherited = Context.inherited(self.results)
+        """Set on a cluster's nodes, which read the Snakefile again."""
+        self.server: subprocess.Popen[bytes] | None = None
+        self.submits = options.submits(sys.argv[1:])
+        self.plan = self._snapshot() if self.inherited and self.inherited.started else plan_file(self.file)
+        self.device = self.plan.study.device if settings.device == "study" else settings.device
+        on_gpu = self.device == "cuda" or (self.device == "auto" and (self.submits or gpus.has_driver()))
+        self.resources = Resources(self.plan, on_gpu=on_gpu, max_runtime=settings.max_runtime)
+        staleness.require_own(self.file, self.results)
+        self.results.mkdir(parents=True, exist_ok=True)
+        # Rules name these variables and not their values, so a reinstall changes no rule's command.
+        os.environ.update(PUBDEF_PYTHON=sys.executable, PUBDEF_SCRIPTS=str(WORKFLOW / "workflow_scripts"))
+        if not imported:
+            os.environ.update({STUDY_VARIABLE: str(self.file), RESULTS_VARIABLE: str(self.results)})
+
+    def _snapshot(self) -> Plan:
+        saved = json.loads((self.results / SNAPSHOT).read_bytes())
+        if self.inherited and self.inherited.started != (self.results / PRIVATE / "started").read_text():
             raise PubDefError(f"A later run has taken over {self.results}, and does this job itself.")
-        self.plan = plan_file(self.file) if is_main else load_snapshot(self.results)
-        self.device = self.plan.study.device if self.settings.device == "study" else self.settings.device
-        self.gpus: list[str] | None = None
-        """This machine's devices, once it is known that the jobs run here."""
+        results(plan := Plan(Study(**saved["study"]), Outline(**saved["outline"])))
+        return plan
 
-    def export_environment(self) -> None:
-        """Rules name these variables and not their values, so a reinstall changes no rule's command."""
-        os.environ.update(
-            {STUDY_VARIABLE: str(self.file), RESULTS_VARIABLE: str(self.results)},
-            PUBDEF_PYTHON=sys.executable,
-            PUBDEF_SCRIPTS=str(WORKFLOW / "workflow_scripts"),
-            PUBDEF_DEVICE=self.device,
-            PYTHONSAFEPATH="1",  # Or a job's `import tabulate` or `import train` would find our script.
+    def inspect(self) -> Path:
+        """Bring Snakemake's view up to date, before it builds the graph. Returns the first rule's input."""
+        marker, study = staleness.records_marker(self.results, renew=not self.inherited), self.plan.study
+        if self.inherited:
+            self.context = self.inherited
+            return marker
+        downloads = {
+            path: model.spec for path, model in self.plan.models.items() if isinstance(model, Download)
+        }
+        code = {path: spec for path, spec in downloads.items() if spec.factory}
+        expiry = staleness.expire(self.results, staleness.changed_code(self.results, code))
+        self.context = Context(
+            study=digest(resolved(identity(study)), self.plan.outline.signature, expiry),
+            origin=staleness.origin(self.file, self.results),
+            records=json.loads(marker.read_bytes())["records"],
+            device=self.device,
+            jobs_per_gpu=self.settings.jobs_per_gpu or (LIGHT_JOBS_PER_GPU if self.resources.light else 1),
+            session=os.getsid(0),
+            forced=options.forced(sys.argv[1:]),
         )
-        # Bars that redraw themselves garble a terminal that jobs share.
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        self.context.export(self.results)
+        return marker
 
-    def pattern(self, rule: str) -> str:
-        """Matches exactly the outputs that the plan gives this rule."""
-        return patterns.exactly(job.output for job in self.plan.jobs.values() if job.rule == rule)
-
-    def target(self, name: str) -> list[str]:
-        if name in self.plan.unavailable:
-            raise PubDefError(f"{name}: {self.plan.unavailable[name]}")
-        return self.plan.targets[name]
-
-    def unvouched(self, record: Callable[[str], object]) -> set[str]:
-        """Outputs whose jobs must run though Snakemake sees no need, since a change there would go unnoticed.
-
-        These are the ones that it has no `record` of, and the deleted ones that something was made from.
-        """
-        outputs = {*self.plan.jobs, *self.plan.makers} - set(self.plan.makers.values())
-        present = {output for output in outputs if (self.results / output).exists()}
-        used = outputs & {job.output for job in self.plan.needed(list(present))}
-        return {output for output in present if not record(output)} | (used - present)
-
-    @cached_property
-    def light(self) -> bool:
-        return resources.is_light(self.plan)
-
-    @property
-    def jobs_per_gpu(self) -> int:
-        return self.settings.jobs_per_gpu or (LIGHT_JOBS_PER_GPU if self.light else 1)
-
-    def needs(self, output: str, attempt: int = 1) -> resources.Needs:
-        return resources.needs(
-            self.plan,
-            self.plan.jobs[output],
-            light=self.light,
-            on_gpu=self.device != "cpu" and self.gpus != [],
-            attempt=attempt,
-            max_runtime=self.settings.max_runtime,
-        )
-
-    def _check_paths(self) -> None:
+    def start(self) -> None:
+        """Take the results over. The lock ends with this process, however that ends."""
+        if self.plan.missing:
+            raise PubDefError(self.plan.missing[0])
         for path in (self.results, self.settings.study, self.settings.results, WORKFLOW):
-            if found := _ACTIVE.search(str(path)):
+            if (found := _ACTIVE.search(str(path))) and self.submits:
                 raise PubDefError(
                     f"{path} holds the character {found[0]!r}, which a cluster's shell would act on. "
                     "Use a path with no quotes, backslashes, $ or %."
                 )
+        try:
+            self.lock = FileLock(self.results / PRIVATE / "run.lock", timeout=0).acquire()
+        except Timeout:
+            problem = f"Another run is using {self.results}."
+            raise PubDefError(f"{problem} Wait for it, stop it, or choose another results folder.") from None
+        (self.results / PRIVATE / "started").write_text(started := secrets.token_hex(8))
+        snapshot = {"study": self.plan.study.settings(), "outline": self.plan.outline.settings()}
+        artifacts.write_json(self.results / SNAPSHOT, snapshot)
+        self.context.model_copy(update={"started": started}).export(self.results)
+        self._release_kept()
+        for folder in artifacts.artifacts(self.results):
+            artifacts.link_tree(folder, self.results / KEPT / folder.relative_to(self.results), stamped=True)
+        if self.settings.work_ahead and sys.platform == "linux":
+            self.server = script.start_server()
 
-    def claim(self, *, local: bool) -> int:
-        """Take the results over, and return how many jobs this machine's GPUs hold at once."""
-        if not local:
-            self._check_paths()
-        os.environ[owner.RUN_VARIABLE] = owner.claim(self.results).token
-        if not local:
-            return 0
-        self.gpus = [] if self.device == "cpu" else gpus.visible_gpus()
-        os.environ[gpus.GPUS_VARIABLE] = ",".join(self.gpus)
-        os.environ[gpus.SHARE_VARIABLE] = str(self.jobs_per_gpu)
-        return len(self.gpus) * self.jobs_per_gpu
+    def finish(self) -> None:
+        self._release_kept()
+        if self.server:
+            self.server.communicate()
 
-    def _check_devices(self, pending: Collection[str]) -> None:
-        for output in pending:
-            wanted = self.plan.jobs[output].cost.gpus
-            if wanted and self.device == "cuda" and self.gpus == []:
-                raise PubDefError(
-                    "device: cuda was asked for, and torch finds no GPU here. Run where there is one, "
-                    "submit with --profile slurm, or accept the CPU's speed with --config device=cpu."
-                )
-            if self.gpus and wanted > len(self.gpus):
-                raise PubDefError(
-                    f"{output} asks for gpus: {wanted}, and this machine has {len(self.gpus)}. Lower 'gpus'."
-                )
-
-    def start(self, pending: Collection[str], *, forced: Collection[str] = (), local: bool) -> None:
-        """`pending` are the jobs that Snakemake will run, and `forced` those that the user insists on.
-
-        Snakemake deletes a job's output before it runs the job. Withdrawn first, a whole artifact is kept,
-        and its job only renames it if its recipe and its inputs' content turn out unchanged.
-        """
-        if self.plan.missing:
-            raise PubDefError(self.plan.missing[0])
-        self._check_devices(pending)
-        save_snapshot(self.plan, self.results)
-        # Last jobs first: if this is cut short, nothing is left in place without its inputs.
-        for output in filter(set(pending).__contains__, reversed(self.plan.jobs)):
-            folder = self.results / output
-            if output not in forced:
-                withdraw(folder)
-            elif is_whole(partial_path(folder)):
-                remove(partial_path(folder))
-        (self.results / PENDING).unlink(missing_ok=True)
-        if local and self.settings.work_ahead:
-            write_json(self.results / PENDING, sorted(pending))
+    def _release_kept(self) -> None:
+        """What Snakemake deleted for a job that never began waits for that job as its `.partial`."""
+        for kept in list(artifacts.artifacts(self.results / KEPT)):
+            output = self.results / kept.relative_to(self.results / KEPT)
+            if not output.exists() and not artifacts.partial_path(output).exists():
+                artifacts.move(kept, artifacts.partial_path(output))
+        artifacts.remove(self.results / KEPT)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import Field
 
 from pubdef_core.study.base import Count, Name, PixelDistance, Section
+from pubdef_core.study.defenses import Copies
 
 Loss = Literal["random", "top-1", "top-2", "all", "dynamic-acc", "dynamic-loss"]
 HardLabelAttack = Literal["hop-skip-jump", "geoda"]
@@ -24,7 +25,7 @@ class Ablations(Section):
     losses: Annotated[list[Loss], Field(min_length=1)] = Field(default_factory=lambda: list(get_args(Loss)))
     counts: Counts = Field(default_factory=lambda: [1, 2, 3])
     """Sources from each group, in Figure 4."""
-    copies: Counts = Field(default_factory=lambda: [1, 8])
+    copies: Annotated[list[Copies], Field(min_length=1)] = Field(default_factory=lambda: [1, 8])
     replacements: Count | None = None
     """How many other groups in turn fill the place of the one left out, in Figure 8. By default all."""
     repeats: Count = 3

@@ -14,6 +14,7 @@ from pubdef_core.study.models import ModelSpec
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Whole = Annotated[int, Field(ge=0, strict=True)]
+Copies = Annotated[Count, Field(le=1000)]
 Init = Annotated[
     Annotated[Name, Tag("(name)")] | Annotated[ModelSpec, Tag("(model)")],
     Discriminator(lambda value: "(model)" if isinstance(value, dict | ModelSpec) else "(name)"),
@@ -144,7 +145,7 @@ class PubDef(Trained):
     against: Against | None = None
     """By default the first source of each group. `auto` starts there, and swaps (§5.2)."""
     attacks: Annotated[list[Name], Field(min_length=1)] = Field(default_factory=lambda: ["pgd"])
-    copies: Count | None = None
+    copies: Copies | None = None
     loss: Annotated[Loss, BeforeValidator(_spell_loss)] = "random"
     per: Literal["image", "batch"] = "image"
     """What `random` and `top-k` choose for. The paper says batch; its code chooses for each image."""
@@ -186,7 +187,7 @@ class Hardened(PubDef):
 
 
 class Ensemble(Trained):
-    members: Annotated[int, Field(ge=2)] = 3
+    members: Annotated[int, Field(ge=2, le=1000)] = 3
     attack_steps: Count = 10
     """Steps of the PGD that the `-at` methods train on."""
 
@@ -274,6 +275,11 @@ class Pool(Section):
     rule: Literal["random", "vote", "mean"] = "random"
     draw: Count | None = None
     weight_noise: NonNegative = 0.0
+
+    @property
+    def length(self) -> int:
+        """How many members are trained for it."""
+        return (self.size or 10) if self.member else 0
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

@@ -9,7 +9,7 @@ from pubdef_core.study.ablations import Ablations, Queries
 from pubdef_core.study.attacks import PAPER_ATTACKS, AttackSpec
 from pubdef_core.study.base import Budget, Count, Group, Name, Number, PixelDistance, Precision, Section, Text
 from pubdef_core.study.data import DataSpec
-from pubdef_core.study.defenses import Defense, PubDef, Strategy, Training, Whole, with_training
+from pubdef_core.study.defenses import Copies, Defense, PubDef, Strategy, Training, Whole, with_training
 from pubdef_core.study.leaks import Leaks
 from pubdef_core.study.messages import KeyProblem, validate
 from pubdef_core.study.sources import EnsembleSource, LeakedSource, Source
@@ -22,7 +22,7 @@ class TrainingAttacks(Section):
 
     steps: Count = 10
     step_size: StepSize | None = None
-    copies: Count = 4
+    copies: Copies = 4
     augment: bool = True
 
 

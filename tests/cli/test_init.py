@@ -6,7 +6,7 @@ from PIL import Image
 
 from pubdef_core.cli import init
 from pubdef_core.errors import PubDefError
-from pubdef_core.plan.whole import plan_file
+from pubdef_core.plan.results import plan_file
 
 
 @pytest.fixture(autouse=True)

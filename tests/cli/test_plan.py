@@ -6,24 +6,19 @@ import pytest
 from pubdef_core.cli import plan
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import STUDIES
-from pubdef_core.plan.estimate import estimate
-from pubdef_core.plan.whole import plan_file
 
 STORE = "attacks/test/normal-a/pgd.zarr"
 
 
 def test_one_attack_is_counted_exactly():
-    totals = {
-        total.stage: total for total in estimate(plan_file(STUDIES / "smoke.yaml"), [STORE, f"{STORE}/"])
-    }
-    assert (totals["attacks"].jobs, totals["attacks"].passes) == (1, 60 * 2)
-    assert (totals["training"].jobs, totals["training"].passes) == (1, 500 * 2)
+    totals = plan.estimate(STUDIES / "smoke.yaml", [STORE])
+    assert totals["attacks"][:2] == (1, 60 * 2) and totals["training"][:2] == (1, 500 * 2)
     assert totals.pop("total").jobs == sum(total.jobs for total in totals.values())
 
 
 def test_it_prints_stages_and_writes_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    plan.main(Namespace(study="smoke", targets=[STORE]))
+    plan.main(Namespace(study="smoke", targets=[STORE, f"{STORE}/"]))
     assert re.search(r"training +1 +1 thousand +100 MB", capsys.readouterr().out)
     assert not list(tmp_path.iterdir())
 

@@ -24,17 +24,17 @@ VICTIM = "defenses/pubdef"
 
 
 def submitted():
-    """Each artifact's submissions, oldest first, as Slurm describes them."""
+    """Each job's submissions, oldest first, as Slurm describes them."""
     lines = subprocess.check_output(["scontrol", "--oneliner", "show", "jobs"], text=True).splitlines()
     jobs = [dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines if line.startswith("JobId")]
     found = {}
     for job in sorted(jobs, key=lambda job: int(job["JobId"])):
-        found.setdefault(job["Comment"].partition("_wildcards_")[2], []).append(job)
+        found.setdefault(job["Comment"].removeprefix("rule_"), []).append(job)
     return found
 
 
-def submissions(artifact):
-    return submitted().get(artifact.replace("/", "_"), [])
+def submissions(rule, wildcard):
+    return submitted().get(f"{rule}_wildcards_{wildcard}", [])
 
 
 def test_smoke_survives_a_cancelled_job(tmp_path):
@@ -47,18 +47,27 @@ def test_smoke_survives_a_cancelled_job(tmp_path):
         while not (results / f"{VICTIM}.partial").exists():
             assert run.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
-        subprocess.run(["scancel", submissions(VICTIM)[0]["JobId"]], check=True)
+        subprocess.run(["scancel", submissions("train_defense", "pubdef")[0]["JobId"]], check=True)
         assert run.wait(launch.PATIENCE) == 0, log.read_text()
     finally:
         launch.kill_group(run)
 
     assert (results / "report.html").is_file()
     assert not list(results.rglob("*.partial"))
-    first, second = submissions(VICTIM)
+    first, second = submissions("train_defense", "pubdef")
     assert (first["JobState"], second["JobState"]) == ("CANCELLED", "COMPLETED")
     assert first["TimeLimit"] < second["TimeLimit"]
     assert (first["MinMemoryNode"], second["MinMemoryNode"]) == ("3000M", "4500M")
-    assert "gpu" in second["TresPerJob"]
-    assert "TresPerJob" not in submissions("data/test.zarr")[0]
-    assert not submissions("data/task"), "Downloads stay on the submitting host."
+    assert "gpu" in second["TresPerJob"] and second["NumNodes"] in ("1", "1-1")
+    assert "CANCELLED" in log.read_text(), "The scheduler's reason is shown."
+    assert "TresPerJob" not in submissions("prepare_data", "test")[0]
+    assert not any(name.startswith("describe_data") for name in submitted()), (
+        "Downloads stay on the submitting host."
+    )
     assert not launch.listed(launch.run("smoke", tmp_path, "-n"))
+
+
+def test_a_refused_submission_shows_the_schedulers_reason(tmp_path):
+    options = ["--profile", "slurm", *WITHOUT_WAITING, "--default-resources", "slurm_partition=absent"]
+    output = launch.finish(launch.start_run("smoke", tmp_path, "data/test.zarr", *options), status=1)
+    assert "invalid partition specified: absent" in output

@@ -3,8 +3,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from pubdef_core.errors import PubDefError
-from pubdef_core.evaluation.spread import weight_spread
 from pubdef_core.models.card import WEIGHTS
+from pubdef_core.papers.zhou.spread import weight_spread
 
 
 def pool(folder, layers):

@@ -6,7 +6,7 @@ import pytest
 from pubdef_core.data.chunks import Chunked, seal
 from pubdef_core.data.stores import AttackStore, ImageStore, write_images
 from pubdef_core.errors import PubDefError
-from pubdef_core.evaluation.subspace import cosine_by_group, explained_variance
+from pubdef_core.papers.sitawarin.subspace import cosine_by_group, explained_variance
 from pubdef_core.study.data import Task
 
 SHAPE, COUNT, BLOCK, PIXELS = (2, 3, 5), 503, 500, 30

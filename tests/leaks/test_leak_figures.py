@@ -6,9 +6,9 @@ import pytest
 from safetensors.numpy import save_file
 
 from pubdef_core.data.chunks import Chunked
-from pubdef_core.evaluation import leaks
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
-from pubdef_core.report.leaks import noise, spread, table
+from pubdef_core.papers.zhou import measures as leaks
+from pubdef_core.papers.zhou.render import noise, spread, table
 
 COLUMN = "confidence-0"
 RIGHT, WRONG = [0, 0, 0, 0], [1, 1, 1, 1]

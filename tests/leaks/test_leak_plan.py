@@ -9,8 +9,9 @@ import yaml
 from pubdef_core.errors import PubDefError
 from pubdef_core.evaluation.published import published
 from pubdef_core.locations import STUDIES, WORKFLOW
-from pubdef_core.plan.leaks import TARGETS
-from pubdef_core.plan.whole import plan_file
+from pubdef_core.papers.targets import Papers
+from pubdef_core.papers.zhou.targets import TARGETS
+from pubdef_core.plan.results import plan_file
 
 
 def study(folder, **leaks):
@@ -24,33 +25,33 @@ def study(folder, **leaks):
 @pytest.mark.parametrize("dataset", ["mnist", "cifar10", "gtsrb"])
 def test_ready_studies_have_the_papers_columns(dataset):
     plan = plan_file(STUDIES / f"{dataset}-pool.yaml")
-    assert plan.targets["zhou"] == [f"paper/{name}" for name in TARGETS[:-1]]
+    papers = Papers(plan)
+    assert papers.folders("zhou") == [f"paper/{name}" for name in TARGETS]
     for name in TARGETS[:4]:
-        pool = plan.jobs[f"paper/{name}"].arguments["scores"]["pool"]
-        cells = plan.jobs[pool.as_posix()].arguments["cells"]
+        cells = plan.scorings[papers.results[name].arguments["scores"]["pool"]].cells
         assert {cell.attack for cell in cells} == set(published(name.replace("_", "-"), dataset)["column"])
         for cell in cells:
-            arguments = plan.jobs[cell.store.as_posix()].arguments
-            assert arguments["model"] == Path("parts/defenses/random-pool", cell.source)
-            assert (arguments["request"].attack.target is None) == name.endswith("untargeted")
+            store = plan.stores[cell.store]
+            assert store.model == Path("parts/defenses/random-pool", cell.source)
+            assert (store.request.attack.target is None) == name.endswith("untargeted")
 
 
 def test_the_benchmark_asks_for_the_l2_tables():
     plan = plan_file(Path(__file__).parents[2] / "benchmarks/studies/mnist-pool.yaml")
-    assert {"zhou_linf_targeted", "zhou_ensembles"} <= plan.unavailable.keys()
-    trained = [job for job in plan.needed(plan.targets["zhou_l2_targeted"]) if job.rule == "train"]
-    assert [job.arguments["course"].recipe.epochs for job in trained] == [6] * 10
+    assert {"zhou_linf_targeted", "zhou_ensembles"} <= Papers(plan).unavailable.keys()
+    members = plan.models[Path("defenses/random-pool")].models
+    assert [plan.models[member].course.recipe.epochs for member in members] == [6] * 10
 
 
 def test_a_study_without_leaks_says_so():
-    unavailable = plan_file(STUDIES / "smoke.yaml").unavailable
+    unavailable = Papers(plan_file(STUDIES / "smoke.yaml")).unavailable
     assert all("no 'leaks' section" in unavailable[name] for name in TARGETS)
 
 
 def test_sub_ensembles_differ_and_are_seeded():
     def drawn():
-        jobs = plan_file(STUDIES / "mnist-pool.yaml").jobs
-        return [frozenset(jobs[f"parts/leaks/ensemble-{r}"].arguments["models"]) for r in range(10)]
+        Papers(plan := plan_file(STUDIES / "mnist-pool.yaml"))
+        return [frozenset(plan.models[Path(f"parts/leaks/ensemble-{r}")].models) for r in range(10)]
 
     ensembles = drawn()
     assert ensembles == drawn() and len(set(ensembles)) == 10 and {len(e) for e in ensembles} == {10}
@@ -69,7 +70,7 @@ def test_sub_ensembles_differ_and_are_seeded():
 )
 def test_mistakes_name_their_key(tmp_path, leaks, message):
     with pytest.raises(PubDefError, match=message):
-        plan_file(study(tmp_path, **leaks))
+        Papers(plan_file(study(tmp_path, **leaks)))
 
 
 def test_a_tiny_run(tmp_path):

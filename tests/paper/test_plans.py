@@ -2,25 +2,31 @@
 
 from collections import Counter
 from functools import cache
+from pathlib import Path
 
 import pytest
 import yaml
 
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import STUDIES
-from pubdef_core.plan import attacks, draws
-from pubdef_core.plan.builder import Plan
-from pubdef_core.plan.paper import TARGETS
-from pubdef_core.plan.queries import grid_queries
-from pubdef_core.plan.results import add_results
-from pubdef_core.plan.whole import load_snapshot, make_plan, plan_file, save_snapshot
+from pubdef_core.papers.sitawarin import draws
+from pubdef_core.papers.sitawarin.targets import TARGETS
+from pubdef_core.papers.targets import Papers
+from pubdef_core.plan import attacks
+from pubdef_core.plan.plan import Plan
+from pubdef_core.plan.results import plan_file, results
 
 GROUPS = {"normal": list("abcdef"), "linf": ["g", "h"], "l2": ["i"]}
 
 
+def with_papers(plan):
+    plan.papers = Papers(plan)
+    return plan
+
+
 @cache
 def ready(name):
-    return plan_file(STUDIES / f"{name}.yaml")
+    return with_papers(plan_file(STUDIES / f"{name}.yaml"))
 
 
 @pytest.fixture
@@ -33,21 +39,21 @@ def planned(tmp_path):
             "defenses": {"pubdef": {"method": "pubdef"}},
         }
         (file := tmp_path / "study.yaml").write_text(yaml.safe_dump(study | keys, sort_keys=False))
-        return plan_file(file)
+        return with_papers(plan_file(file))
 
     return plan
 
 
 def variants(plan, target):
-    return plan.jobs[f"paper/{target}"].arguments["variants"]
+    return plan.papers.results[target].arguments["variants"]
 
 
 def model_of(plan, variant):
-    return plan.jobs[variant.predictions.as_posix()].arguments["model"].as_posix()
+    return plan.scorings[variant.predictions].model.as_posix()
 
 
 def course_of(plan, variant):
-    return plan.jobs[model_of(plan, variant)].arguments["course"]
+    return plan.models[Path(model_of(plan, variant))].course
 
 
 @pytest.mark.parametrize(
@@ -58,25 +64,20 @@ def test_the_papers_studies_plan_its_grid_and_its_targets(name, cells, lacking):
     plan = ready(name)
     assert len(plan.study.sources) == 24
     assert sum(cell.in_paper for cell in attacks.grid(plan)) == cells
-    assert [target for target in TARGETS if target not in plan.targets] == lacking
-    assert len(plan.needed(plan.targets["paper"])) > len(plan.needed(plan.targets["all"]))
+    assert [target for target in TARGETS if target not in plan.papers.results] == lacking
     assert Counter(variant.row for variant in variants(plan, "table_8"))["random-per-group"] == 30
     assert len(variants(plan, "figure_10")) == 16 * len(plan.study.groups())
 
 
 @pytest.mark.parametrize("name", ["smoke", "fashion-paper", "imagenet"])
-def test_the_default_run_is_untouched_and_jobs_see_the_same_plan(name, tmp_path):
-    plan = ready(name)
-    add_results(alone := Plan(plan.study, plan.outline))
-    assert all(plan.jobs[output].recipe == job.recipe for output, job in alone.jobs.items())
-    assert plan.targets["all"] == alone.targets["all"]
-    save_snapshot(plan, tmp_path)
-    assert set(load_snapshot(tmp_path).jobs) == set(plan.jobs)
+def test_the_default_run_is_untouched(name):
+    plan, alone = ready(name), plan_file(STUDIES / f"{name}.yaml")
+    for table in ("models", "stores", "scorings"):
+        assert getattr(alone, table).items() <= getattr(plan, table).items()
 
 
 def test_the_fashion_study_stays_small():
-    jobs = ready("fashion-paper").needed(ready("fashion-paper").targets["paper"])
-    assert 20 < sum(job.rule == "train" and "ablations/" in job.output for job in jobs) <= 55
+    assert 20 < sum(path.parts[0] == "ablations" for path in ready("fashion-paper").models) <= 55
 
 
 def test_equal_recipes_are_trained_once(planned):
@@ -86,7 +87,7 @@ def test_equal_recipes_are_trained_once(planned):
     assert model_of(plan, variants(plan, "copies")[0]) == "defenses/pubdef"
     assert model_of(plan, variants(plan, "figure_4")[0]) == "defenses/pubdef"
     assert model_of(plan, variants(plan, "figure_6")[0]) == "game/a/pgd"
-    assert plan.jobs["predictions/uniform-mix.zarr"].arguments["model"].as_posix() == "defenses/pubdef"
+    assert plan.scorings[Path("predictions/uniform-mix.zarr")].model.as_posix() == "defenses/pubdef"
     assert variants(plan, "table_9") == variants(plan, "figure_7")
 
 
@@ -95,9 +96,7 @@ def test_overrides_reach_every_variant_and_the_reference(planned):
     plan = planned(defenses=tuned, ablations={"overrides": {"epochs": 2, "ema": 0.5}, "attacks": ["mpgd"]})
     for variant in (*variants(plan, "table_9"), *variants(plan, "table_10")):
         assert course_of(plan, variant).recipe.epochs == 2
-        assert {cell.attack for cell in plan.jobs[variant.predictions.as_posix()].arguments["cells"]} == {
-            "mpgd"
-        }
+        assert {cell.attack for cell in plan.scorings[variant.predictions].cells} == {"mpgd"}
     top = course_of(plan, variants(plan, "table_10")[2]).recipe
     assert (top.loss, top.k) == ("top-k", 2)
 
@@ -158,8 +157,8 @@ def test_draws_follow_their_distributions(draw, share):
 )
 def test_what_a_study_cannot_make_is_unavailable(planned, keys, target, reason):
     plan = planned(**keys)
-    assert reason in plan.unavailable[target]
-    assert f"paper/{target}" not in plan.targets["paper"]
+    assert reason in plan.papers.unavailable[target]
+    assert f"paper/{target}" not in plan.papers.folders("paper")
 
 
 def test_an_audit_keeps_the_targets_that_need_no_training(planned):
@@ -169,9 +168,9 @@ def test_an_audit_keeps_the_targets_that_need_no_training(planned):
         defenses={"deployed": {"method": "pretrained", "model": model}},
     )
     sizes = dict.fromkeys(plan.outline.sizes, 0) | {"test": 100}
-    audit = make_plan(plan.study, plan.outline.model_copy(update={"sizes": sizes}))
+    audit = Papers(Plan(plan.study, plan.outline.model_copy(update={"sizes": sizes})))
     assert "no training images" in audit.unavailable["table_10"]
-    assert {"table_1", "table_3", "figure_5", "ensemble_attacks", "white_box"} <= set(audit.targets)
+    assert {"table_1", "table_3", "figure_5", "ensemble_attacks", "white_box"} <= set(audit.results)
 
 
 @pytest.mark.parametrize(
@@ -190,6 +189,6 @@ def test_a_wrong_key_is_named(planned, keys, message):
 
 
 def test_queries_join_the_grid_only_on_request(planned):
-    assert grid_queries(planned()) == []
-    names = [path.name for path in grid_queries(planned(queries={"in_grid": True}))]
+    assert results(planned()).queries == []
+    names = [path.name for path in results(planned(queries={"in_grid": True})).queries]
     assert names == ["square-100", "square-1000", "hop-skip-jump-1000", "geoda-1000"]

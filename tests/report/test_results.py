@@ -16,13 +16,12 @@ from pubdef_core.artifacts import write_json
 from pubdef_core.data.chunks import Chunked, seal
 from pubdef_core.data.stores import ImageStore, write_images
 from pubdef_core.evaluation.queries import RECORD, block_file
-from pubdef_core.plan.builder import Plan
-from pubdef_core.plan.results import TABLES, add_results
+from pubdef_core.plan.results import TABLES
 from pubdef_core.report.console import closing_words
 from pubdef_core.report.games import play, write_game
 from pubdef_core.report.page import write_page
 from pubdef_core.report.results import tabulate
-from pubdef_core.study.data import Outline, Task
+from pubdef_core.study.data import Task
 from pubdef_core.study.facts import Facts, facts_of
 from pubdef_core.study.schema import Study
 from tests.report.planted import N, cell, plant, white_box
@@ -206,12 +205,6 @@ def test_what_a_study_tells_the_report():
     facts = facts_of(study)
     assert facts.origins == {"by-model": "deployed", "by-source": "deployed", "by-name": "by-model"}
     assert (facts.decoys, facts.unbounded, facts.stand_ins) == (["mpgd-mixed"], ["cw", "big"], ["local"])
-
-    sizes = {"train": 100, "validation": 10, "public": 0, "test": 10}
-    add_results(plan := Plan(study, Outline(classes=10, shape=(3, 32, 32), sizes=sizes, signature="")))
-    wanted = {"report.html", "tables/grid.csv", "tables/summary.tex", "tables/simple_game.json"}
-    assert wanted <= set(plan.targets["all"])
-    assert {job.output for job in plan.needed(plan.targets["all"])} == set(plan.jobs)
 
 
 def test_reporting_needs_no_torch():

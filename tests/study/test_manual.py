@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pubdef_core.plan.whole import plan_file
+from pubdef_core.plan.results import plan_file
 from pubdef_core.study import attacks, defenses, schema, sources
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -32,4 +32,4 @@ def test_the_examples_plan(page, tmp_path):
     for example in examples:
         whole = example.startswith(("data:", "extends:"))
         (file := tmp_path / "study.yaml").write_text(example if whole else f"extends: base.yaml\n{example}")
-        assert "report.html" in plan_file(file).jobs
+        assert plan_file(file).scorings

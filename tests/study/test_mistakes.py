@@ -3,7 +3,7 @@
 import pytest
 
 from pubdef_core import PubDefError
-from pubdef_core.plan.whole import plan_file
+from pubdef_core.plan.results import plan_file
 
 # fmt: off
 MISTAKES = [

@@ -8,15 +8,10 @@ from tests.workflow.project import FOLDER, Project
 
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory: pytest.TempPathFactory) -> Project:
-    """One whole run, of plain Snakemake on a machine with two pretend GPUs. Tests only read it."""
+    """One whole run of plain Snakemake. Tests only read it."""
     project = Project.create(tmp_path_factory.mktemp("workflow") / FOLDER)
     arguments = ["--snakefile", launch.WORKFLOW / "Snakefile", "--cores", 1, "--config", "study=tiny.yaml"]
-    variables = {
-        "CUDA_VISIBLE_DEVICES": "GPU-first,GPU-second",
-        "DEVICES_LOG": str(project.folder / "devices.log"),
-        "TMPDIR": str(tmp_path_factory.mktemp("places")),
-    }
-    run = launch.start("tests.workflow.pretend_gpus", *arguments, cwd=project.folder, variables=variables)
+    run = launch.start("snakemake", *arguments, cwd=project.folder)
     (project.folder / "terminal.log").write_text(launch.finish(run))
     return project
 

@@ -15,7 +15,7 @@ from pubdef_core.provenance import file_digest
 
 PATIENCE = 1800
 """Seconds after which a run counts as hung."""
-RECORDS = {".snakemake", ".pubdef", "logs", "benchmarks", ".snakemake_timestamp"}
+RECORDS = {".snakemake", ".pubdef", "logs", "benchmarks", ".snakemake_timestamp", "outdated"}
 
 
 def start(*arguments, cwd, install=WORKFLOW, variables=None, **options):
@@ -65,12 +65,12 @@ def run(study, results, *arguments, status=0, **options):
 def listed(output):
     """The artifacts that a dry run would make."""
     assert "Nothing to be done" in output or "This was a dry-run" in output
-    return set(re.findall(r"wildcards: artifact=(.+)", output))
+    return set(re.findall(r"log: logs/(.+)\.log", output))
 
 
 def made(output):
     """The artifacts whose jobs a run reported as finished."""
-    return set(re.findall(r"^\[\d+/\d+\] (.+)", output, re.MULTILINE))
+    return set(re.findall(r"^\[\d+/\d+\] (.+)", output, re.MULTILINE)) - {"all"}
 
 
 def contents(folder):

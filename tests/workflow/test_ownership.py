@@ -1,43 +1,15 @@
-"""Who may use a results folder, a half-built artifact and a GPU."""
+"""Who may use a half-built artifact and a GPU, and what Snakemake's command line says of a job."""
 
 import os
 import subprocess
 import sys
-from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 
-from pubdef_core.artifacts import complete_partial, is_whole, partial_path, write_json
-from pubdef_core.errors import PubDefError
-from pubdef_core.running import gpus, owner
-
-
-def locked_by(results: Path, holder: owner.Owner | None) -> Path:
-    lock = results / ".snakemake/locks/0.output.lock"
-    lock.parent.mkdir(parents=True)
-    lock.touch()
-    if holder:
-        write_json(results / owner.RECORD, asdict(holder))
-    return lock
-
-
-@pytest.mark.parametrize(
-    "change", [{"started": "0"}, {"boot": "an earlier one"}], ids=["pid reused", "reboot"]
-)
-def test_a_certainly_dead_owners_lock_is_cleared(tmp_path: Path, change: dict[str, str]) -> None:
-    lock = locked_by(tmp_path, replace(owner.Owner.here(os.getppid()), **change))
-    assert owner.claim(tmp_path) == owner.Owner.of(tmp_path) == owner.Owner.here(os.getpid())
-    assert not lock.exists()
-
-
-@pytest.mark.parametrize("change", [{}, {"host": "another"}, {"namespace": "a container's"}, None], ids=str)
-def test_any_other_lock_stays(tmp_path: Path, change: dict[str, str] | None) -> None:
-    holder = None if change is None else replace(owner.Owner.here(os.getppid()), **change)
-    lock = locked_by(tmp_path, holder)
-    with pytest.raises(PubDefError, match="Another run" if change == {} else "--unlock"):
-        owner.claim(tmp_path)
-    assert lock.exists() and owner.Owner.of(tmp_path) == holder
+from pubdef_core.artifacts import complete_partial, is_whole, partial_path
+from pubdef_core.locations import WORKFLOW
+from pubdef_core.running import gpus, options
 
 
 @pytest.mark.parametrize(("fingerprint", "found"), [("same", True), ("other", False)])
@@ -50,9 +22,9 @@ def test_unfinished_work_is_kept_only_for_its_own_recipe(
 
     output = tmp_path / "artifact"
     with pytest.raises(KeyboardInterrupt):
-        complete_partial(output, "same", interrupted)
+        complete_partial(output, {"fingerprint": "same"}, interrupted)
     assert not output.exists() and not is_whole(partial_path(output))
-    complete_partial(output, fingerprint, lambda folder: None)
+    complete_partial(output, {"fingerprint": fingerprint}, lambda folder: None)
     assert (partial_path(output) / "block").exists() == found
 
 
@@ -64,9 +36,10 @@ def test_places_fill_idle_devices_first_and_are_all_or_none(tmp_path: Path) -> N
 
 
 def test_each_job_gets_its_own_gpu_and_a_killed_one_frees_it(tmp_path: Path) -> None:
-    code = "import os; from pubdef_core.running.gpus import occupy; occupy(1); "
+    code = "import os; from pubdef_core.running import gpus; gpus.visible_gpus = lambda: '35'; "
+    code += "gpus.occupy(1, 1); "
     code += "print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); input()"
-    variables = {gpus.GPUS_VARIABLE: "3,5", gpus.SHARE_VARIABLE: "1", "TMPDIR": str(tmp_path)}
+    variables = {"TMPDIR": str(tmp_path)}
     pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
 
     def job() -> subprocess.Popen[str]:
@@ -78,3 +51,26 @@ def test_each_job_gets_its_own_gpu_and_a_killed_one_frees_it(tmp_path: Path) -> 
             second.kill()
             assert third.stdout.readline() == taken[1]
     assert sorted(taken) == ["3\n", "5\n"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "forced"),
+    [
+        ("-c1 defenses/a", set()),
+        ("-c1 -R defenses/a/ score_defense", {"defenses/a", "score_defense"}),
+        ("-kf ./defenses/a", {"defenses/a"}),
+        ("--forcerun=score_defense", {"score_defense"}),
+        ("-Rscore_defense", {"score_defense"}),
+        ("-pF", {"*"}),
+        ("--forceall", {"*"}),
+        ("--force-use-threads defenses/a", set()),
+    ],
+)
+def test_what_was_forced(typed: str, forced: set[str]) -> None:
+    assert {word for word in options.forced(typed.split()) if word[0] != "-"} == forced
+
+
+def test_whether_jobs_go_to_a_cluster() -> None:
+    slurm, local = (f"--profile={WORKFLOW}/profiles/{name}" for name in ("slurm", "gpus"))
+    typed = {slurm: True, local: False, "-e slurm": True, f"{slurm} --executor local": False, "-c1": False}
+    assert {words: options.submits(words.split()) for words in typed} == typed

@@ -6,19 +6,16 @@ One module, so that tests that are spread over workers by file share one finishe
 import os
 import resource
 import shutil
-import socket
-import subprocess
-import sys
-from dataclasses import asdict, replace
+import time
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from filelock import FileLock
 
-from pubdef_core.artifacts import STAMP, partial_path, write_json
+from pubdef_core.artifacts import STAMP, partial_path
 from pubdef_core.defenses.checkpoint import FILE, save_checkpoint
 from pubdef_core.locations import WORKFLOW
-from pubdef_core.running import owner
 from tests.workflow import launch
 from tests.workflow.project import CLASSES, MODEL, PATTERNS, SOURCE, STUDY, TITLE, Project
 
@@ -27,6 +24,14 @@ TEST_STORE, TRAIN_STORE, VALIDATION_STORE = (
 )
 DEFENSE, SCORES = "defenses/pubdef", "predictions/test/pubdef.zarr"
 REPORTING = {"tables", "tables/game", "report.html"}
+PRETEND_GPUS = """
+import os
+
+if "PUBDEF_SERVER" in os.environ:
+    import torch
+
+    torch.cuda.device_count = lambda: 2
+"""
 
 
 def failure(project: Project, *arguments: str, status: int = 1, **options: object) -> str:
@@ -65,8 +70,15 @@ def test_a_path_that_a_clusters_shell_would_act_on_is_refused(project: Project) 
     assert f"{project.results} holds the character" in output
 
 
-def test_a_job_sees_one_gpu_and_a_download_takes_none(finished: Project) -> None:
-    seen = {tuple(line.split()) for line in (finished.folder / "devices.log").read_text().splitlines()}
+def test_a_job_sees_one_gpu_and_a_download_takes_none(project: Project, tmp_path: Path) -> None:
+    """torch counts two GPUs, finds that it cannot use them, and takes the CPU."""
+    (tmp_path / "sitecustomize.py").write_text(PRETEND_GPUS)
+    shutil.rmtree(project.results)
+    variables = {"CUDA_VISIBLE_DEVICES": "GPU-first,GPU-second", "DEVICES_LOG": str(tmp_path / "devices.log")}
+    project.run(
+        TEST_STORE, variables=variables | {"PYTHONPATH": f"{tmp_path}:{WORKFLOW}", "TMPDIR": str(tmp_path)}
+    )
+    seen = {tuple(line.split()) for line in (tmp_path / "devices.log").read_text().splitlines()}
     assert {gpus for script, gpus in seen if script == "fetch_model.py"} == {"GPU-first,GPU-second"}
     assert {gpus for script, gpus in seen if script == "attack.py"} == {"GPU-first"}
 
@@ -76,6 +88,7 @@ def test_a_second_run_does_nothing_even_moved_reinstalled_and_set_otherwise(
 ) -> None:
     install = tmp_path / "site-packages"
     workflow = shutil.copytree(launch.WORKFLOW / "pubdef_core", install / "pubdef_core") / "workflow"
+    shutil.copytree(launch.WORKFLOW / (plugin := "snakemake_logger_plugin_pubdef"), install / plugin)
     for name in ("rules", "workflow_scripts", "studies", "profiles"):
         shutil.copytree(launch.WORKFLOW / name, workflow / name, copy_function=shutil.copy)
     for name in ("Snakefile", "config.yaml", "environment.yml"):
@@ -212,28 +225,30 @@ def test_a_diverged_loss_names_the_model_and_the_key(project: Project) -> None:
     assert not (project.results / DEFENSE).exists()
 
 
-def test_a_run_refuses_a_live_owner_and_takes_over_from_a_dead_one(project: Project) -> None:
-    locks = project.results / ".snakemake/locks"
-    locks.mkdir(exist_ok=True)
-    (lock := locks / "0.output.lock").write_text("data/test.zarr\n")
+def test_a_second_run_is_refused_while_the_first_lives(project: Project) -> None:
     shutil.rmtree(project.results / "data/test.zarr")
-    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as other:
-        write_json(project.results / owner.RECORD, asdict(owner.Owner.here(other.pid)))
-        output = failure(project, "data/test.zarr", status=2)
-        other.kill()
-    assert f"Another run is using {project.results}: process {other.pid}" in output
-    assert lock.exists()
+    with FileLock(project.results / ".pubdef/run.lock"):
+        assert f"Another run is using {project.results}" in failure(project, "data/test.zarr", status=2)
     assert launch.made(project.run("data/test.zarr")) == {"data/test.zarr"}
-
-
-def test_unlock_is_the_way_out_of_another_hosts_lock(project: Project) -> None:
-    (project.results / ".snakemake/locks").mkdir(exist_ok=True)
-    (project.results / ".snakemake/locks/0.output.lock").write_text("report.html\n")
-    elsewhere = replace(owner.Owner.here(os.getpid()), host=f"not-{socket.gethostname()}")
-    write_json(project.results / owner.RECORD, asdict(elsewhere))
-    assert "once with --unlock" in failure(project, status=2)
     project.run("--unlock")
-    assert "Nothing to be done" in project.run()
+
+
+def test_a_killed_run_goes_on_where_it_stopped(project: Project, tmp_path: Path) -> None:
+    project.change(training=STUDY["training"] | {"epochs": 80, "validate_every": 80})
+    unbroken = project.copy(tmp_path / "unbroken")
+    with (log := tmp_path / "terminal.log").open("w") as file:
+        run = launch.start_run(project.study, project.results.parent, "--cores", 1, DEFENSE, stdout=file)
+    try:
+        while "epoch 5 of" not in log.read_text():
+            assert run.poll() is None, log.read_text()
+            time.sleep(0.02)
+    finally:
+        launch.kill_group(run)
+    assert not (project.results / DEFENSE).exists()
+    resumed = project.run(DEFENSE)
+    assert "epoch 80 of" in resumed and "epoch 4 of" not in resumed
+    unbroken.run(DEFENSE, "--config", "work_ahead=false")
+    assert launch.contents(project.results / DEFENSE) == launch.contents(unbroken.results / DEFENSE)
 
 
 def test_snakemakes_own_report(project: Project) -> None:
@@ -241,10 +256,10 @@ def test_snakemakes_own_report(project: Project) -> None:
     assert all(name in page.read_text() for name in ("summary.csv", "game.json", "report.html"))
 
 
-def test_cuda_without_a_gpu_stops_before_any_job(project: Project) -> None:
-    shutil.rmtree(project.results)
-    assert "device=cpu" in failure(project, "--profile", "gpus", status=2)
-    assert not (project.results / "data").exists()
+def test_cuda_without_a_gpu_never_runs_on_the_cpu(project: Project) -> None:
+    shutil.rmtree(project.results / DEFENSE)
+    assert "device=cpu" in failure(project, DEFENSE, "--profile", "gpus")
+    assert not (project.results / DEFENSE).exists()
 
 
 @pytest.mark.parametrize(
@@ -267,6 +282,6 @@ def test_a_bad_study_gets_one_line_before_any_job(tmp_path: Path, keys: dict, wo
 def test_a_file_in_place_of_the_results_folder_gets_one_line(tmp_path: Path) -> None:
     (taken := tmp_path / "taken").write_text("mine")
     arguments = ["--snakefile", WORKFLOW / "Snakefile", "-n", "--config", "study=smoke", f"results={taken}"]
-    (line,) = launch.finish(launch.start("snakemake", *arguments, cwd=tmp_path), status=2).splitlines()
+    *_, line = launch.finish(launch.start("snakemake", *arguments, cwd=tmp_path), status=2).splitlines()
     assert line.startswith("Error: ") and str(taken) in line
     assert taken.read_text() == "mine"

@@ -1,0 +1,5 @@
+# Snakemake applies this profile by itself. `--workflow-profile none` leaves it out.
+rerun-incomplete: true  # An artifact is whole or absent, so a killed job is always safe to take up again.
+nolock: true            # The workflow holds a lock of its own, which a killed run cannot leave behind.
+scheduler: greedy       # The default starts a solver whenever a job ends.
+logger: pubdef          # A line for each finished job. -p shows Snakemake's full output.

@@ -1,0 +1,1 @@
+"""The tables and figures of Sitawarin et al., "PubDef"."""

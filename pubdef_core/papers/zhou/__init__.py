@@ -1,0 +1,1 @@
+"""The tables and figures of Zhou et al., on pools of random models."""

@@ -1,0 +1,101 @@
+"""`--logger pubdef`: a line for each finished job, and errors. Snakemake's log file still gets everything."""
+
+import json
+import logging
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from snakemake_interface_logger_plugins.base import LogHandlerBase
+from snakemake_interface_logger_plugins.common import LogEvent
+from snakemake_interface_logger_plugins.settings import LogHandlerSettingsBase
+
+from pubdef_core.disk import no_room
+
+TAIL_LINES = 12
+
+
+@dataclass
+class LogHandlerSettings(LogHandlerSettingsBase):
+    jobs: bool = field(default=False, metadata={"help": "Print just each job's rule and resources, as JSON."})
+
+
+class LogHandler(LogHandlerBase):
+    writes_to_stream = True
+    writes_to_file = has_filter = has_formatter = needs_rulegraph = False
+
+    def __post_init__(self) -> None:
+        logging.raiseExceptions = False  # Or a full disk brings a trace for every line of the log file.
+        self.calm = self.failed = False
+        self.preamble: list[str] | None = []
+        """What Snakemake says before a run. If none follows, as under --unlock, it is what was asked for."""
+        self.total = 0
+        self.outputs: dict[int, str] = {}
+        self.done: set[int] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields, shown = vars(record), self.common_settings
+        if getattr(self.settings, "jobs", False) and record.levelno <= logging.WARNING:
+            if fields.get("event") == LogEvent.JOB_INFO:
+                print(json.dumps({"rule": fields["rule_name"], **fields["resources"]}), flush=True)
+            return
+        if fields.get("event") == LogEvent.WORKFLOW_STARTED:
+            self.calm = not (shown.dryrun or shown.printshellcmds or shown.verbose or shown.quiet)
+            self.preamble = None
+        if self.preamble is not None and record.levelno == logging.INFO:
+            self.preamble.append(self.format(record))
+        elif self.calm:
+            self._print(self._briefly(record))
+        else:
+            self._print("\n" * (fields.get("event") == LogEvent.JOB_INFO) + self.format(record))
+
+    def _print(self, text: str | None) -> None:
+        if text and text != "None":
+            print(text, file=sys.stdout if self.common_settings.stdout else sys.stderr, flush=True)
+
+    def _briefly(self, record: logging.LogRecord) -> str | None:
+        fields = vars(record)
+        match fields.get("event"):
+            case LogEvent.RUN_INFO:
+                self.total = fields["stats"]["total"]
+            case LogEvent.JOB_INFO:
+                again = fields["jobid"] in self.outputs
+                self.outputs[fields["jobid"]] = output = next(iter(fields["output"]), fields["rule_name"])
+                return f"Trying {output} again." if again else None
+            case LogEvent.JOB_FINISHED:
+                self.done.add(fields["job_id"])
+                return f"[{len(self.done)}/{self.total}] {self.outputs.get(fields['job_id'])}"
+            case LogEvent.JOB_ERROR:
+                self.failed = True
+                return self._failure(fields)
+            case _ if record.levelno >= logging.ERROR:
+                if full := no_room(record.getMessage(), "the results"):
+                    return f"Error: {full}"
+                # A job that fails gives its own message, and these errors only repeat that it did.
+                echo = self.failed or fields.get("exception") == "RuleException"
+                self.failed |= not echo
+                return None if echo else self.format(record)
+            case _ if record.levelno == logging.WARNING:
+                return self.format(record)
+        return None
+
+    def _failure(self, fields: dict[str, Any]) -> str:
+        """A local job has printed its own error. For one on a cluster, the scheduler gives a reason."""
+        output, reason = next(iter(fields["output"]), fields["rule_name"]), fields["rule_msg"]
+        lines = [f"Failed: {output}. Finished work is kept, and the same command goes on."]
+        lines += [f"    {line}" for line in (reason or "").splitlines()[:TAIL_LINES]]
+        for log in filter(Path.is_file, map(Path, fields["log"])):
+            lines.append(f"Log: {log.absolute()}")
+            if reason:
+                lines += [
+                    f"    {line}" for line in log.read_text(errors="replace").splitlines()[-TAIL_LINES:]
+                ]
+        return "\n".join(lines)
+
+    def close(self) -> None:
+        if self.calm and not (self.total or self.failed):
+            self._print("Nothing to be done: the results are up to date.")
+        self._print("\n".join(self.preamble or ()))
+        self.calm, self.preamble = False, None
+        super().close()

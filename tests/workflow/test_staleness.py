@@ -1,0 +1,157 @@
+"""Whatever can change a number reruns it, in one run."""
+
+import json
+import random
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from safetensors.numpy import save_file
+
+from tests.workflow import launch
+from tests.workflow.project import MODEL, PATTERNS, Project
+
+OPENS_FILES = """
+import json
+from pathlib import Path
+
+from safetensors.torch import load_file
+from torch import nn
+
+HERE = Path(__file__).parent
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        # Neither is part of the state, and safetensors opens its file where Python cannot see.
+        self.weight = load_file(HERE / "hidden.safetensors")["1.weight"]
+        self.order = json.loads((HERE / "order.json").read_text())
+        self.scale = nn.Linear(1, 1)
+
+    def forward(self, x):
+        return ((x - 0.5).flatten(1) @ self.weight.T)[:, self.order]
+"""
+AUDIT = {
+    "epsilon": "24/255",
+    "sources": {"public": MODEL},
+    "defenses": {"mine": {"method": "pretrained", "model": {"factory": "opens.py:Net", "accuracy": 0}}},
+}
+
+
+def write_hidden(project, patterns):
+    save_file({"1.weight": patterns.reshape(3, -1).astype(np.float32)}, project.folder / "hidden.safetensors")
+
+
+def create(folder):
+    project = Project.create(folder)
+    (folder / "opens.py").write_text(OPENS_FILES)
+    (folder / "order.json").write_text("[0, 1, 2]")
+    write_hidden(project, PATTERNS + 0.3 * PATTERNS[:, ::-1])
+    project.change(**AUDIT)
+    return project
+
+
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory):
+    project = create(tmp_path_factory.mktemp("stale") / "project")
+    project.run()
+    return project
+
+
+@pytest.fixture
+def project(audited, tmp_path):
+    return audited.copy(tmp_path / "project")
+
+
+def figures(project):
+    return pd.read_csv(project.results / "tables/summary.csv").iloc[0]
+
+
+def test_a_changed_check_does_not_hide_a_changed_budget(project):
+    before = figures(project)
+    project.change(**AUDIT | {"sources": {"public": MODEL | {"accuracy": 77}}, "epsilon": "2/255"})
+    project.run()
+    assert figures(project)["worst"] == before["clean"] > before["worst"]
+
+
+def test_a_model_that_was_made_as_a_target_is_scored_by_the_next_run(project):
+    (project.folder / "order.json").write_text("[1, 2, 0]")
+    project.run("defenses/mine")
+    assert not (project.results / "tables/summary.csv").exists()
+    project.run()
+    assert figures(project)["clean"] == 0
+
+
+def test_a_file_that_a_library_opens_for_the_factory_is_noticed(project):
+    assert figures(project)["clean"] == 100 and "Nothing to be done" in project.run()
+    write_hidden(project, PATTERNS[[0, 2, 1]])
+    project.run()
+    assert figures(project)["clean"] == pytest.approx(100 / 3)
+
+
+def test_a_forced_job_takes_nothing_from_the_kept_predictions(project):
+    for entry in (project.results / ".pubdef/predictions").rglob("*.npz"):
+        np.savez(entry, rows=np.zeros((1, 30), np.int32))
+    project.run("-R", "score")
+    assert figures(project)["clean"] == 100
+
+
+def test_a_failed_run_leaves_no_old_figure_and_the_next_one_is_right(project):
+    """Snakemake forgets a job that failed, and would then trust what was made from its old output."""
+    old = (project.results / "tables/summary.csv").read_text()
+    project.change(**AUDIT | {"attacks": [{"name": "pgd", "method": "feature", "layer": "absent"}]})
+    project.run(status=1)
+    assert not (project.results / "report.html").exists() and not list(project.results.glob("tables/*"))
+    assert (project.results / "outdated/tables/summary.csv").read_text() == old
+    project.change(
+        **AUDIT | {"attacks": [{"name": "pgd", "method": "pgd", "step_size": "1/255", "steps": 1}]}
+    )
+    project.run()
+    assert (project.results / "tables/summary.csv").read_text() != old
+
+
+def test_another_study_of_the_same_name_is_refused(project):
+    before, other = launch.contents(project.results), create(project.folder / "b")
+    output = launch.run(other.study, project.results.parent, status=2)
+    assert f"holds the results of {project.study}" in output and launch.contents(project.results) == before
+
+
+def test_after_any_edits_and_targets_the_tables_are_those_of_a_run_from_nothing(tmp_path):
+    rng, project = random.Random(0), create(tmp_path / "project")
+    keys = AUDIT | {"defenses": AUDIT["defenses"] | {"hard": {"method": "pubdef"}}}
+    choices = {
+        "epsilon": ["16/255", "24/255", "32/255"],
+        "steps": [1, 2, 3],
+        "seed": [0, 1, 2],
+        "attacks": [["pgd"], ["pgd", "mpgd"], ["pgd-reversed"]],
+        "sources": [{"public": MODEL | {"accuracy": value}} for value in (70, 80, 90)],
+        "data": [{"npz": "images.npz", "validation_size": 12, "test_size": size} for size in (21, 30)],
+    }
+    noise = np.random.default_rng(0)
+    others = [
+        lambda: project.write_weights(PATTERNS + noise.normal(0, 15, PATTERNS.shape)),
+        lambda: write_hidden(project, PATTERNS + noise.normal(0, 30, PATTERNS.shape)),
+        lambda: (project.folder / "order.json").write_text(json.dumps(rng.sample(range(3), 3))),
+        lambda: shutil.rmtree(project.results / ".snakemake", ignore_errors=True),
+        lambda: shutil.rmtree(project.results / "attacks", ignore_errors=True),
+    ]
+    targets = [
+        "models/public",
+        "defenses/mine",
+        "defenses/hard",
+        "attacks/test/public/pgd.zarr",
+        "tables/game.csv",
+    ]
+    project.change(**keys)
+    project.run()
+    for turn in range(4):
+        for last in (False, True):
+            key = rng.choice(sorted(choices))
+            keys[key] = rng.choice([value for value in choices[key] if value != keys.get(key)])
+            project.change(**keys)
+            rng.choice(others)()
+            project.run(*([] if last else [rng.choice(targets)]))
+        launch.run(project.study, fresh := tmp_path / f"fresh-{turn}")
+        assert launch.contents(project.results / "tables") == launch.contents(fresh / "tiny/tables"), keys

@@ -1,3 +1,0 @@
-from pubdef_core.running.job import run
-
-run("pubdef_core.report.leaks.noise:render")
