@@ -41,12 +41,16 @@ with plain_errors():
     PLAN, OUT = RUN.plan, RUN.prefix
     with naming(RUN.file):
         RESULTS, QUERIES, PAPERS = results(PLAN), queries(PLAN), Papers(PLAN)
-    if not IMPORTED:
 
-        workdir: RUN.results
 
-        os.chdir(RUN.results)  # Under --directory, Snakemake ignores the line above.
-        RECORDS = RUN.inspect()
+if not IMPORTED:
+    os.chdir(RUN.results)  # Under --directory, Snakemake ignores the line below.
+
+    workdir: RUN.results
+
+
+with plain_errors():
+    RECORDS = RUN.inspect()
 
 
 wildcard_constraints:

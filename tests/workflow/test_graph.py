@@ -1,6 +1,5 @@
 """The workflow as a Snakemake user meets it: its graph, its lints, and as a module of their own."""
 
-import json
 import re
 from graphlib import TopologicalSorter
 from itertools import pairwise
@@ -40,9 +39,9 @@ use rule * from pubdef as pubdef_*
 """
 
 
-def snakemake(folder, *options, status=0):
+def snakemake(folder, *options):
     arguments = ["-s", WORKFLOW / "Snakefile", *options, "--config", "study=smoke", f"results={folder}"]
-    return launch.finish(launch.start("snakemake", *arguments, cwd=folder, stderr=None), status)
+    return launch.finish(launch.start("snakemake", *arguments, cwd=folder, stderr=None))
 
 
 def test_the_rule_graph_is_acyclic_and_is_the_manuals_picture(tmp_path):
@@ -67,20 +66,23 @@ def test_the_rule_graph_is_acyclic_and_is_the_manuals_picture(tmp_path):
     assert set(re.findall(r">(\w+)</text>", picture)) == set(names.values())
 
 
-def test_the_families_hold_their_rules(tmp_path):
+def test_the_families_hold_their_rules():
     rules = re.findall(
         r"rule (?:\w+ as )?(\w+)(?: with)?:",
-        "".join(map(str, (f.read_text() for f in WORKFLOW.glob("rules/*")))),
+        "".join(f.read_text() for f in WORKFLOW.glob("rules/*")),
     )
     for family, members in FAMILIES.items():
         assert set(members.split()) == {rule for rule in rules if rule.startswith(family.split("_")[0] + "_")}
 
 
-def test_snakemakes_lints_ask_only_for_a_conda_environment(tmp_path):
-    """Jobs run in the environment that Snakemake does."""
-    lints = json.loads(snakemake(tmp_path, "--lint", "json", status=1))
-    titles = {lint["title"] for entry in lints["rules"] + lints["snakefiles"] for lint in entry["lints"]}
-    assert all("conda environment" in title for title in titles), titles
+def test_snakemake_has_no_lint_but_the_two_that_are_meant(tmp_path):
+    """Jobs run in Snakemake's own environment, and a script must know its rule's name to see it forced."""
+    arguments = ["-s", WORKFLOW / "Snakefile", "--config", "study=smoke", "--lint"]
+    output = launch.finish(launch.start("snakemake", *arguments, cwd=tmp_path), status=1)
+    assert set(re.findall(r"\* (.+):\n", output)) == {
+        "Specify a conda environment or container for each rule.",
+        "Shell command directly uses variable rule from outside of the rule",
+    }
 
 
 def test_it_is_a_module_beside_anothers_rules_and_keys(tmp_path):
