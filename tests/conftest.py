@@ -12,10 +12,11 @@ torch.set_num_threads(1)
 @pytest.fixture(scope="session")
 def real_data():
     """Real images and public weights, as docs/measurements.md lists them."""
-    folder = Path(__file__).parents[1] / "benchmarks/studies/data"
-    if not folder.is_dir():
-        pytest.skip("needs the real data in benchmarks/studies/data")
-    return folder
+    checkout = Path(__file__).parents[1]
+    for folder in (checkout / "benchmarks/studies/data", checkout.parent / "shared/data"):
+        if folder.is_dir():
+            return folder
+    pytest.skip("needs the real data in benchmarks/studies/data or ../shared/data")
 
 
 def pytest_runtest_setup(item):

@@ -1,16 +1,23 @@
 """Small models, images and stores that several test modules share."""
 
+import json
+
 import numpy as np
 import torch
 from torch import nn
 
 from pubdef_core.attacks.generate import generate
 from pubdef_core.data.layout import block_size, stored_training_shape
-from pubdef_core.data.stores import write_images
+from pubdef_core.data.stores import ImageStore, write_images
 from pubdef_core.defenses.train import train
+from pubdef_core.evaluation.predictions import Predictions
+from pubdef_core.evaluation.score import score
+from pubdef_core.models.check import check_model
+from pubdef_core.models.fetch import fetch_model
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import Task
-from pubdef_core.study.requests import Request, TrainingRun
+from pubdef_core.study.models import ModelSpec
+from pubdef_core.study.requests import Cell, Request, TrainingRun
 
 
 def small_network(channels=3, classes=5, seed=0):
@@ -51,12 +58,50 @@ def image_store(path, count, *, shape=(1, 8, 8), classes=4, seed=0, training=Fal
     return path
 
 
+def store_of(path, images, labels, classes):
+    """`images` are uint8 NCHW."""
+    task, size = Task(classes=classes, shape=images.shape[1:]), block_size(images.shape)
+    blocks = [images[start : start + size] for start in range(0, len(images), size)]
+    index = np.arange(len(images))
+    write_images(path, blocks, labels=labels, index=index, shape=task.shape, task=task, attributes={})
+    return path
+
+
+def fetched(folder, images, **keys):
+    fetch_model(folder, spec=ModelSpec(**keys), task=ImageStore(images).task)
+    return folder
+
+
+def checked(model, images, published=None):
+    check_model(model.with_name("check"), model=model, images=images, published=published, trained=False)
+    return json.loads((model.with_name("check") / "accuracy.json").read_bytes())
+
+
+def scores_of(model, images, *stores, own=None, seed=0):
+    """`own` is the store of a white-box attack on `model`."""
+    cells = [Cell(source=store.stem, attack="pgd", store=store) for store in stores]
+    cells += [Cell(source=model.name, attack="white-box-pgd", store=own, public=False)] if own else []
+    folder = model.with_name(f"{model.name}-scores.zarr")
+    score(folder, model=model, images=images, cells=cells, seed=seed, kept=model.with_name("kept"))
+    return Predictions(folder)
+
+
 def attack_store(
-    path, model, images, attack="pgd", *, split="test", steps=3, epsilon=24 / 255, parts=(), **options
+    path,
+    model,
+    images,
+    attack="pgd",
+    *,
+    split="test",
+    steps=3,
+    epsilon=24 / 255,
+    parts=(),
+    white_box=False,
+    **options,
 ):
     spec = AttackSpec.model_validate(attack).resolved(epsilon, steps)
     request = Request(attack=spec, source=model.name, split=split, seed=0, precision="float32", **options)
-    generate(path, request=request, model=model, images=images, parts=parts)
+    generate(path, request=request, model=model, images=images, parts=parts, white_box=white_box)
     return path
 
 

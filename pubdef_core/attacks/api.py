@@ -9,14 +9,24 @@ from torch import Tensor, nn
 from pubdef_core import devices
 from pubdef_core.attacks.blend import blend
 from pubdef_core.attacks.perturb import Perturbed, perturb
-from pubdef_core.attacks.surrogate import Surrogate
+from pubdef_core.attacks.surrogate import Surrogate, no_gradient_error
 from pubdef_core.data.layout import block_size
 from pubdef_core.errors import PubDefError
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study.attacks import FEATURE_ATTACKS, AttackSpec
 from pubdef_core.study.messages import validate
 
-OPTIONS = ("decoy", "decoy_weight", "target", "restarts", "layer", "samples", "confidence", "searches")
+OPTIONS = (
+    "decoy",
+    "decoy_weight",
+    "target",
+    "restarts",
+    "layer",
+    "samples",
+    "confidence",
+    "searches",
+    "through",
+)
 
 
 def _check(images: Tensor, labels: Tensor) -> None:
@@ -46,8 +56,9 @@ def attack(
 ) -> Tensor:
     """Return attacked images on the 8-bit grid, within `epsilon` of `images` in ℓ∞.
 
-    `model` takes [0, 1] NCHW floats and returns logits. A private copy of it is attacked, in eval mode and
-    on its own device. `method` is any attack name that a study takes, and `options` are among `OPTIONS`.
+    `model` takes [0, 1] NCHW floats and returns logits or probabilities, or one of either for two classes.
+    A private copy of it is attacked, in eval mode and on its own device.
+    `method` is any attack name that a study takes, and `options` are among `OPTIONS`.
     `steps` defaults to 10, and `step_size` to max(0.001, 2.5·epsilon/steps).
     The method "cw" is not bound by `epsilon` or the grid, and defaults to 10,000 steps.
     """
@@ -67,8 +78,14 @@ def attack(
     with torch.inference_mode(False), torch.enable_grad(), devices.autocast(device, torch.float32):
         size = block_size(images.shape)
         source = Surrogate(
-            model, images[:size].detach().to(device, torch.float32, copy=True), precision, spec.samples
+            model,
+            images[:size].detach().to(device, torch.float32, copy=True),
+            precision,
+            spec.samples,
+            len(images),
         )
+        if source.no_gradient and spec.method != "noise":
+            raise no_gradient_error("The model", source.no_gradient)
         if not 0 <= labels.min() <= labels.max() < source.members[0].classes:
             raise PubDefError(f"labels must lie in 0..{source.members[0].classes - 1}, the model's classes.")
         if spec.method not in FEATURE_ATTACKS:

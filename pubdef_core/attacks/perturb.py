@@ -14,9 +14,11 @@ from pubdef_core.attacks.features import on_features
 from pubdef_core.attacks.gradients import Smoothing
 from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.objectives import Aim, on_logits, wrong_labels
-from pubdef_core.attacks.surrogate import Surrogate
-from pubdef_core.attacks.transforms import TRANSFORMS
+from pubdef_core.attacks.surrogate import Surrogate, no_gradient_error
+from pubdef_core.attacks.transforms import TRANSFORMS, Served, Transform
 from pubdef_core.attacks.updates import UPDATES
+from pubdef_core.models.randomness import seeded
+from pubdef_core.provenance import derive_seed
 from pubdef_core.study.attacks import COMPOSITIONS, FEATURE_ATTACKS, TRANSFORM_COPIES, AttackSpec
 
 
@@ -54,6 +56,14 @@ def _minimum_norm(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, a
 
 def perturb(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: int) -> Perturbed:
     """Attack one block: [0, 1] NCHW floats `x` with labels `y`. `attack` has been resolved."""
+    if source.no_gradient and attack.method != "noise":
+        raise no_gradient_error("The model", source.no_gradient)
+    # Not `seed` itself, or a random source would draw the very numbers that the attack does.
+    with seeded(derive_seed(seed, "source"), x.device):
+        return _perturb(attack, source, x, y, seed)
+
+
+def _perturb(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: int) -> Perturbed:
     generator = devices.generator(x.device, seed)
     source.redraw(generator)
     aims = _aims(attack, source, x, y, generator)
@@ -70,10 +80,12 @@ def perturb(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: i
         objective = on_features(parts.objective, source.members, attack.layer, x, aims[0])
     else:
         objective = on_logits(parts.objective, source.voices, aims)
+    transforms: list[Transform] = [Served(attack.through)] if attack.through else []
+    transforms += [TRANSFORMS[name](x, y, attack.epsilon, generator) for name in parts.transforms]
     ascent = GradientAscent(
         objective,
         source.batcher,
-        transforms=[TRANSFORMS[name](x, y, attack.epsilon, generator) for name in parts.transforms],
+        transforms=transforms,
         copies=math.prod(TRANSFORM_COPIES[name] for name in parts.transforms),
         gradient_filter=Smoothing(x) if parts.smooth else None,
         before_step=lambda: source.redraw(generator),

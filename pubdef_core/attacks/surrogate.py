@@ -1,13 +1,17 @@
 """The model under attack, in the form that gives input gradients fastest."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pubdef_core.attacks.objectives import log_cross_entropy
 from pubdef_core.devices import Batcher, reduced_dtype
+from pubdef_core.errors import PubDefError
 from pubdef_core.models.committee import Committee, log_mean_softmax, noisy_weights
 from pubdef_core.models.frozen import Frozen
+from pubdef_core.models.randomness import seeded
 
 PROBE_IMAGES = 4
 LEAST_AGREEMENT = 0.7
@@ -24,30 +28,51 @@ def _gradient(model: Frozen, x: Tensor) -> Tensor:
     return torch.autograd.grad(log_cross_entropy(logits[None], logits.argmax(1)).sum(), x)[0].flatten(1)
 
 
-def _freeze(model: nn.Module, images: Tensor, precision: str) -> Frozen:
+def _freeze(model: nn.Module, images: Tensor, precision: str, usual: int | None) -> Frozen:
     """With precision `auto`, bfloat16 must prove on this model that it keeps the gradient's direction."""
-    fast = Frozen(model, images[:1], reduced_dtype(images.device, precision))
-    if precision != "auto" or fast.dtype == torch.float32 or images.is_meta:
+    freeze = partial(Frozen, model, images[:1], usual=usual)
+    fast = freeze(reduced_dtype(images.device, precision), check_gradient=True)
+    if precision != "auto" or fast.dtype == torch.float32 or images.is_meta or fast.no_gradient:
         return fast
     probe = images[:PROBE_IMAGES]
-    exact = _gradient(Frozen(model, images[:1], torch.float32, rewrite=False), probe)
-    agreement = F.cosine_similarity(_gradient(fast, probe), exact, eps=1e-30).mean()
-    return fast if agreement >= LEAST_AGREEMENT else Frozen(model, images[:1], torch.float32)
+    with seeded(0, images.device):
+        exact = _gradient(freeze(torch.float32, rewrite=False), probe)
+        agreement = F.cosine_similarity(_gradient(fast, probe), exact, eps=1e-30).mean()
+    return fast if agreement >= LEAST_AGREEMENT else freeze(torch.float32)
+
+
+def no_gradient_error(name: str, cause: str) -> PubDefError:
+    return PubDefError(
+        f"{name} has no gradient ({cause.rstrip('.')}), so it can be a target and nothing else. "
+        "Attack or train the float network that it was made from."
+    )
 
 
 class Surrogate:
     """An ensemble that averages speaks with one voice. A vote or a random model has a voice for each member
     or draw, and the attack climbs the sum of their losses: the expectation over the randomness."""
 
-    def __init__(self, model: nn.Module, images: Tensor, precision: str = "auto", samples: int = 10) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        images: Tensor,
+        precision: str = "auto",
+        samples: int = 10,
+        usual: int | None = None,
+    ) -> None:
         policy = model.policy if isinstance(model, Committee) else None
         members = list(model.members) if isinstance(model, Committee) else [model]
         self.rule = policy.rule if policy and not policy.is_random else "random"
         self.noise = policy.weight_noise if policy else 0.0
         if self.noise:  # The noise belongs on the weights as they were trained, so nothing is folded.
-            self.members = [Frozen(member, images[:1], torch.float32, rewrite=False) for member in members]
+            self.members = [
+                Frozen(member, images[:1], torch.float32, rewrite=False, check_gradient=True)
+                for member in members
+            ]
         else:
-            self.members = [_freeze(member, images, precision) for member in members]
+            self.members = [_freeze(member, images, precision, usual) for member in members]
+        self.no_gradient = next(filter(None, (member.no_gradient for member in self.members)), None)
+        """Why it cannot be attacked, if it cannot."""
         self.seats = max(samples, len(members)) if self.noise else len(members)
         self.draws: list[tuple[Frozen, dict[str, Tensor]]] = []
         self.batcher = Batcher(min(member.batcher.size for member in self.members) // self.seats)

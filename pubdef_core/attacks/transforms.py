@@ -10,7 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pubdef_core.attacks.gradients import normalise
+from pubdef_core.models.serving import through
 from pubdef_core.study.attacks import TRANSFORM_COPIES
+from pubdef_core.study.base import Serving
 
 
 class Transform:
@@ -144,6 +146,16 @@ class Neighbours(Transform):
 
     def observe(self, gradients: Tensor, rows: slice) -> None:
         self.history[:, rows] = normalise(gradients) - 0.9 * self.history[:, rows]
+
+
+class Served(Transform):
+    """The target's serving path, exact on the way forward."""
+
+    def __init__(self, path: Serving) -> None:
+        self.path = path
+
+    def apply(self, views: Tensor, rows: slice) -> Tensor:
+        return through(views.flatten(0, 1), self.path).reshape(views.shape)
 
 
 TRANSFORMS: dict[str, type[Transform]] = {

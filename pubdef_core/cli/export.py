@@ -1,4 +1,4 @@
-"""Write a store as PNGs with labels, or a model as safetensors and a torch.export program."""
+"""Write a store as PNGs with labels, or a model as safetensors, a torch.export program and ONNX."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -12,7 +12,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "-o", "--output", type=Path, metavar="DIR", help="a new or empty folder (default: NAME-export here)"
     )
     parser.add_argument("--round", action="store_true", help="round a float attack to whole grey levels")
-    parser.add_argument("--weights-only", action="store_true", help="leave out a model's program")
+    parser.add_argument("--weights-only", action="store_true", help="leave out a model's programs")
+    parser.add_argument("--no-onnx", action="store_true", help="leave out the ONNX program alone")
 
 
 def main(args: Namespace) -> None:
@@ -20,10 +21,11 @@ def main(args: Namespace) -> None:
 
     output = args.output or Path(f"{args.path.resolve().name.removesuffix('.zarr')}-export")
     if (args.path / CARD).is_file():
-        from pubdef_core.export.model import DESCRIPTION, export_model
+        from pubdef_core.export.model import DESCRIPTION, ONNX, export_model
 
-        is_random = export_model(args.path, output, program=not args.weights_only)
+        is_random = export_model(args.path, output, program=not args.weights_only, onnx=not args.no_onnx)
         what = "weights" if args.weights_only else "weights and a checked torch.export program"
+        what = "weights and checked torch.export and ONNX programs" if any(output.rglob(ONNX)) else what
         print(f"Wrote {what}{' for each member' * is_random} to {output}.")
         if is_random:
             print(

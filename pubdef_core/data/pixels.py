@@ -1,6 +1,6 @@
 """One image, as people have it, into uint8 pixels of a task's shape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from pubdef_core.errors import PubDefError
 
 MAX_PIXELS = 80_000_000
 """A larger file is refused from its header, before it is decoded."""
+WHITE = 65535
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
 
@@ -45,12 +46,35 @@ def file_shape(path: Path) -> tuple[int, int, int]:
         return 1 if image.mode in _GREY_MODES else 3, height, width
 
 
-def _decode(path: Path) -> Image.Image:
+def _is_deep(file: Image.Image) -> bool:
+    return file.mode.startswith("I;16") or (file.mode == "I" and file.format == "PPM")
+
+
+def check_range(files: Sequence[Path]) -> None:
+    """16-bit files that are all dark likely hold fewer bits, and would shrink to a few grey levels."""
+    peak, example = 0, None
+    for path in files:
+        with _opened(path) as file:
+            if _is_deep(file):
+                peak, example = max(peak, int(np.asarray(file).max())), path
+        if peak > WHITE // 4:
+            return
+    if peak:
+        raise PubDefError(
+            f"16-bit images such as {example} reach only {peak} of {WHITE}, or {round(peak / 257)} of 255 "
+            f"grey levels. Set data.white_level to the value of white: {2 ** peak.bit_length() - 1} if they "
+            f"hold {peak.bit_length()} bits, or {WHITE} if they are just dark."
+        )
+
+
+def _decode(path: Path, white: int) -> Image.Image:
     """The image as a viewer shows it: upright, 8 bits deep, and on white where it is transparent."""
     with _opened(path) as file:
         image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I;16") or (image.mode == "I" and file.format == "PPM"):
-            return Image.fromarray(np.rint(np.asarray(image) / np.float32(257)).astype(np.uint8))
+        if _is_deep(file):
+            if (values := np.asarray(image)).max() > white:
+                raise PubDefError(f"{path} reaches {values.max()}, above data.white_level. Raise that.")
+            return Image.fromarray(np.rint(values / np.float32(white / 255)).astype(np.uint8))
         if image.mode in ("I", "F"):
             raise PubDefError(f"{path} has 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits.")
         if image.has_transparency_data:
@@ -69,11 +93,13 @@ def _centre(size: tuple[int, int], cover: tuple[int, int], crop: tuple[int, int]
     return [(start[axis] + end * crop[axis]) * size[axis] / scaled[axis] for end in (0, 1) for axis in (0, 1)]
 
 
-def fit(picture: Picture, *, task: tuple[int, int, int], stored: tuple[int, int, int]) -> np.ndarray:
+def fit(
+    picture: Picture, *, task: tuple[int, int, int], stored: tuple[int, int, int], white: int = WHITE
+) -> np.ndarray:
     """Give uint8 CHW pixels of shape `stored`, which is the `task`'s shape or its training shape."""
     channels, height, width = stored
     if isinstance(picture, Path):
-        image = _decode(picture)
+        image = _decode(picture, white)
     elif picture.shape == (height, width, channels):
         return picture.transpose(2, 0, 1)
     else:

@@ -12,7 +12,7 @@ import numpy as np
 from pubdef_core.artifacts import write_json
 from pubdef_core.data.dataset import Picture
 from pubdef_core.data.layout import block_size, stored_training_shape
-from pubdef_core.data.pixels import fit
+from pubdef_core.data.pixels import WHITE, check_range, fit
 from pubdef_core.data.readers import read_dataset
 from pubdef_core.data.readers.named import download
 from pubdef_core.data.shapes import task_shape
@@ -24,6 +24,8 @@ from pubdef_core.study.data import DataSpec, Split, Task
 
 MAX_NAMED_FILES = 20_000
 """A store up to this size lists its images' file names. Every job that opens it reads the list."""
+_RANGE_SAMPLE = 100
+"""About how many files tell whether 16-bit images use their range."""
 _AT_ONCE = 50
 """Images in memory at their original size."""
 
@@ -32,6 +34,9 @@ def describe(folder: Path, *, spec: DataSpec) -> None:
     """Download the data if need be, and write `task.json`."""
     download(spec)
     dataset = read_dataset(spec)
+    if not spec.white_level:
+        files = [file for part in dataset.parts.values() for file in part.files or ()]
+        check_range([dataset.root / file for file in files[:: max(1, len(files) // _RANGE_SAMPLE)]])
     task = Task(
         classes=dataset.classes.names,
         shape=task_shape(dataset, spec, check_all=True),
@@ -56,16 +61,17 @@ def prepare_split(folder: Path, *, spec: DataSpec, split: Split, task: Task) -> 
     attributes: dict[str, object] = {"split": split, "taken_from": origin}
     if part.files and len(index) <= MAX_NAMED_FILES:
         attributes["files"] = [part.files[i] for i in index]
-    blocks = _blocks(part.pictures(index, folder), len(index), task, shape, f"{split} images, block")
+    pictures, white = part.pictures(index, folder), spec.white_level or WHITE
+    blocks = _blocks(pictures, len(index), task, shape, white, f"{split} images, block")
     write_images(
         folder, blocks, labels=part.labels[index], index=index, shape=shape, task=task, attributes=attributes
     )
 
 
 def _blocks(
-    pictures: Iterator[Picture], count: int, task: Task, shape: tuple[int, int, int], what: str
+    pictures: Iterator[Picture], count: int, task: Task, shape: tuple[int, int, int], white: int, what: str
 ) -> Iterator[np.ndarray]:
-    size, to_shape = block_size(task.shape), partial(fit, task=task.shape, stored=shape)
+    size, to_shape = block_size(task.shape), partial(fit, task=task.shape, stored=shape, white=white)
     threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1)
     with ThreadPoolExecutor(max(1, threads)) as pool:
         for start in track(range(0, count, size), what):

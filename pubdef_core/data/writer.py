@@ -54,8 +54,9 @@ class DeltaWriter:
         stuck: np.ndarray,
         predicted: np.ndarray | None,
     ) -> None:
-        flat = delta.reshape(len(delta), -1).astype(np.float32)
-        l2 = np.sqrt(np.einsum("ij,ij->i", flat, flat)) / 255
+        flats = (delta[row : row + 10].astype(np.float32) for row in range(0, len(delta), 10))
+        flats = (flat.reshape(len(flat), -1) for flat in flats)  # A whole block of floats may not fit.
+        l2 = np.sqrt(np.concatenate([np.einsum("ij,ij->i", flat, flat) for flat in flats])) / 255
         values = {"delta": delta, "l2": l2, "crop": crops, "stuck": stuck, "source_predicted": predicted}
         for name, array in self.arrays.items():
             array.write(np.asarray(values[name], array.array.dtype)[None], copy, block)

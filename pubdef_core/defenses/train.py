@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import nn
 
 from pubdef_core.artifacts import link_tree, partial_path
+from pubdef_core.attacks.surrogate import no_gradient_error
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses import checkpoint
 from pubdef_core.defenses.loop import Trainer
@@ -16,10 +17,11 @@ from pubdef_core.defenses.registry import LOSSES
 from pubdef_core.devices import job_device
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.architectures import build_architecture
-from pubdef_core.models.card import CARD, WEIGHTS, Policy, member_folders
+from pubdef_core.models.card import CARD, OTHER_STATE, WEIGHTS, Policy, member_folders
 from pubdef_core.models.classifier import Blueprint, Preprocessing, Single
 from pubdef_core.models.committee import Committee
 from pubdef_core.models.folder import load_model, save_single, write_committee_card
+from pubdef_core.models.frozen import Frozen
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study.data import Task
 from pubdef_core.study.defenses import Ensemble
@@ -47,7 +49,12 @@ def _network(course: TrainingRun, task: Task, start: Path | None, number: int) -
             raise PubDefError(
                 f"init: {start} is itself an ensemble. Name a single network, or a pool of them."
             )
-        return model.requires_grad_()
+        example = torch.rand(1, *task.shape, generator=torch.Generator().manual_seed(0))
+        if cause := Frozen(model, example, torch.float32, rewrite=False, check_gradient=True).no_gradient:
+            raise no_gradient_error(f"init: {start}", cause)
+        for parameter in model.parameters():  # TorchScript modules lack `requires_grad_`.
+            parameter.requires_grad_()
+        return model
     torch.manual_seed(derive_seed(course.seed, course.name, "weights", number))
     name, channels = course.recipe.architecture, task.shape[0]
     preprocessing = Preprocessing(mean=[0.45] * channels, std=[0.25] * channels)
@@ -57,7 +64,7 @@ def _network(course: TrainingRun, task: Task, start: Path | None, number: int) -
 
 def _save(network: Single, start: Path | None, folder: Path, provenance: dict[str, Any]) -> None:
     if start:  # Its hub may keep code or a configuration beside the weights.
-        link_tree(start, folder, without=(CARD, WEIGHTS, "selection.json"))
+        link_tree(start, folder, without=(CARD, WEIGHTS, OTHER_STATE, "selection.json"))
     save_single(network, folder, provenance)
 
 

@@ -26,13 +26,17 @@ def wilson(accuracy: float, n: int) -> tuple[float, float]:
     return 100 * (centre - half) if p > 0 else 0.0, 100 * (centre + half) if p < 1 else 100.0
 
 
+def _measured(scores: Predictions, cell: int) -> float:
+    return math.nan if scores.cells[cell].is_empty else scores.accuracy(cell)
+
+
 def grid_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
     """A row for each defense and cell: `GRID_COLUMNS`, then `in_paper` and `trained_on`."""
     rows = []
     for defense, scores in predictions.items():
         n = len(scores.labels)
         for number, cell in enumerate(scores.cells[1:], 1):
-            accuracy, trained_on = scores.accuracy(number), (cell.source, cell.attack) in scores.against
+            accuracy, trained_on = _measured(scores, number), (cell.source, cell.attack) in scores.against
             names = defense, cell.source, cell.group, cell.attack, cell.threat
             rows.append((*names, accuracy, *wilson(accuracy, n), n, cell.in_paper, trained_on))
     frame = pd.DataFrame(rows, columns=[*GRID_COLUMNS, "in_paper", "trained_on"])
@@ -63,7 +67,7 @@ def _summary(scores: Predictions) -> dict[str, Any]:
         "clean": scores.accuracy(0),
         "worst": math.nan,
         "paper_worst": min(in_paper, default=math.nan),
-        "white_box": math.nan if own is None else scores.accuracy(own),
+        "white_box": math.nan if own is None else _measured(scores, own),
         "n": n,
     }
     if (worst := scores.worst_cell()) is not None:

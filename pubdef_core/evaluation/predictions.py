@@ -33,6 +33,11 @@ class Scored(Section):
     leaked: list[int] = []  # noqa: RUF012
     """The members of the scored model that the attacker held."""
 
+    @property
+    def is_empty(self) -> bool:
+        """A white-box attack that found no gradient on any image has measured nothing."""
+        return self.threat == "white-box" and self.stuck >= 100
+
 
 def write_predictions(
     folder: Path,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -10,16 +10,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pubdef_core.attacks.surrogate import no_gradient_error
 from pubdef_core.data.chunks import Chunked
 from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.devices import job_device
+from pubdef_core.evaluation.asking import ask_cells, discard
 from pubdef_core.evaluation.cache import PredictionCache, model_key
 from pubdef_core.evaluation.expectation import chance_of_correct
 from pubdef_core.evaluation.predictions import Scored, Threat, write_predictions
 from pubdef_core.models.card import Policy, member_folders, read_card
+from pubdef_core.models.classifier import Blueprint
 from pubdef_core.models.committee import noisy_weights
-from pubdef_core.models.folder import load_model
-from pubdef_core.models.predict import Predictor, example_from
+from pubdef_core.models.folder import load_target, may_answer_outside
+from pubdef_core.models.predict import RANDOM, Predictor, example_from
+from pubdef_core.models.suspicions import other_order, uselessness
 from pubdef_core.progress import track
 from pubdef_core.provenance import derive_seed, digest
 from pubdef_core.study.requests import Cell
@@ -27,6 +31,12 @@ from pubdef_core.study.requests import Cell
 CELLS_AT_ONCE = 32
 """Cells that share one reading of the clean images. Their predictions are kept as soon as they are done."""
 NOISE_DRAWS = 10
+ANSWERS = "answers"
+"""Where a scoring job keeps a function's answers until it has them all."""
+NARROWED = (
+    "The model is scored on the data's classes alone ('narrow'). As deployed it may also answer with others, "
+    "so its accuracy there can only be lower."
+)
 
 
 @dataclass(frozen=True)
@@ -36,16 +46,21 @@ class Scorer:
     folder: Path
     noise: float = 0.0
     draw: int = 0
+    warnings: list[str] = field(default_factory=list, compare=False)
+    """What scoring it has shown."""
 
     def key(self, seed: int) -> str:
-        return digest(*model_key(self.folder), *([self.noise, self.draw, seed] if self.noise else []))
+        noise = [self.noise, self.draw, seed] if self.noise else []
+        return digest(*model_key(self.folder), *noise, *["all outputs"] * may_answer_outside(self.folder))
 
     def predictor(self, clean: ImageStore, seed: int) -> Predictor:
-        model = load_model(self.folder)
+        model = load_target(self.folder)
         if self.noise:
             generator = torch.Generator().manual_seed(derive_seed(self.key(seed)))
             model.load_state_dict(noisy_weights(model, self.noise, generator), strict=False)
-        return Predictor(model, example_from(clean, job_device()))
+        predictor = Predictor(model, example_from(clean, job_device()), seed)
+        self.warnings.extend([RANDOM] * predictor.is_random)
+        return predictor
 
 
 def predict_cells(
@@ -84,7 +99,8 @@ def predict_cells(
             parts[number].append(predictor()(images))
             if block == blocks[-1]:
                 found[number] = rows = np.concatenate(parts.pop(number), 1)
-                store_cache.put(keys[number], rows)
+                if not predictor().is_random:  # Another seed must not find these.
+                    store_cache.put(keys[number], rows)
     return [rows for rows in found if rows is not None]
 
 
@@ -127,8 +143,21 @@ def score(
     count = min(len(clean), limit or len(clean))
     labels, stores = clean.labels[:count], [AttackStore(cell.store, clean) for cell in cells]
     policy = Policy(**card["policy"]) if "policy" in card else None
-    if policy is None or policy.rule in ("mean", "mean-logits"):
-        predicted = predict_cells(Scorer(model), clean, [None, *stores], count, seed, kept)
+    for cell, store in zip(cells, stores, strict=True):
+        if (cause := store.attributes.get("no_gradient")) and store.attributes["source_digest"] != card[
+            "digest"
+        ]:
+            raise no_gradient_error(f"The source '{cell.source}'", cause)
+    blueprint, scorers = card.get("blueprint", {}), [Scorer(model)]
+    warnings = [NARROWED] * bool(blueprint.get("narrow"))
+    if blueprint.get("hub") == "predict":
+        predicted = ask_cells(Blueprint(**blueprint), clean, [clean, *stores], count, seed, folder / ANSWERS)
+        voices, correct = [0], [rows[-1] == labels for rows in predicted]
+        # No check has seen it.
+        doubts = (doubt(predicted[0][0], labels, clean.task.classes) for doubt in (other_order, uselessness))
+        warnings += filter(None, doubts)
+    elif policy is None or policy.rule in ("mean", "mean-logits"):
+        predicted = predict_cells(scorers[0], clean, [None, *stores], count, seed, kept)
         voices = [*range(len(members)), -1] if policy else [0]
         correct = [rows[-1] == labels for rows in predicted]
     else:
@@ -153,4 +182,9 @@ def score(
         "against": card["provenance"].get("against", []),
         "seed": seed,
     }
+    if warnings := list(
+        dict.fromkeys([*warnings, *(found for scorer in scorers for found in scorer.warnings)])
+    ):
+        attributes["warnings"] = warnings
     write_predictions(folder, scored, predicted, correct, labels, attributes)
+    discard(folder / ANSWERS)

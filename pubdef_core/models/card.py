@@ -10,6 +10,10 @@ from pubdef_core.study.base import Section
 FORMAT = 1
 CARD = "model.json"
 WEIGHTS = "weights.safetensors"
+OTHER_STATE = "state.pt"
+"""What safetensors cannot hold of a network's state, such as quantised weights."""
+IDENTITIES = "pubdef_identities"
+"""The note in an exported file by which its weights are known again, however they were folded."""
 BEHAVIOUR = "behaviour.json"
 """Beside the card of a model that runs a user's code."""
 

@@ -1,12 +1,15 @@
 """The wrapper that gives every network the same inputs and outputs."""
 
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Any, Literal, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pubdef_core.study.base import Section
+from pubdef_core.models.convention import Convention, eval_mode
+from pubdef_core.models.serving import through
+from pubdef_core.study.base import Section, Serving
 from pubdef_core.study.data import Task
 
 
@@ -33,6 +36,10 @@ class Blueprint(Section):
     outputs: list[int] | None = None
     """For each class of the task, the network's output that scores it. None means the same order."""
     layer: str | None = None
+    convention: Convention | None = None
+    serving: Serving | None = None
+    narrow: bool | None = None
+    """As a target too, it answers with the task's classes alone."""
 
 
 class Classifier(nn.Module):
@@ -55,11 +62,23 @@ class Single(Classifier):
     def __init__(self, network: nn.Module, blueprint: Blueprint) -> None:
         super().__init__()
         self.network, self.blueprint, self.task = network, blueprint, blueprint.task
+        self.serving = blueprint.serving
+        self.keeps_others = False
+        """Whether the best of its outputs that are no class of the task follows those that are."""
         for name in ("mean", "std"):
             values = getattr(blueprint.preprocessing, name)
             self.register_buffer(name, values and torch.tensor(values).view(1, -1, 1, 1), persistent=False)
         order = blueprint.outputs
         self.register_buffer("outputs", torch.tensor(order) if order else None, persistent=False)
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode
+        if mode:
+            with suppress(NotImplementedError):  # As in `eval_mode`.
+                self.network.train()
+        else:
+            eval_mode(self.network)
+        return self
 
     def preprocess(self, x: Tensor) -> Tensor:
         steps = self.blueprint.preprocessing
@@ -77,7 +96,16 @@ class Single(Classifier):
         return x
 
     def select(self, logits: Tensor) -> Tensor:
-        return logits if self.outputs is None else logits.index_select(1, self.outputs)
+        if self.outputs is None:
+            return logits
+        chosen = logits.index_select(1, self.outputs)
+        if not self.keeps_others or chosen.shape[1] == logits.shape[1]:
+            return chosen
+        return torch.cat([chosen, logits.index_fill(1, self.outputs, -torch.inf).amax(1, keepdim=True)], 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.select(self.network(self.preprocess(x)))
+        pixels = self.preprocess(through(x, self.serving) if self.serving else x)
+        if convention := self.blueprint.convention:
+            return self.select(convention.logits(self.network, pixels))
+        # A network may change its input in place.
+        return self.select(self.network(pixels if self.mean is not None else pixels.clone()))

@@ -71,13 +71,14 @@ class Committee(Classifier):
 
     def _answer(self, x: Tensor, chosen: Tensor, generator: torch.Generator) -> Tensor:
         """Logits for each image from the member chosen for it."""
-        logits = x.new_empty(len(x), len(self.classes))
+        order, answers = [], []
         for number in chosen.unique().tolist():
             member, rows = self.members[number], (chosen == number).nonzero()
+            order.append(rows[:, 0])
             if not self.policy.weight_noise:
-                logits[rows[:, 0]] = member(x[rows[:, 0]]).to(logits)
+                answers.append(member(x[rows[:, 0]]))
                 continue
             for row in rows:
                 weights = noisy_weights(member, self.policy.weight_noise, generator)
-                logits[row] = torch.func.functional_call(member, weights, (x[row],)).to(logits)
-        return logits
+                answers.append(torch.func.functional_call(member, weights, (x[row],)))
+        return torch.cat(answers).to(x)[torch.cat(order).argsort()]

@@ -1,6 +1,7 @@
 """The download job: from a study's model keys to a folder that opens with no network."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -8,10 +9,13 @@ from torch import Tensor, nn
 
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.models import hubs
+from pubdef_core.models.checkpoints import collecting_notes
 from pubdef_core.models.classifier import Blueprint, Preprocessing, Single
+from pubdef_core.models.convention import Convention, discover, eval_mode
 from pubdef_core.models.folder import save_single
 from pubdef_core.models.hubs.published import Logits, Published
-from pubdef_core.models.labels import match_classes
+from pubdef_core.models.labels import count_outputs, match_classes
+from pubdef_core.models.randomness import seeded
 from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
@@ -44,26 +48,30 @@ def _preprocessing(own: Preprocessing, spec: ModelSpec, task: Task) -> Preproces
     return own.model_copy(update={"channels": None if channels == task.shape[0] else channels})
 
 
-def _count_outputs(model: Published, blueprint: Blueprint) -> int:
-    """Run two images through. A network that answers with more than its logits is wrapped."""
-    pixels = Single(model.network, blueprint).preprocess(torch.rand(2, *blueprint.task.shape))
-    try:
-        with torch.no_grad():
-            answer = model.network.eval()(pixels)
-            if not isinstance(answer, Tensor):
-                model.network, model.options = Logits(model.network), model.options | {hubs.WRAPPED: True}
-                answer = model.network(pixels)
-    except Exception as error:  # It is someone else's code.
-        raise PubDefError(
-            f"The model fails on images of shape {tuple(pixels.shape[1:])}: {type(error).__name__}: {error}. "
-            "Set its 'input_size', or the data's 'image_size' or 'channels'."
-        ) from error
-    if not isinstance(answer, Tensor) or answer.ndim != 2 or len(answer) != 2:
-        found = f"shape {tuple(answer.shape)}" if isinstance(answer, Tensor) else type(answer).__name__
-        raise PubDefError(f"For 2 images the model must give logits of shape (2, classes). It gives {found}.")
-    if not answer.isfinite().all():
+@torch.no_grad()
+def _try_out(model: Published, spec: ModelSpec, task: Task) -> Blueprint:
+    """Run a few images through. A network that answers with more than its logits is wrapped."""
+    steps = _preprocessing(model.preprocessing, spec, task)
+    bare = Blueprint(hub=spec.hub, options={}, task=task, preprocessing=steps)
+    pixels = Single(model.network, bare).preprocess(torch.rand(2, *task.shape))
+    with suppress(Exception):  # `discover` tells what is wrong.
+        if not isinstance(eval_mode(model.network)(pixels.clone()), Tensor):
+            model.network, model.options = Logits(model.network), model.options | {hubs.WRAPPED: True}
+    convention, classes = discover(model.network, pixels, declared=model.batch), spec.classes or model.classes
+    if spec.answer:
+        convention = (convention or Convention()).model_copy(update={"answer": spec.answer})
+    if convention and convention.answer == "labels":
+        convention = convention.model_copy(update={"classes": count_outputs(classes, task)})
+    logits = (convention or Convention()).logits(model.network, pixels)
+    if not logits.isfinite().all():
         raise PubDefError("The model's logits are not finite. Check its weights, 'mean' and 'std'.")
-    return answer.shape[1]
+    found = {
+        "options": model.options,
+        "convention": convention,
+        "outputs": match_classes(classes, logits.shape[1], task),
+        "layer": find_layer(model.network, spec.layer) if spec.layer else None,
+    }
+    return bare.model_copy(update=found)
 
 
 def _files_hash(model: Published, spec: ModelSpec) -> str | None:
@@ -77,20 +85,16 @@ def _files_hash(model: Published, spec: ModelSpec) -> str | None:
 def fetch_model(folder: Path, *, spec: ModelSpec, task: Task) -> None:
     name = getattr(spec, spec.hub)
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(
-                0
-            )  # A factory with no weights gives the same model each time.
+        # A factory with no weights gives the same model each time.
+        with seeded(0, torch.device("cpu")), collecting_notes() as notes:
             model = hubs.module(spec.hub).load(spec, task, folder)
             sha256 = _files_hash(model, spec)
-            steps = _preprocessing(model.preprocessing, spec, task)
-            bare = Blueprint(hub=spec.hub, options=model.options, task=task, preprocessing=steps)
-            outputs = _count_outputs(model, bare)
-        order = match_classes(spec.classes or model.classes, outputs, task)
-        layer = find_layer(model.network, spec.layer) if spec.layer else None
+            untried = Blueprint(hub=spec.hub, options=model.options, task=task)
+            blueprint = untried if spec.predict else _try_out(model, spec, task)
     except PubDefError as error:
         raise PubDefError(f"{spec.hub}: {name}: {error}") from error
-    blueprint = bare.model_copy(update={"options": model.options, "outputs": order, "layer": layer})
+    blueprint = blueprint.model_copy(update={"serving": spec.serving, "narrow": spec.narrow or None})
     provenance = {"hub": spec.hub, "name": name, "revision": model.revision, "sha256": sha256}
     provenance |= {"weights": spec.weights, "published_accuracy": spec.accuracy}
-    save_single(Single(model.network, blueprint), folder, provenance)
+    provenance |= {"warnings": notes} if notes else {}
+    save_single(Single(model.network, blueprint), folder, provenance, model.identities)

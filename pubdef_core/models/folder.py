@@ -1,6 +1,7 @@
 """A model on disk: `model.json` beside `weights.safetensors`, or beside a folder of members."""
 
 import hashlib
+import io
 import json
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -9,11 +10,12 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file, save
+from torch import Tensor
 
 from pubdef_core.artifacts import link_tree
 from pubdef_core.errors import DamagedArtifactError
 from pubdef_core.models import hubs
-from pubdef_core.models.card import CARD, FORMAT, WEIGHTS, Policy, member_folders, read_card
+from pubdef_core.models.card import CARD, FORMAT, OTHER_STATE, WEIGHTS, Policy, member_folders, read_card
 from pubdef_core.models.classifier import Blueprint, Classifier, Single
 from pubdef_core.models.committee import Committee
 from pubdef_core.provenance import digest, file_digest, library_versions
@@ -30,18 +32,37 @@ def _write_card(folder: Path, card: Mapping[str, Any], provenance: Mapping[str, 
     (folder / CARD).write_text(json.dumps(whole, indent=1), encoding="utf-8")
 
 
-def save_single(model: Single, folder: Path, provenance: Mapping[str, Any]) -> None:
+def split_state(network: torch.nn.Module) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The part of a state dict that safetensors can hold, and the rest."""
+    state = network.state_dict()
+    tensors = {
+        key: value.cpu().clone(memory_format=torch.contiguous_format)
+        for key, value in state.items()
+        if isinstance(value, Tensor) and not value.is_quantized
+    }
+    return tensors, {key: value for key, value in state.items() if key not in tensors}
+
+
+def save_single(
+    model: Single, folder: Path, provenance: Mapping[str, Any], identities: list[str] | None = None
+) -> None:
     """Files that the hub's `build` needs must be in `folder` already."""
     folder.mkdir(parents=True, exist_ok=True)
-    state = model.network.state_dict()
-    tensors = {key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in state.items()}
+    tensors, rest = split_state(model.network)
     (folder / WEIGHTS).write_bytes(save(tensors))
-    blueprint, sha256 = model.blueprint.settings(), file_digest(folder / WEIGHTS)
+    blueprint, hashes = model.blueprint.settings(), {"weights_sha256": file_digest(folder / WEIGHTS)}
+    if rest:
+        torch.save(rest, content := io.BytesIO())
+        (folder / OTHER_STATE).write_bytes(content.getvalue())
+        hashes["state_sha256"] = file_digest(folder / OTHER_STATE)
+    if not identities and any(p.ndim > 1 for p in model.network.parameters()):
+        identities = [weights_identity(model.network)]
     card = {
         "blueprint": blueprint,
-        "weights_sha256": sha256,
-        "identities": [weights_identity(model.network)],
-        "digest": digest(blueprint, sha256),
+        **hashes,
+        # Networks that show no weights must not all pass for one.
+        "identities": identities or [digest(model.blueprint.options, *hashes.values())],
+        "digest": digest(blueprint, *hashes.values()),
     }
     _write_card(folder, card, provenance)
 
@@ -72,11 +93,35 @@ def load_model(path: str | PathLike[str]) -> Classifier:
     card = read_card(folder)
     if "members" in card:
         return Committee([load_model(m) for m in member_folders(folder)], Policy(**card["policy"])).eval()
-    weights = folder / WEIGHTS
-    if not weights.exists() or file_digest(weights) != card["weights_sha256"]:
-        raise DamagedArtifactError(folder, f"{WEIGHTS} is missing, cut short or changed")
+    for name, key in ((WEIGHTS, "weights_sha256"), (OTHER_STATE, "state_sha256")):
+        if key in card and not ((folder / name).exists() and file_digest(folder / name) == card[key]):
+            raise DamagedArtifactError(folder, f"{name} is missing, cut short or changed")
     blueprint = Blueprint(**card["blueprint"])
     with torch.random.fork_rng(devices=[]):  # Building draws initial weights; the caller's stream stays put.
         network = hubs.build(blueprint, folder)
-    network.load_state_dict(load_file(weights))
+    state = load_file(folder / WEIGHTS)
+    if "state_sha256" in card:
+        # Quantised layers need the version numbers that a state dict carries beside its entries.
+        state, tensors = network.state_dict(), state
+        state.update(tensors | torch.load(folder / OTHER_STATE, weights_only=True))
+    network.load_state_dict(state)
     return Single(network, blueprint).eval()
+
+
+def may_answer_outside(folder: Path) -> bool:
+    """Whether, as a target, it may give a class that the data lacks. One trained here never does."""
+    card = read_card(folder)
+    if "members" in card:
+        return all(map(may_answer_outside, member_folders(folder)))
+    return (
+        "hub" in card["provenance"] and "outputs" in card["blueprint"] and "narrow" not in card["blueprint"]
+    )
+
+
+def load_target(folder: Path) -> Classifier:
+    """A model as it is deployed. Where it has outputs beyond the data's classes, their best comes last."""
+    model, keeps_others = load_model(folder), may_answer_outside(folder)
+    for part in model.modules():
+        if isinstance(part, Single):
+            part.keeps_others = keeps_others
+    return model

@@ -1,17 +1,19 @@
 """A private, fast copy of a model, for predictions and input gradients."""
 
-import copy
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pubdef_core.devices import Batcher, autocast, keep_freed_memory
+from pubdef_core.devices import Batcher, autocast, is_out_of_memory, keep_freed_memory
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.classifier import Single
+from pubdef_core.models.copying import WorkingCopy, plain_copy
 from pubdef_core.models.memory_format import keep_gradients_channels_last
 from pubdef_core.models.packed import PackedConv, can_pack
+from pubdef_core.models.randomness import seeded
 from pubdef_core.models.tracing import Trace
+
+__all__ = ["Frozen", "plain_copy"]
 
 BATCH_BYTES = {"cpu": 32 << 20, "cuda": 3 << 30}
 """Activations of one batch. On a CPU, `keep_freed_memory` must cover them; on a GPU they fill the chip."""
@@ -34,16 +36,6 @@ class Float32Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         with autocast(input.device, torch.float32):
             return F.linear(input.float(), self.weight, self.bias)
-
-
-def plain_copy(model: nn.Module, device: torch.device) -> nn.Module:
-    # deepcopy refuses tensors that were computed, such as those that weight_norm keeps.
-    held = (value for module in model.modules() for value in vars(module).values())
-    computed = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
-    clone = copy.deepcopy(model, computed).eval().to(device).float()
-    for parameter in clone.parameters():
-        parameter.requires_grad_(False).grad = None
-    return clone
 
 
 def _is_plain(module: nn.Module, *kinds: type) -> bool:
@@ -101,60 +93,97 @@ def _convert_layers(root: nn.Module, trace: Trace, dtype: torch.dtype) -> None:
 class Frozen(nn.Module):
     """Eval mode, no weight gradients, batch norm folded, channels-last, and `dtype` inside.
 
-    Pixels and logits stay float32. Layers keep their names under `model`. Where the rewritten model
-    does not reproduce the original's logits on `example`, an unchanged float32 copy serves instead.
+    Pixels and logits stay float32. Layers keep their names under `model`. Where the model cannot be traced,
+    or the rewritten one does not reproduce its logits on `example`, an unchanged copy serves instead.
+    `usual` is a batch size at which it is known to work.
     """
 
     def __init__(
-        self, model: nn.Module, example: Tensor, dtype: torch.dtype, *, rewrite: bool = True
+        self,
+        model: nn.Module,
+        example: Tensor,
+        dtype: torch.dtype,
+        *,
+        rewrite: bool = True,
+        usual: int | None = None,
+        check_gradient: bool = False,
     ) -> None:
         super().__init__()
         keep_freed_memory()
-        self.model = plain_copy(model, example.device)
         self.dtype, self.rewritten = torch.float32, False
-        trace = Trace(self.model, example)
-        if not isinstance(trace.logits, Tensor) or trace.logits.ndim != 2 or trace.logits.shape[1] < 2:
-            raise PubDefError(
-                "The model must return one tensor of logits, (images, classes), for 2 classes or more."
-            )
-        self.classes: int = trace.logits.shape[1]
-        self.activations = max(trace.activations, 64 * example[0].numel() * (not trace.activations))
-        self._feature_layer = trace.feature_layer()
-        if rewrite and not self._rewrite(trace, example, dtype):
-            self.model = plain_copy(model, example.device)
-            self.dtype, self.rewritten = torch.float32, False
-        room = BATCH_BYTES.get(example.device.type, BATCH_BYTES["cpu"]) // (
+        self.no_gradient: str | None = None
+        """Why it has no gradient. Only `check_gradient` finds every cause."""
+        with seeded(0, example.device):
+            working = WorkingCopy(model, example, usual)
+            self.model, self.convention, self.device = working.model, working.convention, working.device
+            trace = self._trace(example.to(self.device))
+            if trace and check_gradient:
+                self.no_gradient = trace.gradient_problem()
+            with torch.no_grad():
+                self.classes: int = (trace.logits if trace else self(example)).shape[1]
+            self.activations = (trace.activations if trace else 0) or 64 * example[0].numel()
+            self._feature_layer = trace.feature_layer() if trace else ""
+            if rewrite and trace and working.as_float and not self._rewrite(trace, example, dtype):
+                self.model, self.dtype, self.rewritten = working.fresh(), torch.float32, False
+        room = BATCH_BYTES.get(self.device.type, BATCH_BYTES["cpu"]) // (
             self.activations * self.dtype.itemsize
         )
         self.batcher = Batcher(min(max(room, 4), 8192))
 
+    def _trace(self, example: Tensor) -> Trace | None:
+        try:
+            return Trace(self.model, example, self._run)
+        except Exception as error:  # It has answered without autograd, so autograd is what it cannot take.
+            if is_out_of_memory(error):
+                raise
+            self.no_gradient = f"{type(error).__name__}: {error}"
+            return None
+
     def _rewrite(self, trace: Trace, example: Tensor, dtype: torch.dtype) -> bool:
-        _fold_batch_norms(self.model, trace, dtype)
-        _convert_layers(self.model, trace, dtype)
-        keep_gradients_channels_last(self.model, example.device)
         self.dtype, self.rewritten = dtype, True
         try:
+            _fold_batch_norms(self.model, trace, dtype)
+            _convert_layers(self.model, trace, dtype)
+            keep_gradients_channels_last(self.model, example.device)
             error = self(example) - trace.logits.detach()
-        except (RuntimeError, AttributeError):  # Such as a `view` that channels-last does not allow.
+            self(torch.cat([example, example]))  # One image is contiguous in more ways than two are.
+        except Exception:  # Such as a `view` that channels-last does not allow.
             return False
         tolerance = 0.2 if dtype == torch.bfloat16 else 0.01
         return example.is_meta or bool(error.norm() <= tolerance * trace.logits.detach().norm() + 1e-6)
 
     def feature_layer(self, name: str | None) -> nn.Module:
-        """The layer that the attack names, else the one that the model names, else our own choice."""
-        network = self.model
-        if isinstance(self.model, Single) and (name := name or self.model.blueprint.layer):
-            network = self.model.network
+        """The layer that the attack names, else the one that the model names, else our own choice.
+
+        The logits serve where no layer can be read: in a compiled program, or one with a set batch size.
+        """
+        network, conventions = self.model, [self.convention]
+        if isinstance(self.model, Single):
+            conventions.append(self.model.blueprint.convention)
+            if name := name or self.model.blueprint.layer:
+                network = self.model.network
+        regroups = any(convention and convention.batch != (1, None) for convention in conventions)
+        if not name and (regroups or not self._feature_layer):
+            return self
         try:
-            return network.get_submodule(name or self._feature_layer)
+            layer = network.get_submodule(name or self._feature_layer)
         except AttributeError:
             raise PubDefError(f"layer: the model has no layer '{name}'.") from None
+        if regroups or isinstance(layer, torch.jit.ScriptModule):
+            raise PubDefError(
+                f"layer: '{name}' cannot be read in TorchScript, or with a set batch size. Remove 'layer'."
+            )
+        return layer
+
+    def _run(self, x: Tensor) -> Tensor:
+        return self.convention.logits(self.model, x) if self.convention else self.model(x)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.rewritten:
-            x = x.contiguous(memory_format=torch.channels_last)
-        with autocast(x.device, self.dtype):
-            return self.model(x).float()
+        layout = torch.channels_last if self.rewritten else torch.contiguous_format
+        own = x.to(self.device).contiguous(memory_format=layout)
+        with autocast(self.device, self.dtype):
+            # The model may change its input in place.
+            return self._run(own.clone() if own is x else own).to(x.device, torch.float32)
 
     @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:

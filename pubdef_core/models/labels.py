@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from textwrap import shorten
 from typing import Literal
@@ -142,3 +142,25 @@ def match_classes(classes: Classes, outputs: int, task: Task) -> list[int] | Non
     else:
         order = _named(classes, task)
     return None if order == list(range(outputs)) else order
+
+
+def count_outputs(classes: Classes, task: Task) -> int:
+    """For a model that answers with labels, and so does not show how many it has."""
+    return 1000 if classes == "imagenet" else len(classes or task.classes)
+
+
+def class_finder(classes: Classes, task: Task) -> Callable[[str], int | None]:
+    """From a name that a model answers to the task's class, or to one past them for another of `classes`."""
+    names = task.classes if classes is None else [] if classes == "imagenet" else classes
+    labels = _Labels(_imagenet_spellings() if classes == "imagenet" else list(map(_spellings, names)))
+    outputs = count_outputs(classes, task)
+    order = (classes and match_classes(classes, outputs, task)) or list(range(outputs))
+
+    def find(name: str) -> int | None:
+        if name in task.classes and name not in names:
+            return task.classes.index(name)
+        found = [names.index(name)] if names.count(name) == 1 else labels.find({_key(name)})
+        meant = {order.index(output) if output in order else len(order) for output in found}
+        return meant.pop() if len(meant) == 1 else None
+
+    return find

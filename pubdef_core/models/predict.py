@@ -1,45 +1,109 @@
 """Class predictions in float32, as a deployed model would make them."""
 
+import zlib
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.data.tensors import to_float
+from pubdef_core.devices import Batcher
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.committee import Committee
 from pubdef_core.models.frozen import Frozen
+from pubdef_core.models.randomness import seeded
+from pubdef_core.models.replies import Replies
+from pubdef_core.provenance import derive_seed
+
+FUNCTION_BATCH = 64
+REPEATS = 5
+"""Answers to one image that must agree for a model to count as deterministic."""
+RANDOM = (
+    "The model is random: it answers the same image differently from call to call. Its figures are those of "
+    "one seeded draw. If that is not meant, look for dropout or noise that stays on in eval mode."
+)
+
+
+def _classes(logits: Tensor) -> Tensor:
+    if logits.isnan().any():
+        raise PubDefError(
+            "The model gives NaN logits, so it cannot be scored. Check its weights and its 'std'."
+        )
+    return logits.argmax(-1).int()
 
 
 class Predictor:
-    """For a model with no randomness."""
+    """Any callable from [0, 1] NCHW floats to logits, probabilities, one of either, or labels.
 
-    def __init__(self, model: nn.Module, example: Tensor) -> None:
-        self.device = example.device
+    A module is copied and run in eval mode; any other callable is only called. `example` holds an image or
+    more on the device to use, and `usual` is a batch size at which the model is known to work.
+    """
+
+    def __init__(
+        self, model: Callable[[Tensor], Any], example: Tensor, seed: int = 0, *, usual: int | None = None
+    ) -> None:
+        self.model, self.example, self.device, self.seed = model, example[:1], example.device, seed
         self.combine = model.combine if isinstance(model, Committee) else None
-        members = model.members if isinstance(model, Committee) else [model]
-        self.members = [Frozen(member, example, torch.float32) for member in members]
+        modules = (
+            model.members if isinstance(model, Committee) else [model] if isinstance(model, nn.Module) else []
+        )
+        self.members = [Frozen(member, self.example, torch.float32, usual=usual) for member in modules]
+        self._replies, self._batcher = Replies(), Batcher(usual or FUNCTION_BATCH)
 
+    def _rows(self, images: np.ndarray) -> np.ndarray:
+        def batches(batcher: Batcher, work: Callable[[Tensor], Any]) -> list[Any]:
+            return batcher.map(lambda rows: work(to_float(images[rows], self.device)), len(images))
+
+        if not self.members:
+            read = batches(self._batcher, lambda x: self._replies.read(self.model(x), len(x)))
+            return self._replies.settle(np.concatenate(read, 1))[None]
+        if not self.combine:
+            (only,) = self.members
+            return torch.cat(batches(only.batcher, lambda x: _classes(only(x))))[None].cpu().numpy()
+        logits = torch.stack([torch.cat(batches(member.batcher, member)) for member in self.members])
+        return _classes(torch.cat([logits, self.combine(logits)[None]])).cpu().numpy()
+
+    @torch.no_grad()
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """From grey levels to (row, image) classes. An ensemble has a row for each member, then its own."""
-        x = to_float(images, self.device)
+        # A random model's draws follow from the images, and so not from the order in which they are scored.
+        seed = derive_seed(self.seed, zlib.crc32(np.ascontiguousarray(images[:8]).data))
         # cuDNN's default of TF32 would round the 8-bit perturbations' effects differently from the CPU.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            logits = torch.stack([member.logits(x) for member in self.members])
-        if logits.isnan().any():
-            raise PubDefError(
-                "The model gives NaN logits, so it cannot be scored. Check its weights and its 'std'."
-            )
-        rows = torch.cat([logits, self.combine(logits)[None]]) if self.combine else logits
-        return rows.argmax(-1).int().cpu().numpy()
+        with seeded(seed, self.device), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return self._rows(images)
 
-    def accuracy(self, store: ImageStore | AttackStore, limit: int) -> float:
-        """In percent, on the first `limit` images."""
+    @cached_property
+    @torch.no_grad()
+    def is_random(self) -> bool:
+        """It asks the model about the example a few times."""
+
+        def answer() -> np.ndarray:
+            if not self.members:
+                return self._replies.read(self.model(self.example.clone()), 1)
+            return torch.cat([member(self.example)[0] for member in self.members]).cpu().numpy()
+
+        with seeded(0, self.device):
+            first, *others = (answer() for _ in range(REPEATS))
+        return not all(
+            first.shape == other.shape and np.allclose(first, other, 1e-4, 1e-4, equal_nan=True)
+            for other in others
+        )
+
+    def first(self, store: ImageStore | AttackStore, limit: int) -> np.ndarray:
+        """The classes of the first `limit` images."""
         predicted: list[np.ndarray] = []
         for block in store.blocks:
             if (left := limit - sum(map(len, predicted))) > 0:
                 predicted.append(self(store.read(block)[:left])[-1])
-        return float(100 * np.mean(np.concatenate(predicted) == store.labels[:limit]))
+        return np.concatenate(predicted)
+
+    def accuracy(self, store: ImageStore | AttackStore, limit: int) -> float:
+        """In percent, on the first `limit` images."""
+        return float(100 * np.mean(self.first(store, limit) == store.labels[:limit]))
 
 
 def example_from(store: ImageStore, device: torch.device, count: int = 1) -> Tensor:

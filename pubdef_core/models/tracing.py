@@ -1,11 +1,14 @@
 """What one forward pass reveals of any network: the order of its layers, and who uses each output."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from pubdef_core.devices import is_out_of_memory
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,10 @@ def first_tensor(value: Any) -> Tensor | None:
 class Trace:
     """Works on models that `torch.fx` cannot follow, because it watches a real pass."""
 
-    def __init__(self, model: nn.Module, images: Tensor) -> None:
+    def __init__(
+        self, model: nn.Module, images: Tensor, run: Callable[[Tensor], Tensor] | None = None
+    ) -> None:
+        """`run` calls the model, where that takes more than calling it."""
         self.calls: list[Call] = []
         """In the order in which they return."""
         sources: list[Any] = []
@@ -50,7 +56,8 @@ class Trace:
         hooks += [module.register_forward_hook(leave) for module in watched]
         try:
             with torch.enable_grad():
-                self.logits: Tensor = model(images.clone().requires_grad_().clone())
+                self._images = images.clone().requires_grad_()
+                self.logits: Tensor = (run or model)(self._images.clone())
         finally:
             for hook in hooks:
                 hook.remove()
@@ -66,6 +73,22 @@ class Trace:
                 seen.add(node)
                 stack += [child for child, _ in node.next_functions]
         return seen
+
+    def gradient_problem(self) -> str | None:
+        """Why the logits have no gradient with respect to the images, if they have none."""
+        if any("NotImplemented" in node.name() for node in self.nodes()):
+            return "one of its operations has no derivative, as a quantised layer has none"
+        try:
+            with torch.enable_grad():
+                total = self.logits.sum()
+            reached = total.requires_grad and torch.autograd.grad(total, self._images, allow_unused=True)[0]
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            return str(error)
+        return (
+            None if isinstance(reached, Tensor) else "autograd does not lead from its answers to the images"
+        )
 
     def is_bottleneck(self, call: Call) -> bool:
         """Whether everything that the logits know of the image passes through this output."""

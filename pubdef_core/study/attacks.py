@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 from pydantic import Field, model_validator
 
 from pubdef_core.errors import suggest
-from pubdef_core.study.base import Budget, Count, Name, Number, PixelDistance, Section, Share, Text
+from pubdef_core.study.base import Budget, Count, Name, Number, PixelDistance, Section, Serving, Share, Text
 
 
 class Composition(NamedTuple):
@@ -80,6 +80,8 @@ class AttackSpec(Section):
     layer: Text | None = None
     samples: Count = 10
     """Draws of a source's weight noise that each step averages over."""
+    through: Serving | None = None
+    """Take the gradient through this serving path, as an attacker who knows of it would."""
 
     of: dict[Name, Number] = Field(default_factory=dict)
     """For `blend`: other attacks on the same source, and their weights."""
@@ -113,6 +115,8 @@ class AttackSpec(Section):
             raise ValueError("'decoy_weight' needs a 'decoy', and a method other than 'cw' and 'na'")
         if bool(self.of) != (self.method == "blend") or (self.of and not any(self.of.values())):
             raise ValueError("'blend', and no other method, takes 'of': attacks with their non-zero weights")
+        if self.through and self.method not in COMPOSITIONS:
+            raise ValueError(f"'through' goes with a gradient attack such as 'mpgd', not '{self.method}'")
         if self.method != "cw" and (self.confidence or self.searches != 9):
             raise ValueError("'confidence' and 'searches' belong to the method 'cw'")
         return self
@@ -133,7 +137,7 @@ class AttackSpec(Section):
 
     @property
     def in_paper(self) -> bool:
-        return self.method in PAPER_ATTACKS and not self.decoy and not self.target
+        return self.method in PAPER_ATTACKS and not (self.decoy or self.target or self.through)
 
     @property
     def attacks_source(self) -> bool:
@@ -151,3 +155,10 @@ class AttackSpec(Section):
         for transform in COMPOSITIONS[self.method].transforms:
             copies *= TRANSFORM_COPIES[transform]
         return (self.steps or 0) * copies * self.restarts + (30 if self.method == "na" else 0)
+
+
+def attack_through(path: Serving, method: str = "mpgd") -> AttackSpec:
+    """The entry that adapts `method` to a target's serving path. Equal paths give equal names."""
+    resize = "-resize-{}x{}".format(*path.resize) if path.resize else ""
+    jpeg = f"-jpeg-{path.jpeg}" if path.jpeg else ""
+    return AttackSpec.model_validate({"name": f"{method}{resize}{jpeg}", "method": method, "through": path})

@@ -3,7 +3,7 @@
 import math
 import re
 from fractions import Fraction
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -78,6 +78,21 @@ Text = Annotated[str, BeforeValidator(_number_as_text)]
 Name = Annotated[Text, AfterValidator(_check_name)]
 Size = Annotated[tuple[Count, Count], BeforeValidator(lambda v: (v, v) if isinstance(v, int) else v)]
 """Height and width. One number stands for both."""
+
+
+class Serving(Section):
+    """What happens to an image on its way to a deployed model, in this order."""
+
+    resize: Size | None = None
+    """To this size, and after the compression back to the data's."""
+    jpeg: Annotated[Count, Field(le=100)] | None = None
+    """The quality."""
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if not self.resize and not self.jpeg:
+            raise ValueError("give 'jpeg', 'resize' or both")
+        return self
 
 
 def grey_levels(epsilon: float) -> int:

@@ -30,6 +30,8 @@ class DataSpec(Section):
     classes: Literal["imagenet"] | list[Text] | None = None
     image_size: Size | None = None
     channels: Literal[1, 3] | None = None
+    white_level: Annotated[Count, Field(le=65535)] | None = None
+    """The value of white in 16-bit image files: 4095 for 12-bit data."""
 
     test_size: Count | None = None
     train_size: Count | None = None

@@ -17,7 +17,7 @@ MAX_VALUES = 50_000
 """After aliases are expanded. The paper's studies hold a few hundred."""
 MAX_DEPTH = 20
 _DECIMAL = r"[-+]?(0|[1-9][0-9_]{0,99})"
-_PATH_KEYS = ("npz", "folder", "root", "labels", "weights", "factory")
+_PATH_KEYS = ("npz", "folder", "root", "labels", "weights", "factory", "file", "predict")
 _NOT_STUDIES = ("catalogue", "published")
 
 
@@ -115,8 +115,9 @@ def _anchor(key: str, text: str, start: Path) -> str:
     """Make a relative path start at the study file. URLs and `package.module:function` stay as they are."""
     if re.match(r"https?://", text):
         return text
-    path, colon, function = text.rpartition(":") if key.endswith(".factory") else (text, "", "")
-    if key.endswith(".factory") and not path.endswith(".py"):
+    is_function = key.endswith((".factory", ".predict"))
+    path, colon, function = text.rpartition(":") if is_function else (text, "", "")
+    if is_function and not path.endswith(".py"):
         return text
     try:
         return f"{(start / Path(path).expanduser()).resolve()}{colon}{function}"

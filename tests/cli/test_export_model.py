@@ -1,5 +1,7 @@
 import json
 import runpy
+import shutil
+import sys
 from argparse import ArgumentParser
 
 import pytest
@@ -14,6 +16,7 @@ from pubdef_core.models.fetch import fetch_model
 from pubdef_core.models.folder import save_committee
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
+from tests.toys import attack_store, fetched, scores_of
 
 NETS = """
 from torch import nn
@@ -34,10 +37,10 @@ class Branching(Net):
 IMAGES = torch.rand(5, 1, 12, 12, generator=torch.Generator().manual_seed(1))
 
 
-def exported(model, *options):
+def exported(model, *options, onnx=False):
     parser, output = ArgumentParser(), model.with_name("out")
     export.add_arguments(parser)
-    export.main(parser.parse_args([str(model), "-o", str(output), *options]))
+    export.main(parser.parse_args([str(model), "-o", str(output), *options, *["--no-onnx"] * (not onnx)]))
     return output
 
 
@@ -77,6 +80,31 @@ def test_a_random_pool_is_not_frozen(tmp_path, capsys):
     output = exported(tmp_path / "pool")
     assert not (output / "model.pt2").exists() and "Draw afresh" in capsys.readouterr().out
     torch.testing.assert_close(answers(output / "members/1"), load_model(members[1])(IMAGES))
+
+
+def test_the_onnx_program_holds_the_preprocessing(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    session = onnxruntime.InferenceSession(exported(model := saved(tmp_path), onnx=True) / "model.onnx")
+    (logits,) = session.run(["logits"], {"images": IMAGES.numpy()})
+    torch.testing.assert_close(torch.from_numpy(logits), load_model(model)(IMAGES), rtol=1e-4, atol=1e-4)
+
+
+def test_without_the_extra_the_rest_is_written(tmp_path, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    names = {file.name for file in exported(saved(tmp_path), onnx=True).iterdir()}
+    assert names == {"export.json", "weights.safetensors", "model.pt2"} and "pubdef[onnx]" in caplog.text
+
+
+def test_an_audit_of_the_export_gives_the_studys_figures(toy, tmp_path):
+    pytest.importorskip("onnxruntime")
+    images, model = toy / "validation.zarr", shutil.copytree(toy / "a", tmp_path / "a")
+    stores = [attack_store(tmp_path / f"{name}.zarr", toy / name, images) for name in "ab"]
+    study, output = scores_of(model, images, *stores), exported(model, onnx=True)
+    assert study.accuracy(2) < study.accuracy(0)
+    for name in ("onnx", "pt2"):
+        audit = scores_of(fetched(tmp_path / name, images, file=f"{output}/model.{name}"), images, *stores)
+        assert (audit.correct == study.correct).all()
+        assert [cell.threat for cell in audit.cells] == ["clean", "white-box", "transfer"]
 
 
 def test_a_network_that_cannot_be_traced(tmp_path):

@@ -1,3 +1,4 @@
+import os
 import tempfile
 from pathlib import Path
 
@@ -212,6 +213,22 @@ def test_real_photos(real_data, prepare, folder):
     assert [Path(file).name for file in store.attributes["files"]] == [name for name, _ in rows]
     assert store.labels.tolist() == [int(label) for _, label in rows]
     assert store.task.imagenet_indices == list(range(1000))
+
+
+def test_twelve_bits_in_sixteen_need_their_range(tmp_path, prepare):
+    for name, value in (("a", 4095), ("b", 2048)):
+        (tmp_path / name).mkdir()
+        Image.new("I;16", (8, 8), value).save(tmp_path / name / "scan.png")
+    with pytest.raises(PubDefError, match=r"data\.white_level.*4095 if they hold 12 bits"):
+        prepare(folder=tmp_path)
+    with pytest.raises(PubDefError, match=r"reaches \d+, above data\.white_level"):
+        prepare(folder=tmp_path, white_level=1023)
+    assert set(prepare(folder=tmp_path, white_level=4095).read(0).ravel()) == {255, 128}
+
+
+def test_a_class_folder_whose_name_is_not_utf_8_is_named(tmp_path, prepare):
+    with pytest.raises(PubDefError, match=r"caf\\xe9.*not UTF-8"):
+        prepare(folder=save(tmp_path, "tea/1.png", os.fsdecode(b"caf\xe9/1.png")))
 
 
 def test_real_traffic_signs_hold_out_whole_tracks(real_data, prepare):

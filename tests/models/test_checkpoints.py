@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.checkpoints import load_state, read_state
+from pubdef_core.models.checkpoints import collecting_notes, load_state, read_state
 
 
 def network(outputs=2):
@@ -32,6 +32,8 @@ SAVERS = {
     "legacy": lambda s, f: torch.save(s, f, _use_new_zipfile_serialization=False),
     "parallel": lambda s, f: torch.save({"state_dict": prefixed(s, "module._orig_mod.")}, f),
     "lightning": lambda s, f: torch.save({"state_dict": prefixed(s, "model."), "epoch": 1}, f),
+    "with a loss": lambda s, f: torch.save(prefixed(s, "model.") | {"loss.weight": torch.ones(2)}, f),
+    "bare with a loss": lambda s, f: torch.save(s | {"loss.weight": torch.ones(2)}, f),
     "extras": lambda s, f: torch.save({"net": s, "args": argparse.Namespace(a=1), "best": np.float64(1)}, f),
 }
 
@@ -54,6 +56,38 @@ def test_keys_must_match_in_full():
         PubDefError, match=r"1 missing \(0.bias\); 1 unexpected \(extra\); 5 of another shape"
     ):
         load_state(network(), state, Path("weights.pt"))
+
+
+def test_a_deeper_networks_checkpoint_is_refused():
+    with pytest.raises(PubDefError, match="2 unexpected"):
+        load_state(network(), network().append(nn.Linear(2, 2)).state_dict(), Path("weights.pt"))
+
+
+@pytest.mark.parametrize("nested", [True, False])
+def test_a_choice_between_sets_of_weights_is_told_and_can_be_made(tmp_path, nested):
+    raw, average, loaded, file = network().state_dict(), network().state_dict(), network(), tmp_path / "w.pt"
+    flat = prefixed(raw, "state_dict.") | prefixed(average, "state_dict_ema.")
+    torch.save({"state_dict": raw, "state_dict_ema": average} if nested else flat, file)
+    with collecting_notes() as notes:
+        load_state(loaded, read_state(file), file)
+        torch.testing.assert_close(loaded.state_dict(), raw)
+        load_state(loaded, read_state(file, entry="state_dict_ema"), file)
+        torch.testing.assert_close(loaded.state_dict(), average)
+    assert len(notes) == 1 and "(state_dict, state_dict_ema), and 'state_dict' was taken" in notes[0]
+    with pytest.raises(PubDefError, match="no weights under 'teacher'"):
+        read_state(file, entry="teacher")
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("trusted", [False, True])
+@pytest.mark.parametrize(
+    "compile", [torch.jit.script, lambda model: torch.jit.trace(model, torch.rand(2, 3))]
+)
+def test_torchscript_as_weights(tmp_path, compile, trusted):
+    saved, loaded, file = network().eval(), network(), tmp_path / "model.pt"
+    compile(saved).save(file)
+    load_state(loaded, read_state(file, trusted), file)
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict())
 
 
 def test_code_runs_only_when_trusted(tmp_path):

@@ -152,6 +152,11 @@ def test_timm(fetch, tmp_path):
     torch.testing.assert_close(fetch(timm=str(saved))(X), expected.flip(1))
     own = {"weights": str(saved / "model.safetensors"), "input_size": 32, "mean": CROWN[0], "std": CROWN[1]}
     torch.testing.assert_close(fetch(timm="test_resnet", **own)(X), expected)
+    raw = timm.create_model("test_resnet", num_classes=10).state_dict()
+    torch.save({"state_dict": raw, "state_dict_ema": network.state_dict()}, tmp_path / "last.pth")
+    own["weights"] = str(tmp_path / "last.pth")
+    torch.testing.assert_close(fetch(timm="test_resnet", **own)(X), expected)
+    assert "'state_dict_ema' was taken" in read_card(tmp_path / "model")["provenance"]["warnings"][0]
 
 
 @pytest.mark.parametrize("side", [32, 64])

@@ -51,6 +51,12 @@ def _layout(root: Path, val_is_test: bool) -> dict[Split, Path]:
 
 
 def _class_name(folder: Path) -> str:
+    try:
+        folder.name.encode()
+    except UnicodeEncodeError:
+        raise PubDefError(
+            f"The name of the class folder {bytes(folder)!r} is not UTF-8. Rename it."
+        ) from None
     return unicodedata.normalize("NFC", folder.name)
 
 

@@ -4,8 +4,8 @@ import importlib
 import importlib.util
 import secrets
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -77,21 +77,45 @@ def _import_file(file: Path) -> ModuleType:
     return module
 
 
-def call(origin: Path | str, function: str, **arguments: Any) -> tuple[nn.Module, list[Path]]:
-    """Call a function of a file or of an installed module. Also returns the files beside it that it used."""
-    folders = [origin.parent, package_root(origin)] if isinstance(origin, Path) else []
+def parse(name: str) -> tuple[Path | str, str]:
+    """From `FILE.py:FUNCTION` or `PACKAGE.MODULE:FUNCTION` to its origin and its function."""
+    origin, _, function = name.rpartition(":")
+    return Path(origin).absolute() if origin.endswith(".py") else origin, function
+
+
+@contextmanager
+def _blaming(action: str) -> Iterator[None]:
     try:
-        with _importing_from(folders) as files:
-            module = _import_file(origin) if isinstance(origin, Path) else importlib.import_module(origin)
-            if not callable(make := getattr(module, function, None)):
-                raise PubDefError(f"{origin} has no function or class '{function}'.")
-            network = make(**arguments)
+        yield
     except PubDefError:
         raise
     except (Exception, SystemExit) as error:  # It is someone else's code.
-        raise PubDefError(
-            f"Calling {function} of {origin} failed: {type(error).__name__}: {error}"
-        ) from error
+        raise PubDefError(f"{action} failed: {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def imported(origin: Path | str, function: str) -> Iterator[tuple[Callable[..., Any], list[Path]]]:
+    """Yields a function of a file or of an installed module, which in the block may import files beside it.
+
+    After the block, the list holds those files.
+    """
+    with ExitStack() as stack:
+        with _blaming(f"Importing {function} of {origin}"):
+            folders = [origin.parent, package_root(origin)] if isinstance(origin, Path) else []
+            files = stack.enter_context(_importing_from(folders))
+            module = _import_file(origin) if isinstance(origin, Path) else importlib.import_module(origin)
+        if not callable(found := getattr(module, function, None)):
+            raise PubDefError(f"{origin} has no function or class '{function}'.")
+        yield found, files
+
+
+def call(origin: Path | str, function: str, **arguments: Any) -> tuple[nn.Module, list[Path]]:
+    """Call a function that makes a network. Also returns the files beside it that it used."""
+    with imported(origin, function) as (make, files), _blaming(f"Calling {function} of {origin}"):
+        network = make(**arguments)
     if not isinstance(network, nn.Module):
-        raise PubDefError(f"{function} of {origin} must return an nn.Module, not {type(network).__name__}.")
+        raise PubDefError(
+            f"{function} of {origin} must return an nn.Module, not {type(network).__name__}. "
+            "A function that classifies images goes under 'predict'."
+        )
     return network.cpu(), sorted({origin, *files}) if isinstance(origin, Path) else []

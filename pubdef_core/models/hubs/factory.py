@@ -12,7 +12,7 @@ from pubdef_core.artifacts import remove
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.checkpoints import load_state, read_weights
 from pubdef_core.models.classifier import Blueprint
-from pubdef_core.models.hubs.code import CODE, call, package_root
+from pubdef_core.models.hubs.code import CODE, call, package_root, parse
 from pubdef_core.models.hubs.published import Published
 from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.data import Task
@@ -48,9 +48,9 @@ def _from_file(file: Path, function: str, copies: Path) -> Published:
 
 
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
-    origin, _, function = str(spec.factory).rpartition(":")
-    if origin.endswith(".py"):
-        model = _from_file(Path(origin).absolute(), function, (folder / CODE).resolve())
+    origin, function = parse(str(spec.factory))
+    if isinstance(origin, Path):
+        model = _from_file(origin, function, (folder / CODE).resolve())
     else:
         network = call(origin, function)[0]
         code = file_digest(Path(inspect.getfile(sys.modules[origin])))

@@ -26,6 +26,6 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     cached = cache_folder() / "huyvnphan" / "state_dicts.zip"
     file = member(locate(spec) if spec.weights else download_from_drive(DRIVE_ID, cached), f"{name}.pt")
     network, options = untrained(ARCHITECTURES[name], (3, 32, 32), 10)
-    load_state(network, read_state(file, spec.trust_pickle), file)
+    load_state(network, read_state(file, spec.trust_pickle, spec.weights_entry), file)
     steps = Preprocessing(resize=(32, 32), mean=MEAN, std=STD)
     return Published(network, options, steps, DATASET_CLASSES["cifar10"], [file])

@@ -1,6 +1,5 @@
 """What a hub hands over."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from pubdef_core.models.classifier import Preprocessing
+from pubdef_core.models.convention import Batch, pick
 from pubdef_core.models.labels import Classes
 
 
@@ -23,20 +23,20 @@ class Published:
     files: list[Path] = field(default_factory=list)
     """Where the weights were read from."""
     revision: str | None = None
+    batch: Batch | None = None
+    identities: list[str] | None = None
+    """Of the networks that it was exported from."""
 
 
 class Logits(nn.Module):
-    """Picks the logits out of an answer that holds more: the entry of that name, or a tuple's first."""
+    """Picks the logits out of an answer that holds more."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, x: Tensor) -> Tensor:
-        answer = self.model(x)
-        if isinstance(answer, Mapping):
-            return answer["logits"]
-        return answer.logits if hasattr(answer, "logits") else answer[0]
+        return pick(self.model(x), x.shape[0])
 
 
 def covering(shape: tuple[int, int, int], side: int) -> tuple[int, int]:

@@ -35,7 +35,7 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
         locate(spec) if spec.weights else download(URL, target=cache_folder() / "released" / "pubdef.zip")
     )
     file = member(origin, f"{name}/checkpoint_best.pt")
-    state = read_state(file, spec.trust_pickle)
+    state = read_state(file, spec.trust_pickle, spec.weights_entry)
     if not {"0.mean", "0.std"} <= state.keys():
         raise PubDefError(f"{file} has no 0.mean and 0.std, so it is not one of the released checkpoints.")
     mean, std = state.pop("0.mean").flatten(), state.pop("0.std").flatten()

@@ -1,0 +1,178 @@
+"""How someone's network must be called, and how its answer becomes logits."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pubdef_core.devices import is_out_of_memory
+from pubdef_core.errors import PubDefError
+from pubdef_core.study.base import Section
+from pubdef_core.study.models import AnswerKind
+
+ANSWER_NAMES = ("logits", "out", "output", "scores", "probabilities", "probs", "predictions", "labels")
+Batch = tuple[int, int | None]
+"""The fewest and the most images that a network takes at once."""
+_TINY = torch.finfo(torch.float32).tiny
+
+
+def pick(answer: Any, images: int) -> Any:
+    """The part of an answer that classifies: an entry with a usual name, the only one, or a tuple's first."""
+    if isinstance(answer, Mapping):
+        names = [name for name in ANSWER_NAMES if name in answer] or list(answer) * (len(answer) == 1)
+        if not names:
+            raise PubDefError(f"The model answers with the entries {list(answer)}. Name one 'logits'.")
+        return answer[names[0]]
+    # A list may also be the answer itself, with an item for each image.
+    least = 1 if isinstance(answer, tuple) else 2
+    if isinstance(answer, tuple | list) and answer and not hasattr(answer, "logits"):
+        return answer[0] if getattr(answer[0], "ndim", 0) >= least and len(answer[0]) == images else answer
+    return getattr(answer, "logits", answer)
+
+
+def as_rows(answer: Any, images: int) -> Tensor:
+    """An answer as (image, value), in its own type."""
+    picked = pick(answer, images)
+    try:
+        values = torch.atleast_1d(picked if isinstance(picked, Tensor) else torch.tensor(np.asarray(picked)))
+    except (TypeError, ValueError):
+        found = repr(picked)[:80]
+    else:
+        if values.shape[0] == images and sum(size != 1 for size in values.shape[1:]) <= 1:
+            return (
+                values.dequantize().reshape(images, -1) if values.is_quantized else values.reshape(images, -1)
+            )
+        found = f"shape {tuple(values.shape)}"
+    raise PubDefError(
+        f"For {images} images the model must give scores of shape ({images}, classes), "
+        f"or one score or label for each. It gives {found}."
+    )
+
+
+def eval_mode(model: nn.Module) -> nn.Module:
+    try:
+        model.eval()
+    except NotImplementedError:  # A torch.export program keeps the mode that it was traced in.
+        for module in model.modules():
+            module.training = False
+    return model
+
+
+class Convention(Section):
+    """For a network that does not simply take any batch of floats and give logits."""
+
+    batch: Batch = (1, None)
+    cast: bool = False
+    """It takes images in its weights' type."""
+    answer: AnswerKind = "logits"
+    """A single logit or probability is that of the second of two classes."""
+    classes: int | None = None
+    """How many there are, where it answers with labels."""
+
+    def ask(self, network: nn.Module, x: Tensor) -> Tensor:
+        """Its answer as (image, value). It gets a contiguous copy of the images, which it may change."""
+        fewest, most = self.batch
+        weights = (p.dtype for p in network.parameters() if p.is_floating_point())
+        dtype, answers = next(weights, x.dtype) if self.cast else x.dtype, []
+        for part in x.split(most) if most else [x]:
+            count = part.shape[0]
+            if fewest > 1 and count < fewest:
+                part = torch.cat([part, part[-1:].expand(fewest - count, -1, -1, -1)])
+            given = part.to(dtype).clone(memory_format=torch.contiguous_format)
+            answers.append(as_rows(network(given), given.shape[0])[:count].to(x.device))
+        return torch.cat(answers)
+
+    def logits(self, network: nn.Module, x: Tensor) -> Tensor:
+        values = self.ask(network, x)
+        if self.answer == "labels":
+            return self._one_hot(values[:, 0].long())
+        values, single = values.float(), values.shape[1] == 1
+        if self.answer == "logits":
+            return torch.cat([torch.zeros_like(values), values], 1) if single else values
+        if single and not torch.compiler.is_compiling() and not _within_unit_range(values):
+            raise PubDefError(
+                "The model's one output was taken for a probability, and it has left [0, 1]. "
+                "Set 'answer: logits' on the model, or have it return two logits."
+            )
+        return (torch.cat([1 - values, values], 1) if single else values).clamp_min(_TINY).log()
+
+    def _one_hot(self, labels: Tensor) -> Tensor:
+        classes = self.classes or max(int(labels.max()) + 1, 2)
+        if len(unknown := labels[(labels < 0) | (labels >= classes)]):
+            raise PubDefError(
+                f"The model answers with the label {int(unknown[0])}, which is not in 0..{classes - 1}. "
+                "Give it 'classes': a name for each of its labels, in order."
+            )
+        return F.one_hot(labels, classes).float()
+
+
+def _within_unit_range(values: Tensor) -> bool:
+    return not ((values < 0) | (values > 1)).any()
+
+
+def _kind(values: Tensor, convention: Convention, network: nn.Module, x: Tensor) -> AnswerKind:
+    if not values.is_floating_point():
+        return "labels" if values.shape[1] == 1 else "logits"
+    if values.is_meta or not _within_unit_range(values):
+        return "logits"
+    if values.shape[1] > 1:
+        rounding = max(1e-3, 2 * torch.finfo(values.dtype).eps)
+        return "probabilities" if ((values.float().sum(1) - 1).abs() < rounding).all() else "logits"
+    # One logit may lie in [0, 1] by chance. Only a probability stays there whatever the images.
+    for scale in (1, 30):
+        with suppress(Exception):
+            colours = torch.rand(16, x.shape[1], 1, 1, device=x.device).round()
+            extremes = (colours + torch.rand(16, *x.shape[1:], device=x.device).round()) / 2
+            if not _within_unit_range(convention.ask(network, scale * extremes - scale // 2)):
+                return "logits"
+    return "probabilities"
+
+
+def _failure(error: Exception, x: Tensor) -> PubDefError:
+    if isinstance(error, PubDefError):
+        return error
+    hint = "If it is made for other images, set its 'input_size', or the data's 'image_size' or 'channels'."
+    if x.shape[-1] in (1, 3) and x.shape[1] not in (1, 3):
+        hint = "They look like (N, H, W, C), and (N, C, H, W) is expected: use images.permute(0, 3, 1, 2)."
+    return PubDefError(
+        f"The model fails on images of shape {tuple(x.shape[1:])}: {type(error).__name__}: {error}. {hint}"
+    )
+
+
+def _gives_logits(network: nn.Module, x: Tensor) -> bool:
+    with suppress(Exception):
+        answer = network(x)
+        return bool(answer.dtype == torch.float32 and answer.ndim == 2 and answer.shape[1] > 1)
+    return False
+
+
+@torch.no_grad()
+def discover(
+    network: nn.Module, x: Tensor, *, declared: Batch | None = None, usual: int | None = None
+) -> Convention | None:
+    """Find by trial how `network` takes images like `x`. None means plainly, and that it gives logits.
+
+    `declared` is the batch size that its file states, and `usual` one that it is known to work at.
+    """
+    batches: list[Batch] = [(1, None), (2, None), (1, 1), *([(usual, usual)] if usual else [])]
+    errors: list[Exception] = []
+    for batch, cast in product([declared] if declared else batches, (False, True)):
+        found = Convention(batch=batch, cast=cast)
+        try:
+            values = found.ask(network, x[torch.arange(batch[0] + 1) % len(x)])
+            found.ask(network, x[:1])
+        except Exception as error:  # It is someone else's code.
+            if is_out_of_memory(error):
+                raise
+            errors.append(error)
+            continue
+        found = found.model_copy(update={"answer": _kind(values, found, network, x)})
+        # A crop keeps its strides here, since a network may be unable to view it.
+        plain = found == Convention() and _gives_logits(network, x.clone() if x.is_contiguous() else x)
+        return None if plain else found
+    raise _failure(errors[0], x) from errors[0]

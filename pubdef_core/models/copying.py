@@ -1,0 +1,59 @@
+"""A copy of someone's model that we may change, and that still works."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from pubdef_core.devices import is_out_of_memory
+from pubdef_core.errors import PubDefError
+from pubdef_core.models.convention import Convention, discover, eval_mode
+
+
+def _can_copy(value: object) -> bool:
+    try:
+        copy.deepcopy(value)
+    except Exception:  # Whatever its own pickling raises.
+        return False
+    return True
+
+
+@torch.no_grad()  # Or the copies of a TorchScript module's weights would count as computed.
+def plain_copy(model: nn.Module, device: torch.device, *, as_float: bool = True) -> nn.Module:
+    """In eval mode, with no weight gradients. What cannot be copied, such as a lock, is shared."""
+    held = [value for module in model.modules() for key, value in vars(module).items() if key != "_modules"]
+    # deepcopy refuses tensors that were computed, such as those that weight_norm keeps.
+    computed = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
+    try:
+        clone = copy.deepcopy(model, dict(computed))
+    except Exception:
+        clone = copy.deepcopy(model, {id(value): value for value in held if not _can_copy(value)} | computed)
+    clone = eval_mode(clone).to(device)
+    for parameter in clone.parameters():
+        parameter.requires_grad_(False).grad = None
+    return clone.float() if as_float else clone
+
+
+class WorkingCopy:
+    """The first way in which a model runs: in float32, else in its own types, else so on the CPU."""
+
+    def __init__(self, model: nn.Module, example: Tensor, usual: int | None = None) -> None:
+        self._original, errors = model, []
+        ways = [(example.device, True), (example.device, False), (torch.device("cpu"), False)]
+        for self.device, self.as_float in dict.fromkeys(ways):
+            try:
+                self.model = self.fresh()
+                self.convention: Convention | None = discover(
+                    self.model, example.to(self.device), usual=usual
+                )
+                return
+            except Exception as error:  # It is someone else's code.
+                if is_out_of_memory(error):
+                    raise
+                errors.append(error)
+        if isinstance(cause := errors[1], PubDefError):  # The model as it was given.
+            raise cause
+        raise PubDefError(f"The model cannot be copied: {type(cause).__name__}: {cause}.") from cause
+
+    def fresh(self) -> nn.Module:
+        return plain_copy(self._original, self.device, as_float=self.as_float)
