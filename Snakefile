@@ -18,6 +18,7 @@ rule all:
     default_target: not IMPORTED
     input:
         OUT / "report.html",
+        OUT / "tables/verdict.json",
         expand(OUT / "tables/{table}.csv", table=TABLES),
         files(study_results, "games", "predictions", "game_defenders", "checks", "models"),
 
@@ -26,7 +27,9 @@ include: "rules/data.smk"
 include: "rules/models.smk"
 include: "rules/attacks.smk"
 include: "rules/defenses.smk"
+include: "rules/twins.smk"
 include: "rules/evaluate.smk"
+include: "rules/race.smk"
 include: "rules/game.smk"
 include: "rules/report.smk"
 include: "rules/papers.smk"

@@ -17,6 +17,7 @@ from pubdef_core.devices import DEVICE_VARIABLE, job_device
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import DataSpec, Task
 from pubdef_core.study.requests import Request, TrainingRun
+from pubdef_core.study.threats import Linf
 
 T = TypeVar("T")
 EPSILON = 8 / 255
@@ -98,7 +99,7 @@ def trained_model(folder: Path, images: Path, architecture: str, epochs: int) ->
 
 
 def attack_store(path: Path, model: Path, images: Path, method: str, steps: int, split: str = "test") -> Path:
-    attack = AttackSpec.model_validate(method).resolved(EPSILON, steps)
+    attack = AttackSpec.model_validate(method).resolved(Linf(EPSILON), steps)
     request = Request(
         attack=attack, source=path.stem, split=split, seed=0, crop=split == "train", flip=split == "train"
     )

@@ -44,7 +44,7 @@ def measure(count: int) -> dict[str, tuple[float, float]]:
     """For each stage's folder, its jobs' seconds in all and the largest one's megabytes."""
     with tempfile.TemporaryDirectory() as scratch:
         study, results = write_study(Path(scratch), count), Path(scratch, "results")
-        options = ["--results", results, "--cores", "1", "--config", "device=cpu", "work_ahead=false"]
+        options = ["--results", str(results), "--cores", "1", "--config", "device=cpu", "work_ahead=false"]
         subprocess.run([sys.executable, "-m", "pubdef_core.cli", "run", study, *options], check=True)
         records = results / "study/benchmarks"
         jobs = pd.concat(

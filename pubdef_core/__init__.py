@@ -10,16 +10,18 @@ from pubdef_core.errors import PubDefError
 
 if TYPE_CHECKING:
     from pubdef_core.attacks.api import attack
+    from pubdef_core.auditing.api import audit
     from pubdef_core.data.stores import load_attack
     from pubdef_core.evaluation.game import solve_game
     from pubdef_core.models.folder import load_model
 
-__all__ = ["PubDefError", "attack", "load_attack", "load_model", "solve_game"]
+__all__ = ["PubDefError", "attack", "audit", "load_attack", "load_model", "solve_game"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that planning a study never pays for torch.
 _HOMES = {
     "attack": "attacks.api",
+    "audit": "auditing.api",
     "load_attack": "data.stores",
     "load_model": "models.folder",
     "solve_game": "evaluation.game",

@@ -13,6 +13,14 @@ DEVICE_VARIABLE = "PUBDEF_DEVICE"
 PIECES_VARIABLE = "PUBDEF_PIECES"
 SPLIT_AND_RESTART = 75
 """A torchrun worker's exit status when its part of a batch does not fit. All of them must split alike."""
+_NO_MEMORY = (
+    "can't allocate memory",
+    "CUDA error: out of memory",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+    "CUDNN_STATUS_ALLOC_FAILED",
+    "was unable to find an engine",
+)
+"""The CPU's allocator, CUDA and its libraries raise a plain RuntimeError."""
 
 
 def keep_freed_memory() -> None:
@@ -61,8 +69,13 @@ def generator(device: torch.device, seed: int) -> torch.Generator:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    # The CPU's allocator raises a plain RuntimeError.
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+    signs = (sign in str(error) for sign in _NO_MEMORY if not isinstance(error, PubDefError))
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(signs)
+
+
+def too_large(error: BaseException) -> PubDefError:
+    """Some of those signs have other causes too, so the text is kept."""
+    return PubDefError(f"One image does not fit in memory. Use a device with more. The error was: {error}")
 
 
 class Batcher:
@@ -86,6 +99,6 @@ class Batcher:
                 if not is_out_of_memory(error):
                     raise
                 if count == 1:
-                    raise PubDefError("One image does not fit in memory. Use a device with more.") from error
+                    raise too_large(error) from error
                 self.size = count * copies // 2
         return results

@@ -1,7 +1,11 @@
 def store(wildcards):
-    if wildcards.split in ("test", "validation", "train"):
+    if wildcards.split in ("test", "validation", "train") and "@eps-" not in wildcards.attack:
         return attacks.store_named(PLAN, wildcards.split, wildcards.source, wildcards.attack)
     return defined(PLAN.stores, "attacks/{split}/{source}/{attack}.zarr")(wildcards)
+
+
+def imported(wildcards):
+    return defined(PLAN.imports, "attacks/imported/{source}.zarr")(wildcards)
 
 
 def shard(wildcards):
@@ -35,7 +39,7 @@ rule attack_test_images:
     params:
         request=setting(store, "request"),
         revision=1,
-        job=job(),
+        job=job(white_box=store),
     shell:
         script("attack")
 
@@ -62,6 +66,28 @@ use rule attack_test_images as attack_defense with:
         split="white-box",
 
 
+rule import_images:
+    """Adversarial images that were made elsewhere."""
+    input:
+        images=OUT / "data/test.zarr",
+    output:
+        directory(OUT / "attacks/imported/{source}.zarr"),
+    log:
+        OUT / "logs/attacks/imported/{source}.zarr.log",
+    benchmark:
+        OUT / "benchmarks/attacks/imported/{source}.zarr.tsv"
+    threads: cores(imported)
+    resources:
+        **needs(imported),
+    params:
+        content=setting(imported, "content"),
+        request=setting(imported, "request"),
+        revision=1,
+        job=job(origin=imported),
+    shell:
+        script("import_images")
+
+
 rule attack_shard:
     """Every nth block of a large store."""
     input:
@@ -85,6 +111,6 @@ rule attack_shard:
         request=setting(store, "request"),
         shard=shard,
         revision=1,
-        job=job(),
+        job=job(white_box=store),
     shell:
         script("attack")

@@ -14,7 +14,7 @@ from pubdef_core.disk import no_room
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.papers.targets import NAMES as PAPER_TARGETS
 from pubdef_core.papers.targets import Papers
-from pubdef_core.plan import attacks, data, definitions, models
+from pubdef_core.plan import attacks, data, definitions, models, race
 from pubdef_core.plan.definitions import Cost
 from pubdef_core.plan.queries import queries
 from pubdef_core.plan.results import TABLES, Game, naming, results
@@ -97,8 +97,9 @@ def study_digest(wildcards):
     return json.dumps({"study": RUN.context.study})
 
 
-def job(stem=None, located=None):
-    """The parameter that names the job's files for its script. `located` says where a user's own files lie."""
+def job(stem=None, **located):
+    """The parameter that names the job's files for its script. `located` questions answer with what decides
+    no result, such as where a user's own files lie."""
 
     def facts(wildcards, input, output, resources):
         def inside(paths):
@@ -109,7 +110,7 @@ def job(stem=None, located=None):
             "output": stem.format(**wildcards) if stem else inside(output[0]),
             "names": [os.path.relpath(path) for path in output],
             "inputs": {name: inside(paths) for name, paths in input.items()},
-            "located": {"spec": resolved(located(wildcards).spec)} if located else {},
+            "located": {name: resolved(ask(question, wildcards, name)) for name, question in located.items()},
             "devices": resources.devices,
         }
         return json.dumps({"job": values})

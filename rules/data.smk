@@ -20,7 +20,7 @@ rule describe_data:
         identity=setting(images, "identity"),
         signature=setting(images, "signature"),
         revision=1,
-        job=job(located=images),
+        job=job(spec=images),
     shell:
         script("describe_data")
 
@@ -45,6 +45,6 @@ rule prepare_data:
         signature=setting(images, "signature"),
         split=setting(images, "split"),
         revision=1,
-        job=job(located=images),
+        job=job(spec=images),
     shell:
         script("prepare_data")

@@ -1,5 +1,7 @@
-scoring = defined(
+planned = defined(
     PLAN.scorings,
+    "predictions/{split}/{defense}.zarr",
+    "predictions/sweep/{epsilon}/{defense}.zarr",
     "predictions/test/{defense}.zarr",
     "predictions/validation/{candidate}.zarr",
     "predictions/game/{source}/{attack}.zarr",
@@ -8,26 +10,35 @@ scoring = defined(
 query = defined(QUERIES, "queries/{defense}/{attack}")
 
 
+def scoring(wildcards):
+    """In a race, this waits for the last heat."""
+    if not (entry := planned(wildcards)).shortlist:
+        return entry
+    shortlist = checkpoints.shortlist.get(split=entry.shortlist.name).output[0]
+    return race.narrowed(entry, json.loads(Path(shortlist, "cells.json").read_bytes()))
+
+
 rule score_defense:
     """A defense's answer to every image of every cell. Cells that it has scored before are reused."""
     input:
         model=OUT / "defenses/{defense}",
         images=OUT / "data/test.zarr",
         attacks=files(scoring, "cells"),
-        checks=files(scoring, "checks"),
+        heats=files(planned, "heats"),
+        checks=files(planned, "checks", "shortlist"),
     output:
         directory(OUT / "predictions/test/{defense}.zarr"),
     log:
         OUT / "logs/predictions/test/{defense}.zarr.log",
     benchmark:
         OUT / "benchmarks/predictions/test/{defense}.zarr.tsv"
-    threads: cores(scoring)
+    threads: cores(planned)
     resources:
-        **needs(scoring),
+        **needs(planned),
     params:
         cells=setting(scoring, "cells"),
-        seed=setting(scoring, "seed"),
-        limit=setting(scoring, "limit"),
+        seed=setting(planned, "seed"),
+        limit=setting(planned, "limit"),
         revision=1,
         job=job(),
     shell:
@@ -46,6 +57,15 @@ use rule score_defense as score_candidate with:
         OUT / "logs/predictions/validation/{candidate}.zarr.log",
     benchmark:
         OUT / "benchmarks/predictions/validation/{candidate}.zarr.tsv"
+
+
+use rule score_defense as score_sweep with:
+    output:
+        directory(OUT / "predictions/sweep/{epsilon}/{defense}.zarr"),
+    log:
+        OUT / "logs/predictions/sweep/{epsilon}/{defense}.zarr.log",
+    benchmark:
+        OUT / "benchmarks/predictions/sweep/{epsilon}/{defense}.zarr.tsv"
 
 
 rule query:

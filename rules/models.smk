@@ -21,7 +21,7 @@ rule fetch_source:
     params:
         identity=setting(model, "identity"),
         revision=1,
-        job=job(located=model),
+        job=job(spec=model),
     shell:
         script("fetch_model")
 
@@ -38,7 +38,7 @@ use rule fetch_source as fetch_defense with:
         defense=having(definitions.Download, DEFENSE),
 
 
-# A model that training starts from.
+# A backbone, or a model that training starts from.
 use rule fetch_source as fetch_init with:
     output:
         directory(OUT / "{model}"),
@@ -48,6 +48,30 @@ use rule fetch_source as fetch_init with:
         OUT / "benchmarks/{model}.tsv"
     wildcard_constraints:
         model=having(definitions.Download, PART),
+
+
+rule fit_head:
+    """A public backbone with a linear head for the data's classes."""
+    input:
+        backbone=file(model, "backbone"),
+        images=file(model, "images"),
+    output:
+        directory(OUT / "{model}"),
+    log:
+        OUT / "logs/{model}.log",
+    benchmark:
+        OUT / "benchmarks/{model}.tsv"
+    wildcard_constraints:
+        model=having(definitions.Fitting),
+    threads: cores(model)
+    resources:
+        **needs(model),
+    params:
+        folds=setting(model, "folds"),
+        revision=1,
+        job=job(),
+    shell:
+        script("fit_head")
 
 
 rule train_source:

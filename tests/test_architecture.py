@@ -17,8 +17,9 @@ MAY_IMPORT = {
     "export": set(LAYERS),
     "plan": {"study", "data", "models"},
     "papers": {*LAYERS, "plan"},
+    "auditing": {*LAYERS, "plan"},
     "running": {"study", "data", "plan"},
-    "cli": {*LAYERS, "export", "plan", "running", "papers"},
+    "cli": {*LAYERS, "export", "plan", "running", "papers", "auditing"},
 }
 
 
@@ -61,6 +62,7 @@ def test_planning_imports_no_torch_and_no_hub():
 def test_the_public_surface():
     leading = {
         "attack": ["model", "images", "labels", "method", "epsilon", "steps", "step_size", "seed"],
+        "audit": ["model", "images", "labels", "epsilon", "sources", "seed"],
         "load_attack": ["path"],
         "load_model": ["path"],
         "solve_game": ["payoff"],

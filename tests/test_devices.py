@@ -18,8 +18,10 @@ from pubdef_core.evaluation.predictions import Predictions
 from pubdef_core.evaluation.score import score
 from pubdef_core.models.card import Policy
 from pubdef_core.models.committee import Committee
-from pubdef_core.study.attacks import COMPOSITIONS, AttackSpec
+from pubdef_core.study.attack_methods import COMPOSITIONS
+from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.requests import Cell, Stream
+from pubdef_core.study.threats import Linf
 from tests.toys import attack_store, course, grid_images, image_store, levels, small_network, trained
 
 DEVICES = ["meta", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -54,7 +56,10 @@ def streams(toy):
 @pytest.mark.parametrize("method", [*COMPOSITIONS, "noise", "pgd-decoy-random"])
 def test_an_attack_never_leaves_the_device(device, never_waits, method):
     images, labels = grid_images(4, 3, 8, 8).to(device), torch.arange(4, device=device)
-    source, spec = Surrogate(small_network(), images), AttackSpec.model_validate(method).resolved(8 / 255, 2)
+    source, spec = (
+        Surrogate(small_network(), images),
+        AttackSpec.model_validate(method).resolved(Linf(8 / 255), 2),
+    )
     assert never_waits(lambda: perturb(spec, source, images, labels, 0)).images.device.type == device
 
 

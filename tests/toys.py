@@ -18,6 +18,7 @@ from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.requests import Cell, Request, TrainingRun
+from pubdef_core.study.threats import Linf
 
 
 def small_network(channels=3, classes=5, seed=0):
@@ -99,7 +100,7 @@ def attack_store(
     white_box=False,
     **options,
 ):
-    spec = AttackSpec.model_validate(attack).resolved(epsilon, steps)
+    spec = AttackSpec.model_validate(attack).resolved(Linf(epsilon), steps)
     request = Request(attack=spec, source=model.name, split=split, seed=0, precision="float32", **options)
     generate(path, request=request, model=model, images=images, parts=parts, white_box=white_box)
     return path

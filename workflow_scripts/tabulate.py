@@ -1,3 +1,3 @@
 from pubdef_core.running.script import run
 
-run("pubdef_core.report.results:tabulate", folder=False)
+run("pubdef_core.report.tabulate:tabulate", folder=False)

@@ -13,8 +13,9 @@ from pubdef_core.attacks.surrogate import Surrogate, no_gradient_error
 from pubdef_core.data.layout import block_size
 from pubdef_core.errors import PubDefError
 from pubdef_core.provenance import derive_seed
-from pubdef_core.study.attacks import FEATURE_ATTACKS, AttackSpec
+from pubdef_core.study.attacks import AttackSpec, check_budget
 from pubdef_core.study.messages import validate
+from pubdef_core.study.threats import THREATS, Norm
 
 OPTIONS = (
     "decoy",
@@ -22,6 +23,8 @@ OPTIONS = (
     "target",
     "restarts",
     "layer",
+    "depth",
+    "pruning",
     "samples",
     "confidence",
     "searches",
@@ -29,7 +32,7 @@ OPTIONS = (
 )
 
 
-def _check(images: Tensor, labels: Tensor) -> None:
+def check_images(images: Tensor, labels: Tensor) -> None:
     if not isinstance(images, Tensor) or images.ndim != 4 or not images.is_floating_point():
         raise PubDefError("images must be a float tensor (N, C, H, W) with pixels in [0,1].")
     if labels.shape != (len(images),) or labels.is_floating_point():
@@ -51,10 +54,11 @@ def attack(
     step_size: float | None = None,
     seed: int = 0,
     *,
+    norm: Norm = "linf",
     precision: str = "auto",
     **options: Any,
 ) -> Tensor:
-    """Return attacked images on the 8-bit grid, within `epsilon` of `images` in ℓ∞.
+    """Return attacked images on the 8-bit grid, within `epsilon` of `images` in `norm`.
 
     `model` takes [0, 1] NCHW floats and returns logits or probabilities, or one of either for two classes.
     A private copy of it is attacked, in eval mode and on its own device.
@@ -63,13 +67,17 @@ def attack(
     The method "cw" is not bound by `epsilon` or the grid, and defaults to 10,000 steps.
     """
     labels = torch.as_tensor(labels)
-    _check(images, labels)
+    check_images(images, labels)
     if unknown := [name for name in options if name not in OPTIONS]:
         raise TypeError(f"attack() got an unexpected keyword argument '{unknown[0]}'")
     if precision not in ("auto", "float32", "bfloat16"):
         raise PubDefError(f"precision must be auto, float32 or bfloat16, not {precision!r}.")
+    if norm not in THREATS:
+        raise PubDefError(f"norm must be linf or l2, not {norm!r}.")
     shared = {"epsilon": epsilon, "steps": steps, "step_size": step_size, **options}
     spec = validate(AttackSpec, {"method": method, **shared})
+    check_budget(threat := THREATS[norm](spec.epsilon or 0), spec.step_size)
+    spec = spec.resolved(threat, 10)
     if not len(images):
         return images.detach().clone()
 
@@ -81,18 +89,17 @@ def attack(
             model,
             images[:size].detach().to(device, torch.float32, copy=True),
             precision,
-            spec.samples,
+            spec,
             len(images),
         )
         if source.no_gradient and spec.method != "noise":
             raise no_gradient_error("The model", source.no_gradient)
         if not 0 <= labels.min() <= labels.max() < source.members[0].classes:
             raise PubDefError(f"labels must lie in 0..{source.members[0].classes - 1}, the model's classes.")
-        if spec.method not in FEATURE_ATTACKS:
-            source.compile_if_repaid(len(images) * spec.resolved(epsilon, 10).passes, device)
+        source.compile_if_repaid(len(images) * spec.passes, device)
 
         def run(spec: AttackSpec, x: Tensor, y: Tensor, block: int) -> Perturbed:
-            spec, block_seed = spec.resolved(epsilon, 10), derive_seed(int(seed), block)
+            spec, block_seed = spec.resolved(threat, 10), derive_seed(int(seed), block)
             if not spec.of:
                 return perturb(spec, source, x, y, block_seed)
             parts = [run(validate(AttackSpec, {"method": name, **shared}), x, y, block) for name in spec.of]

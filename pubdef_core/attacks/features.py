@@ -1,4 +1,4 @@
-"""Objectives on the output F of an early layer."""
+"""Objectives on the output F of an inner layer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -79,11 +79,13 @@ def _of_one_model(kind: str, model: Frozen, layer: str | None, clean: Tensor, ai
             batches(lambda rows: tap.attribution(clean[rows], aim.labels[rows]), len(clean), PATH_POINTS)
         )
         return lambda views, rows: -aim.weight * (weights[rows] * tap.features(views[0])).sum(1)
-    if kind == "feature-distance":
-        with torch.no_grad():
-            anchors = torch.cat(batches(lambda rows: tap.features(clean[rows]), len(clean)))
-        return lambda views, rows: (tap.features(views[0]) - anchors[rows]).square().sum(1)
-    return lambda views, rows: -tap.features(views[0]).var(1)
+    if kind == "dispersion":
+        return lambda views, rows: -tap.features(views[0]).var(1)
+    with torch.no_grad():
+        anchors = torch.cat(batches(lambda rows: tap.features(clean[rows]), len(clean)))
+    if kind == "feature-cosine":
+        return lambda views, rows: -F.cosine_similarity(tap.features(views[0]), anchors[rows])
+    return lambda views, rows: (tap.features(views[0]) - anchors[rows]).square().sum(1)
 
 
 def on_features(kind: str, models: list[Frozen], layer: str | None, clean: Tensor, aim: Aim) -> Objective:

@@ -57,15 +57,26 @@ def targeted_dlr(logits: Tensor, targets: Tensor) -> Tensor:
     return ((others.amax(-1) - own) / (logits.std(-1) + 1e-12)).mean(0)
 
 
-def on_logits(loss: str, voices: Callable[[Tensor], Tensor], aims: list[Aim]) -> Objective:
-    """`voices` gives (voice, image, class) logits. A random model has several, and their losses add up."""
+def logit(logits: Tensor, labels: Tensor) -> Tensor:
+    """−z_y, averaged over views. Unlike cross-entropy, it goes on rising once a target is reached."""
+    return -_split(logits, labels)[0].mean(0)
+
+
+_AWAY_AND_TOWARDS = {
+    "cross-entropy": (log_cross_entropy, log_cross_entropy),
+    "dlr": (dlr, targeted_dlr),
+    "logit": (log_cross_entropy, logit),
+}
+
+
+def on_logits(loss: str, outputs: Callable[[Tensor], Tensor], aims: list[Aim]) -> Objective:
+    """`outputs` gives (output, image, class) logits. A random model has several, and their losses add up."""
 
     def measure(logits: Tensor, aim: Aim, rows: slice) -> Tensor:
-        function = log_cross_entropy if loss == "cross-entropy" else dlr if aim.weight > 0 else targeted_dlr
-        return aim.weight * function(logits, aim.labels[rows])
+        return aim.weight * _AWAY_AND_TOWARDS[loss][aim.weight <= 0](logits, aim.labels[rows])
 
     def objective(views: Tensor, rows: slice) -> Tensor:
-        logits = voices(views.flatten(0, 1))
+        logits = outputs(views.flatten(0, 1))
         logits = logits.reshape(-1, views.shape[1], logits.shape[-1])
         return torch.stack([measure(logits, aim, rows) for aim in aims]).sum(0)
 

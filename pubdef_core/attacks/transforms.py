@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pubdef_core.attacks.gradients import normalise
 from pubdef_core.models.serving import through
-from pubdef_core.study.attacks import TRANSFORM_COPIES
+from pubdef_core.study.attack_methods import TRANSFORM_COPIES
 from pubdef_core.study.base import Serving
 
 

@@ -9,7 +9,7 @@ import pubdef_core
 from pubdef_core.disk import no_room
 from pubdef_core.errors import PubDefError
 
-COMMANDS = ("init", "plan", "run", "inspect", "export")
+COMMANDS = ("audit", "init", "plan", "run", "inspect", "export")
 
 
 def _parser(commands: Sequence[str]) -> argparse.ArgumentParser:

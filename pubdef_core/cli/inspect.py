@@ -51,15 +51,14 @@ def _show_budget(store: Path, attributes: dict[str, Any], attacked: "AttackStore
     from pubdef_core.data.integrity import measure_budget
 
     budget = measure_budget(store, attributes, attacked)
-    limit = f"{budget.allowed}/255, reached by {budget.at_limit:.1%} of the values"
     facts = {
-        "allowed": "no bound" if budget.allowed is None else limit,
+        "allowed": f"{budget.allowed} in {budget.allowed.symbol}" if budget.allowed.on_grid else "no bound",
         "ℓ∞": f"mean {budget.linf.mean():.4g}/255, largest {budget.linf.max():.4g}/255",
         "ℓ2": f"mean {budget.l2.mean():.4g}, largest {budget.l2.max():.4g}",
         "unchanged": f"{(budget.linf == 0).mean():.1%} of the images",
         "no gradient": f"{Chunked(store, 'stuck').read_all().mean():.1%} of the images",
     }
-    if attacked is not None and attributes["split"] != "train":
+    if attacked is not None and attributes.get("source_digest") and (store / "source_predicted").exists():
         right = Chunked(store, "source_predicted").read_all() == attacked.labels
         facts["source accuracy"] = f"{right.mean():.1%}"
     _show("Budget", facts)

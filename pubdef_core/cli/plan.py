@@ -11,10 +11,10 @@ from pubdef_core.cli.run import snakemake
 from pubdef_core.errors import PubDefError, suggest
 
 STAGES = {
-    "data": ("describe_", "prepare_"),
-    "models": ("fetch_", "check_", "assemble"),
+    "data": ("describe_", "prepare_", "draw_"),
+    "models": ("fetch_", "fit_", "check_", "assemble"),
     "training": ("train_", "retrain", "choose"),
-    "attacks": ("attack_", "respond"),
+    "attacks": ("attack_", "import_", "respond"),
     "scoring": ("score_",),
     "analyses and reports": ("",),
 }
@@ -70,11 +70,13 @@ def estimate(file: Path, targets: list[str]) -> dict[str, Total]:
 
 def main(args: Namespace) -> None:
     from pubdef_core.papers.targets import NAMES, Papers
-    from pubdef_core.plan.results import naming, plan_file
+    from pubdef_core.plan.results import naming, plan_file, results
     from pubdef_core.study.loading import find_study
 
     file, targets = find_study(args.study, Path.cwd()), args.targets or ["all"]
     plan = plan_file(file)
+    planned = results(plan)
+    scorings = list(plan.scorings.values())  # Before the papers add theirs.
     with naming(file):
         unavailable, outline = Papers(plan).unavailable, plan.outline
     for target in targets:
@@ -92,6 +94,11 @@ def main(args: Namespace) -> None:
         disk = _scaled(total.disk, ("B", "kB", "MB", "GB", "TB"))
         print(f"{stage:<22}{total.jobs:>7,}{passes:>18}{disk:>10}")
     print("\nEstimates for a run from nothing. A pass is one image through one network, forward and back.")
+    for name, path in planned.models.items():
+        if plan.is_function(path):
+            count = sum(round(3 * scoring.cost.passes) for scoring in scorings if scoring.model == path)
+            most = "at most " * (plan.study.search == "race")
+            print(f"The function of {name} is sent {most}{count:,} images in every run.")
     if others := [name for name in ("all", *NAMES) if name not in (*targets, *unavailable)]:
         print(f"Other targets, which docs/papers.md and docs/pools.md explain: {', '.join(others)}")
     if plan.missing:

@@ -4,26 +4,33 @@ Targets and other options after STUDY go to Snakemake: -n for a dry run, --keep-
 """
 
 import argparse
+import json
 import os
 import re
+import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
 import yaml
 
+from pubdef_core.errors import PubDefError
 from pubdef_core.locations import WORKFLOW
+from pubdef_core.report.console import VERDICT
 from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, locate
 from pubdef_core.study.loading import load_study
 
+FAILED = 3
 PROFILES = WORKFLOW / "profiles"
 FAMILIES = {
     "fetch_model": "fetch_source fetch_defense fetch_init",
-    "train": "train_source train_defense train_game_defender train_part train_ablation",
+    "train": "train_source train_defense train_game_defender train_part train_ablation train_twin"
+    " train_tuned_twin",
     "attack": "attack_test_images attack_validation_images attack_training_images attack_defense attack_shard"
-    " attack_for_paper",
-    "score": "score_defense score_candidate score_game_defender score_for_paper",
+    " attack_for_paper attack_heat attack_public_images attack_from_twin",
+    "score": "score_defense score_candidate score_game_defender score_for_paper score_heat score_sweep",
 }
 RULE_OPTIONS = (
     *("-R", "--forcerun", "-U", "--until", "-O", "--omit-from", "-P", "--prioritize"),
@@ -33,6 +40,22 @@ RULE_OPTIONS = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study", metavar="STUDY", help="a ready study's name, or a study file")
+    add_options(parser)
+
+
+def _percent(text: str) -> float:
+    if not 0 <= (value := float(text.removesuffix("%"))) <= 100:
+        raise argparse.ArgumentTypeError("give a percentage from 0 to 100")
+    return value
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fail-below",
+        type=_percent,
+        metavar="PERCENT",
+        help=f"exit with {FAILED} if the worst case is lower, or if the audit is too weak to trust",
+    )
     parser.add_argument("--cores", "-c", metavar="N", help="how many cores to use (default: all)")
     parser.add_argument("--results", metavar="DIR", help="the output goes to DIR/<study> (default: results)")
     parser.add_argument(
@@ -81,7 +104,7 @@ def snakemake(
     return command, os.environ | {STUDY_VARIABLE: str(file), RESULTS_VARIABLE: str(results)}
 
 
-def main(args: argparse.Namespace) -> NoReturn:
+def _command(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
     config = dict(entry.split("=", 1) for entry in args.config if "=" in entry)
     targets = [entry for entry in args.config if "=" not in entry]
     configured = config.pop("results", "results")
@@ -96,5 +119,41 @@ def main(args: argparse.Namespace) -> NoReturn:
         options += ["--profile", _profile(name)]
     if args.cores or not args.profile:
         options += ["--cores", args.cores or "all"]
-    command, environment = snakemake(file, results, options, [*targets, *_with_families(args.passed_on)])
-    os.execve(sys.executable, command, environment)
+    return snakemake(file, results, options, [*targets, *_with_families(args.passed_on)])
+
+
+def _failure(verdict: dict[str, Any], judged: list[str] | None, threshold: float) -> str | None:
+    if not verdict["trusted"]:
+        return "The audit is too weak to trust"
+    for name in judged or verdict["defenses"]:
+        if (worst := verdict["defenses"][name]["worst"]) is None:
+            return f"No transfer attack was run on {name}"
+        if worst < threshold:
+            return f"The worst case of {name} is {worst:g}%"
+    return None
+
+
+def to_verdict(args: argparse.Namespace, judged: list[str] | None = None) -> int:
+    """Run, and hold the `judged` defenses, by default all, to `--fail-below`."""
+    command, environment = _command(args)
+    file = Path(environment[RESULTS_VARIABLE], VERDICT)
+    if not {"-n", "--dry-run", "--dryrun"} & set(args.passed_on):
+        file.unlink(missing_ok=True)  # So this run writes and prints it, even if nothing has changed.
+    elif args.fail_below is not None:
+        raise PubDefError("--fail-below needs a real run, and not a dry one.")
+    with subprocess.Popen(command, env=environment) as process:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: process.send_signal(number))
+    if process.returncode or args.fail_below is None:
+        return process.returncode
+    if not file.exists():
+        raise PubDefError("--fail-below needs the verdict, which these targets do not make. Leave them out.")
+    if failure := _failure(json.loads(file.read_bytes()), judged, args.fail_below):
+        print(f"{failure}, so it does not pass --fail-below {args.fail_below:g}.", file=sys.stderr)
+    return FAILED if failure else 0
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.fail_below is None:
+        os.execve(sys.executable, *_command(args))
+    return to_verdict(args)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,8 @@ class Feed:
     """Each image comes clean and in one stored copy of every stream.
 
     With `pick`, it comes in just one stream, drawn with those weights. The images of `appended` stores
-    count as further clean ones.
+    count as further clean ones. A `paired` image is that one stream alone, with the channels of the crop
+    that it was made from before its own, so that both are augmented alike.
     """
 
     def __init__(
@@ -45,7 +47,9 @@ class Feed:
         copies: int | None = None,
         pick: Sequence[float] | None = None,
         appended: Sequence[AttackStore] = (),
+        paired: bool = False,
     ) -> None:
+        self.paired = paired
         self.clean, self.device, self.streams, self.copies = clean, device, streams, copies
         self.pick = None if pick is None else np.divide(pick, sum(pick))
         self.units: list[tuple[AttackStore | None, int]] = [(None, block) for block in clean.blocks]
@@ -78,12 +82,10 @@ class Feed:
 
         def attacked(store: AttackStore) -> Tensor:
             copy = int(rng.integers(min(store.copies, self.copies or store.copies)))
-            key = (id(store), copy, block)
-            return (
-                self.resident[key]
-                if key in self.resident
-                else self._keep(key, store.read(block, copy, clean()))
-            )
+            if (key := (id(store), copy, block)) in self.resident:
+                return self.resident[key]
+            readers = [store.originals, store.read] if self.paired else [store.read]
+            return self._keep(key, np.concatenate([read(block, copy, clean()) for read in readers], 1))
 
         shape = self.clean.task.shape
         if appended is not None:
@@ -98,10 +100,11 @@ class Feed:
                 if (0, 0, block) in self.resident
                 else self._keep((0, 0, block), clean())
             )
-        images = torch.stack([first, *map(attacked, self.streams)], 1)
+        images = torch.stack([first] * (not self.paired) + [*map(attacked, self.streams)], 1)
         origin = np.tile(np.arange(images.shape[1]), (len(images), 1))
         if self.pick is not None:
-            origin = np.stack([origin[:, 0], 1 + rng.choice(len(self.pick), len(images), p=self.pick)], 1)
+            drawn = rng.choice(len(self.pick), len(images), p=self.pick)
+            origin = drawn[:, None] if self.paired else np.stack([origin[:, 0], 1 + drawn], 1)
         sent = self._send(origin)
         if self.pick is not None:
             images = images[torch.arange(len(images), device=self.device)[:, None], sent]
@@ -119,7 +122,9 @@ class Feed:
         """Every image once. A thread reads the next window while this one is trained on."""
         rng = np.random.default_rng(seed)
         windows = np.array_split(rng.permutation(len(self.units)), -(-len(self.units) // self.window))
-        with ThreadPoolExecutor(1) as reader:
+        # A new thread starts on GPU 0, whichever GPU its process has.
+        enter = partial(torch.cuda.set_device, self.device) if self.side_stream else None
+        with ThreadPoolExecutor(1, initializer=enter) as reader:
             reading = reader.submit(self._load_window, windows.pop(), rng)
             held: Batch | None = None
             for size in self.sizes:

@@ -12,7 +12,9 @@ from pubdef_core.data.chunks import Chunked
 from pubdef_core.data.stores import AttackStore
 from pubdef_core.errors import DamagedArtifactError, PubDefError
 from pubdef_core.provenance import digest
-from pubdef_core.study.base import grey_levels
+from pubdef_core.study.attacks import AttackSpec
+from pubdef_core.study.requests import TRAINING_SPLITS
+from pubdef_core.study.threats import ThreatModel
 
 ROUNDING = 0.01
 """In grey levels: what a float perturbation may overshoot the pixel range by."""
@@ -25,7 +27,7 @@ def array_names(store: Path, attributes: Mapping[str, Any]) -> list[str]:
         "predictions": ["predicted", "correct", "labels"],
         "perturbations": ["delta", "l2", "stuck"]
         + ["crop"] * bool(attributes.get("cropped"))
-        + ["source_predicted"] * (attributes.get("split") != "train"),
+        + ["source_predicted"] * (attributes.get("split") not in TRAINING_SPLITS),
     }.get(attributes["kind"], [])
     return list(dict.fromkeys([*required, *sorted(file.parent.name for file in store.glob("*/zarr.json"))]))
 
@@ -75,36 +77,33 @@ class Budget:
     linf: np.ndarray
     l2: np.ndarray
     """One value of each for every copy of every image."""
-    allowed: int | None
-    at_limit: float
-    """The share of all values that are ± `allowed`."""
+    allowed: ThreatModel
+    beyond: int
+    """Images that exceed it."""
     out_of_range: int
     """Images with a pixel outside 0..255."""
 
     def violations(self) -> Iterator[str]:
-        if self.allowed is not None and (over := int(np.sum(self.linf > self.allowed))):
-            yield f"{over:,} image(s) exceed the budget of {self.allowed}/255"
+        if self.beyond:
+            yield f"{self.beyond:,} image(s) exceed the budget of {self.allowed}"
         if self.out_of_range:
             yield f"{self.out_of_range:,} image(s) leave the range of pixels"
 
 
 def measure_budget(store: Path, attributes: Mapping[str, Any], attacked: AttackStore | None) -> Budget:
     """From the perturbations themselves. The range of pixels is checked only with `attacked`."""
-    delta, epsilon = Chunked(store, "delta"), attributes["attack"].get("epsilon")
-    allowed = None if epsilon is None else grey_levels(epsilon)
-    linf, l2, at_limit, out_of_range = [], [], 0, 0
+    delta, allowed = Chunked(store, "delta"), AttackSpec(**attributes["attack"]).threat
+    linf, l2, beyond, out_of_range = [], [], 0, 0
     for copy, block, *_ in delta.indices():
         values = delta.read(copy, block)[0]
         if attacked is not None:
             clean = attacked.originals(block, copy)
-            if allowed is not None and allowed > 127:  # int8 wraps such a change, and so does the sum.
+            if values.dtype == np.int8 and allowed.stored_as is not np.int8:  # Release 0.1.0 let these wrap.
                 values = attacked.read(block, copy).astype(np.int16) - clean
             pixels = np.add(clean, values, dtype=np.float32)
             out_of_range += int(np.sum(~((pixels >= -ROUNDING) & (pixels <= 255 + ROUNDING)).all((1, 2, 3))))
         flat = np.abs(values.reshape(len(values), -1), dtype=np.float32)
         linf.append(flat.max(1))
         l2.append(np.sqrt(np.einsum("ij,ij->i", flat, flat)) / 255)
-        at_limit += int(np.count_nonzero(flat == allowed)) if allowed else 0
-    return Budget(
-        np.concatenate(linf), np.concatenate(l2), allowed, at_limit / delta.array.size, out_of_range
-    )
+        beyond += int(allowed.exceeded_by(values).sum())
+    return Budget(np.concatenate(linf), np.concatenate(l2), allowed, beyond, out_of_range)

@@ -38,9 +38,11 @@ def _estimate(spec: DataSpec) -> dict[Split, int]:
     if spec.name:
         return PUBLISHED[spec.name].sizes
     test = spec.test_size or 1_000
-    if spec.labels and not (spec.train_size or spec.validation_size or spec.public_size):
+    if spec.labels and not (spec.test_share or spec.train_size or spec.validation_size or spec.public_size):
         return {"test": test}
     asked = (spec.train_size or 5_000) + (spec.validation_size or 0) + spec.public_size
+    if spec.test_share:
+        return {"test": int(max(2 * asked / (1 - spec.test_share), 2 * test / spec.test_share))}
     return {"train": 2 * asked, "test": test}
 
 

@@ -80,9 +80,15 @@ def _first(selection: Selection, count: int | None, split: Split) -> Selection:
 
 def select_splits(parts: Mapping[Split, Part], spec: DataSpec) -> dict[Split, Selection]:
     """The splits that have images. Training images go to validation, then to public, then to train."""
-    training = _Queue(parts, "train") if "train" in parts else None
-    if training and "test" not in parts:
-        test = training.take(max(1, int(len(training.left) * HELD_OUT_TEST_SHARE)))
+    if spec.test_share and {"train", "test"} <= parts.keys():
+        raise PubDefError(
+            "data.test_share is set, and the data has training and test images already. Remove it."
+        )
+    training = (
+        _Queue(parts, "train") if "train" in parts else _Queue(parts, "test") if spec.test_share else None
+    )
+    if training and (spec.test_share or "test" not in parts):
+        test = training.take(max(1, int(len(training.left) * (spec.test_share or HELD_OUT_TEST_SHARE))))
     else:
         test = _Queue(parts, "test").take_all()
     splits: dict[Split, Selection] = {"test": _first(test, spec.test_size, "test")}
@@ -90,7 +96,8 @@ def select_splits(parts: Mapping[Split, Part], spec: DataSpec) -> dict[Split, Se
         for key in ("train_size", "validation_size", "public_size"):
             if getattr(spec, key):
                 raise PubDefError(
-                    f"data.{key} is set, but there are test images only. Remove it, or add training images."
+                    f"data.{key} is set, but there are test images only. Remove it, add training images, "
+                    "or split these with data.test_share."
                 )
         return splits
 

@@ -58,6 +58,11 @@ class ImageStore:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @cached_property
+    def origins(self) -> np.ndarray:
+        """Each image's position in the split that it was taken from."""
+        return Chunked(self.path, "index").read_all()
+
     def rows(self, block: int) -> slice:
         return slice(block * self.block_size, min((block + 1) * self.block_size, len(self)))
 

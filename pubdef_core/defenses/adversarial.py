@@ -2,17 +2,17 @@
 
 import math
 import random
-from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from pubdef_core.attacks.budget import Box
+from pubdef_core.attacks.budget import around
 from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.objectives import Aim, on_logits
 from pubdef_core.attacks.updates import Sign
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.defenses.inner import BUDGETS, evaluating, pgd, white_box_accuracy
+from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
 from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.devices import Batcher
 from pubdef_core.models.folder import load_model
@@ -21,6 +21,7 @@ from pubdef_core.models.predict import Predictor
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study import defenses as recipes
 from pubdef_core.study.requests import TrainingRun
+from pubdef_core.study.threats import ThreatModel
 
 
 def fixed_models(course: TrainingRun, like: nn.Module) -> list[nn.Module]:
@@ -31,19 +32,18 @@ def fixed_models(course: TrainingRun, like: nn.Module) -> list[nn.Module]:
 class Adversarial(Method):
     def __init__(self, model: nn.Module, course: TrainingRun) -> None:
         super().__init__(model, course)
-        assert isinstance(course.recipe, recipes.Adversarial) and course.epsilon is not None
-        self.recipe, self.study_epsilon = course.recipe, course.epsilon
+        assert isinstance(course.recipe, recipes.Adversarial)
+        self.recipe = course.recipe
 
-    def epsilon(self, shape: Sequence[int]) -> float:
-        if self.recipe.epsilon is not None:
-            return self.recipe.epsilon
-        return self.study_epsilon * (math.sqrt(math.prod(shape)) / 3.5 if self.recipe.norm == "l2" else 1)
+    def threat(self, pixels: int) -> ThreatModel:
+        threat = self.course.threat.in_norm(self.recipe.norm, pixels)
+        return threat if self.recipe.epsilon is None else replace(threat, epsilon=self.recipe.epsilon)
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         x, targets, recipe = x[:, 0], targets[:, 0], self.recipe
-        epsilon = self.epsilon(x.shape[1:]) * (min(1, state.progress / recipe.ramp) if recipe.ramp else 1)
+        share = min(1, state.progress / recipe.ramp) if recipe.ramp else 1
         with evaluating(self.model):
-            budget = BUDGETS[recipe.norm](x, epsilon)
+            budget = around(x, self.threat(x[0].numel()), share)
             attacked = pgd(
                 self.model,
                 budget,
@@ -60,8 +60,8 @@ class Adversarial(Method):
         return losses[0].lerp(losses[1], recipe.clean_share)
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
-        epsilon, limit = self.epsilon(validation.task.shape), self.course.validation_images
-        return [white_box_accuracy(self.model, predictor, validation, self.recipe.norm, epsilon, limit)]
+        threat = self.threat(math.prod(validation.task.shape))
+        return [white_box_accuracy(self.model, predictor, validation, threat, self.course.validation_images)]
 
 
 class EnsembleAdversarial(Method):
@@ -72,7 +72,6 @@ class EnsembleAdversarial(Method):
         self.fixed = fixed_models(course, model)
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
-        assert self.course.epsilon is not None
         x, targets, half = x[:, 0], targets[:, 0], (len(x) + 1) // 2
         source = random.Random(derive_seed(state.epoch_seed, str(state.progress))).choice(
             [self.model, *self.fixed]
@@ -81,6 +80,7 @@ class EnsembleAdversarial(Method):
             "cross-entropy", lambda views: source(views).float(), [Aim(targets[:half].argmax(1))]
         )
         with evaluating(self.model):
-            step = Sign(x[:half], Box(x[:half], self.course.epsilon), 1, self.course.epsilon)
+            budget = around(x[:half], self.course.threat)
+            step = Sign(x[:half], budget, 1, budget.epsilon)
             attacked = GradientAscent(objective, Batcher(half)).run(step)
         return cross_entropies(self.model(torch.cat([attacked, x[half:]])), targets).mean()

@@ -5,7 +5,7 @@ import random
 import torch
 from torch import Tensor, nn
 
-from pubdef_core.attacks.budget import Box
+from pubdef_core.attacks.budget import Box, around
 from pubdef_core.attacks.features import Tap
 from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.updates import Momentum
@@ -35,12 +35,8 @@ class Dverge(Method):
 
     def __init__(self, model: nn.Module, course: TrainingRun) -> None:
         super().__init__(model, course)
-        assert (
-            isinstance(course.recipe, recipes.Dverge)
-            and isinstance(model, Committee)
-            and course.epsilon is not None
-        )
-        self.recipe, self.epsilon, self.members = course.recipe, course.epsilon, list(model.members)
+        assert isinstance(course.recipe, recipes.Dverge) and isinstance(model, Committee)
+        self.recipe, self.threat, self.members = course.recipe, course.threat, list(model.members)
         example = next(model.parameters()).new_zeros(1, *model.task.shape)
         with evaluating(model):
             self.layers = [pre_activation_layers(member, example) for member in self.members]
@@ -67,9 +63,9 @@ class Dverge(Method):
             ]
             distilled = [self.distil(tap, x, x.roll(1, 0)) for tap in taps]
             if recipe.method == "dverge-at":
-                box, labels = Box(x, self.epsilon), targets.argmax(1)
+                budget, labels = around(x, self.threat), targets.argmax(1)
                 own = [
-                    [pgd(m, box, labels, recipe.attack_steps, state.generator, stride=2.5)]
+                    [pgd(m, budget, labels, recipe.attack_steps, state.generator, stride=2.5)]
                     for m in self.members
                 ]
 
@@ -88,7 +84,5 @@ class Dverge(Method):
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
         return [
-            white_box_accuracy(
-                self.model, predictor, validation, "linf", self.epsilon, self.course.validation_images
-            )
+            white_box_accuracy(self.model, predictor, validation, self.threat, self.course.validation_images)
         ]

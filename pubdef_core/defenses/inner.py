@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pubdef_core import devices
-from pubdef_core.attacks.budget import Ball, Box, Budget
+from pubdef_core.attacks.budget import Budget, around
 from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.objectives import Aim, on_logits
 from pubdef_core.attacks.surrogate import Surrogate
@@ -17,9 +17,9 @@ from pubdef_core.data.stores import ImageStore
 from pubdef_core.data.tensors import to_float
 from pubdef_core.devices import Batcher
 from pubdef_core.models.predict import Predictor
+from pubdef_core.study.threats import ThreatModel
 
 VALIDATION_IMAGES = 500
-BUDGETS: dict[str, Callable[[Tensor, float], Budget]] = {"linf": Box, "l2": Ball}
 
 
 @contextmanager
@@ -42,15 +42,18 @@ def pgd(
     *,
     stride: float = 1.25,
     batcher: Batcher | None = None,
+    start: Tensor | None = None,
 ) -> Tensor:
-    """From a random start, with steps that add up to `stride` times the budget."""
+    """From `start` or a random one, with steps that add up to `stride` times the budget."""
     objective = on_logits("cross-entropy", lambda x: model(x).float(), [Aim(labels)])
-    update = Sign(budget.start(generator), budget, steps, stride * budget.epsilon / steps)
+    update = Sign(
+        budget.start(generator) if start is None else start, budget, steps, stride * budget.epsilon / steps
+    )
     return GradientAscent(objective, batcher or Batcher(len(labels))).run(update)
 
 
 def white_box_accuracy(
-    model: nn.Module, predictor: Predictor, validation: ImageStore, norm: str, epsilon: float, limit: int
+    model: nn.Module, predictor: Predictor, validation: ImageStore, threat: ThreatModel, limit: int
 ) -> float:
     """Under 10 steps of PGD on the first validation images, from the same start in every epoch."""
     limit, hits = min(limit, VALIDATION_IMAGES), []
@@ -63,8 +66,6 @@ def white_box_accuracy(
         )
         source = source or Surrogate(model, x)
         y = torch.from_numpy(labels).to(x.device)
-        attacked = pgd(
-            source, BUDGETS[norm](x, epsilon), y, 10, generator, stride=2.5, batcher=source.batcher
-        )
+        attacked = pgd(source, around(x, threat), y, 10, generator, stride=2.5, batcher=source.batcher)
         hits.append(predictor((attacked * 255).cpu().numpy())[-1] == labels)
     return float(100 * np.concatenate(hits).mean())

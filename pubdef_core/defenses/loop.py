@@ -98,7 +98,7 @@ class Trainer:
                 if not devices.is_out_of_memory(error):
                     raise
                 if self.pieces >= len(x) // self.processes:
-                    raise PubDefError("One image does not fit in memory. Use a device with more.") from error
+                    raise devices.too_large(error) from error
                 if self.processes > 1:  # The others are waiting in a reduction that cannot be taken back.
                     os._exit(devices.SPLIT_AND_RESTART)
                 self.pieces *= 2

@@ -16,7 +16,33 @@ from pubdef_core.study import defenses as recipes
 from pubdef_core.study.requests import TrainingRun
 
 
-class PubDef(Method):
+class OnStoredAttacks(Method):
+    """Each image comes clean, and in one of the stored attacks."""
+
+    paired = False
+
+    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
+        super().__init__(model, course)
+        self.shares = np.divide(weights := [stream.weight for stream in course.streams], sum(weights))
+        self.feed_picks = bool(weights)
+        """Or else the image comes in all of them."""
+
+    def feed(self, clean: ImageStore, device: torch.device) -> Feed:
+        recipe, streams = (
+            self.course.recipe,
+            [AttackStore(stream.store, clean) for stream in self.course.streams],
+        )
+        pick, copies = list(self.shares) if self.feed_picks else None, getattr(recipe, "copies", None)
+        return Feed(
+            clean, recipe.batch_size, device, streams=streams, copies=copies, pick=pick, paired=self.paired
+        )
+
+    def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
+        stores = [AttackStore(stream.check, validation) for stream in self.course.streams if stream.check]
+        return [predictor.accuracy(store, self.course.validation_images) for store in stores]
+
+
+class PubDef(OnStoredAttacks):
     weights: Tensor
     """wᵢ of the attack streams; they sum to 1."""
     average: Tensor
@@ -26,17 +52,9 @@ class PubDef(Method):
         super().__init__(model, course)
         assert isinstance(course.recipe, recipes.PubDef)
         self.recipe = course.recipe
-        self.shares = np.divide(weights := [stream.weight for stream in course.streams], sum(weights))
         self.register_buffer("weights", torch.tensor(self.shares, dtype=torch.float32))
-        self.register_buffer("average", torch.full_like(self.weights, 1 / (len(weights) + 1)))
+        self.register_buffer("average", torch.full_like(self.weights, 1 / (len(self.shares) + 1)))
         self.feed_picks = self.recipe.loss == "random" and self.recipe.per == "image"
-
-    def feed(self, clean: ImageStore, device: torch.device) -> Feed:
-        streams = [AttackStore(stream.store, clean) for stream in self.course.streams]
-        pick = list(self.shares) if self.feed_picks else None
-        return Feed(
-            clean, self.recipe.batch_size, device, streams=streams, copies=self.recipe.copies, pick=pick
-        )
 
     def attack_loss(self, losses: Tensor, errors: Tensor) -> Tensor:
         """Combine the attack streams' losses, given as (image, stream) like their errors."""
@@ -71,10 +89,6 @@ class PubDef(Method):
             return self.attack_loss(losses[:, 1:], errors[:, 1:]).lerp(
                 losses[:, 0].mean(), self.recipe.clean_share
             )
-
-    def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
-        stores = [AttackStore(stream.check, validation) for stream in self.course.streams if stream.check]
-        return [predictor.accuracy(store, self.course.validation_images) for store in stores]
 
     def summarise(self, accuracies: Sequence[float]) -> float:
         """The paper's code weights the streams. The hardened model answers for its worst one."""

@@ -1,9 +1,11 @@
 """Each `method` of a study, and the loss that it names."""
 
 from pubdef_core.defenses.adversarial import Adversarial, EnsembleAdversarial
+from pubdef_core.defenses.custom import Custom
 from pubdef_core.defenses.dverge import Dverge
 from pubdef_core.defenses.method import Method
 from pubdef_core.defenses.pubdef import PubDef
+from pubdef_core.defenses.pubdef_at import PubDefAdversarial
 from pubdef_core.defenses.standard import Corruption, Retrained
 from pubdef_core.defenses.trs import Trs
 
@@ -14,6 +16,8 @@ LOSSES: dict[str, type[Method]] = {
     "adversarial": Adversarial,
     "pubdef": PubDef,
     "pubdef-hardened": PubDef,
+    "pubdef-at": PubDefAdversarial,
+    "custom": Custom,
     "trs": Trs,
     "trs-at": Trs,
     "frozen-trs": Trs,

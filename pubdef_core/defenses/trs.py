@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pubdef_core.attacks.budget import Box
+from pubdef_core.attacks.budget import Box, around
 from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.updates import Sign
 from pubdef_core.data.stores import ImageStore
@@ -33,8 +33,8 @@ class Trs(Method):
 
     def __init__(self, model: nn.Module, course: TrainingRun) -> None:
         super().__init__(model, course)
-        assert isinstance(course.recipe, recipes.Trs) and course.epsilon is not None
-        self.recipe, self.epsilon = course.recipe, course.epsilon
+        assert isinstance(course.recipe, recipes.Trs)
+        self.recipe, self.threat = course.recipe, course.threat
         self.members: Sequence[nn.Module] = list(model.members) if isinstance(model, Committee) else [model]
         self.fixed = fixed_models(course, model)
 
@@ -48,7 +48,8 @@ class Trs(Method):
         )
 
     def roughest_nearby(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
-        first, last = self.recipe.radius or (self.epsilon / 2, self.epsilon)
+        epsilon = self.threat.in_norm("linf", x[0].numel()).epsilon
+        first, last = self.recipe.radius or (epsilon / 2, epsilon)
         box = Box(x, first + (last - first) * state.progress)
         ascent = GradientAscent(
             lambda views, rows: self.roughness_at(views[0], targets[rows]), Batcher(len(x))
@@ -64,7 +65,11 @@ class Trs(Method):
         if recipe.method == "trs-at":
             with evaluating(self.model):
                 attacked = pgd(
-                    self.model, Box(x, self.epsilon), targets.argmax(1), recipe.attack_steps, state.generator
+                    self.model,
+                    around(x, self.threat),
+                    targets.argmax(1),
+                    recipe.attack_steps,
+                    state.generator,
                 )
 
         losses, gradients = zip(
@@ -89,7 +94,5 @@ class Trs(Method):
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
         return [
-            white_box_accuracy(
-                self.model, predictor, validation, "linf", self.epsilon, self.course.validation_images
-            )
+            white_box_accuracy(self.model, predictor, validation, self.threat, self.course.validation_images)
         ]

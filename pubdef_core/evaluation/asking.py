@@ -1,8 +1,9 @@
 """Scoring a `predict` function: it is shown each image once, and what it has answered survives a kill."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,7 +58,7 @@ def ask_cells(
     answers = {unit: found for unit in units if (found := kept.get(keys[unit])) is not None}
     read_block = lru_cache(1)(lambda store, block: stores[store].read(block))
 
-    def ask(unit: Unit) -> np.ndarray:
+    def ask(function: Callable[[np.ndarray], Any], unit: Unit) -> np.ndarray:
         store, start, stop = unit
         block, offset = divmod(start, clean.block_size)
         images = whole_levels(read_block(store, block)[offset : offset + stop - start])
@@ -80,10 +81,10 @@ def ask_cells(
         if answers:
             # Two versions of a model differ most in what they get wrong.
             telling = max(answers, key=mistakes)
-            if not np.allclose(ask(telling), answers[telling], 1e-4, 1e-4, equal_nan=True):
+            if not np.allclose(ask(function, telling), answers[telling], 1e-4, 1e-4, equal_nan=True):
                 discard(folder)
                 answers.clear()
         for unit in track([unit for unit in units if unit not in answers], f"asking {name}, batch"):
-            answers[unit] = ask(unit)
+            answers[unit] = ask(function, unit)
             kept.put(keys[unit], answers[unit])
     return list(replies.settle(np.concatenate([answers[unit] for unit in units], 1)).reshape(-1, 1, count))

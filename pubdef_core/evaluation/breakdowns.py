@@ -1,12 +1,14 @@
 """The grid cut other ways: by what training saw, by source, by leaked member, and across fine-tuning."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import product
 
+import numpy as np
 import pandas as pd
 
 from pubdef_core.evaluation.grid import source_cells
 from pubdef_core.evaluation.predictions import Predictions
+from pubdef_core.evaluation.significance import paired_interval
 
 
 def seen_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
@@ -67,6 +69,43 @@ def distortion_frame(predictions: Mapping[str, Predictions], unbounded: Collecti
         if cell.attack in unbounded
     ]
     return pd.DataFrame(rows, columns=["source", "attack", "mean_distortion", "source_accuracy"])
+
+
+def epsilon_frame(points: Sequence[tuple[str, float, Predictions]]) -> pd.DataFrame:
+    """The worst transfer cell of each defense at each budget."""
+    rows = [
+        (name, at, scores.accuracy(worst) if (worst := scores.worst_cell()) else None)
+        for name, at, scores in points
+    ]
+    return pd.DataFrame(sorted(rows, key=lambda row: row[:2]), columns=["defense", "epsilon", "worst"])
+
+
+def differences_frame(
+    predictions: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]
+) -> pd.DataFrame:
+    """The first model's accuracy less the second's on the same images. Each has its own worst cell."""
+    rows = []
+    for name, other in pairs:
+        first, second = predictions[name], predictions[other]
+        for figure, ours, theirs in (("clean", 0, 0), ("worst", first.worst_cell(), second.worst_cell())):
+            if ours is not None and theirs is not None:
+                interval = paired_interval(first.correct[ours], second.correct[theirs])
+                rows.append((name, other, figure, first.accuracy(ours) - second.accuracy(theirs), *interval))
+    return pd.DataFrame(
+        rows, columns=["defense", "compared_with", "accuracy", "difference", "ci_low", "ci_high"]
+    )
+
+
+def weakest_classes(scores: Predictions, count: int = 3) -> list[dict[str, object]]:
+    """Those that lose most to the worst transfer cell. A class needs five images to be named."""
+    worst, names, rows = scores.worst_cell() or 0, scores.attributes.get("classes"), []
+    for label in np.flatnonzero(np.bincount(scores.labels) >= 5):
+        own = scores.labels == label
+        clean, attacked = (round(100 * float(scores.correct[cell, own].mean()), 10) for cell in (0, worst))
+        if attacked < clean:
+            row = {"class": names[label] if names else str(label), "clean": clean, "worst": attacked}
+            rows.append((attacked - clean, row | {"n": int(own.sum())}))
+    return [row for _, row in sorted(rows, key=lambda pair: pair[0])[:count]]
 
 
 def before_after_frame(summary: pd.DataFrame, origins: Mapping[str, str]) -> pd.DataFrame:

@@ -11,7 +11,17 @@ from pubdef_core.evaluation.predictions import Predictions, Scored
 
 GRID_COLUMNS = ["defense", "source", "group", "attack", "threat", "accuracy", "ci_low", "ci_high", "n"]
 SUMMARY_COLUMNS = ["defense", "clean", "worst", "worst_source", "worst_attack", "per_image_worst"]
-_FURTHER = ["paper_worst", "white_box", "clean_ci_low", "clean_ci_high", "worst_ci_low", "worst_ci_high", "n"]
+_FURTHER = [
+    "paper_worst",
+    "white_box",
+    "clean_ci_low",
+    "clean_ci_high",
+    "worst_ci_low",
+    "worst_ci_high",
+    "n",
+    "twin_worst",
+]
+_GRID_FURTHER = ["in_paper", "trained_on", "target_hit", "clipped", "distance"]
 WHITE_BOX_ATTACK = "white-box-pgd"
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -31,15 +41,15 @@ def _measured(scores: Predictions, cell: int) -> float:
 
 
 def grid_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
-    """A row for each defense and cell: `GRID_COLUMNS`, then `in_paper` and `trained_on`."""
+    """A row for each defense and cell: `GRID_COLUMNS`, then `_GRID_FURTHER`."""
     rows = []
     for defense, scores in predictions.items():
-        n = len(scores.labels)
-        for number, cell in enumerate(scores.cells[1:], 1):
-            accuracy, trained_on = _measured(scores, number), (cell.source, cell.attack) in scores.against
+        whole = [(cell, _measured(scores, k), len(scores.labels)) for k, cell in enumerate(scores.cells) if k]
+        for cell, accuracy, n in (*whole, *scores.stopped):
             names = defense, cell.source, cell.group, cell.attack, cell.threat
-            rows.append((*names, accuracy, *wilson(accuracy, n), n, cell.in_paper, trained_on))
-    frame = pd.DataFrame(rows, columns=[*GRID_COLUMNS, "in_paper", "trained_on"])
+            further = cell.in_paper, (cell.source, cell.attack) in scores.against, cell.target_hit
+            rows.append((*names, accuracy, *wilson(accuracy, n), n, *further, cell.clipped, cell.distance))
+    frame = pd.DataFrame(rows, columns=[*GRID_COLUMNS, *_GRID_FURTHER])
     return frame.astype({"accuracy": float, "in_paper": bool, "trained_on": bool})
 
 
@@ -55,7 +65,7 @@ def source_cells(predictions: Mapping[str, Predictions]) -> dict[str, list[Score
     for scores in predictions.values():
         own = own_white_box(scores)
         for number, cell in enumerate(scores.cells):
-            if number not in (0, own):
+            if number not in (0, own) and cell.source_accuracy is not None and cell.threat != "twin":
                 found.setdefault(cell.source, {}).setdefault(cell.attack, cell)
     return {source: list(cells.values()) for source, cells in found.items()}
 
@@ -63,19 +73,22 @@ def source_cells(predictions: Mapping[str, Predictions]) -> dict[str, list[Score
 def _summary(scores: Predictions) -> dict[str, Any]:
     n, transfer, own = len(scores.labels), scores.transfer_cells(), own_white_box(scores)
     in_paper = [scores.accuracy(number) for number in transfer if scores.cells[number].in_paper]
+    twin = [number for number, cell in enumerate(scores.cells) if cell.threat == "twin"]
+    in_paper *= not any(early.cell.in_paper for early in scores.stopped)
     row: dict[str, Any] = {
         "clean": scores.accuracy(0),
         "worst": math.nan,
         "paper_worst": min(in_paper, default=math.nan),
         "white_box": math.nan if own is None else _measured(scores, own),
         "n": n,
+        "twin_worst": min(map(scores.accuracy, twin + transfer)) if twin else math.nan,
     }
     if (worst := scores.worst_cell()) is not None:
         row |= {
             "worst": scores.accuracy(worst),
             "worst_source": scores.cells[worst].source,
             "worst_attack": scores.cells[worst].attack,
-            "per_image_worst": 100 * scores.correct[transfer].min(0).mean(),
+            "per_image_worst": round(100 * scores.correct[transfer].min(0).mean(), 10),
         }
     for figure in ("clean", "worst"):
         row[f"{figure}_ci_low"], row[f"{figure}_ci_high"] = wilson(row[figure], n)
@@ -86,7 +99,7 @@ def summary_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
     """A row for each defense. The worst cases are over `transfer` cells, and missing where there are none.
 
     `per_image_worst` lets the attacker pick a cell for each image.
-    `paper_worst` counts only the attacks of the paper.
+    `paper_worst` counts only the attacks of the paper, and needs all their cells whole.
     """
     rows = [{"defense": defense, **_summary(scores)} for defense, scores in predictions.items()]
     return pd.DataFrame(rows, columns=[*SUMMARY_COLUMNS, *_FURTHER])

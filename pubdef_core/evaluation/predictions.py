@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from pubdef_core.data.chunks import Chunked, read_attributes, seal
 from pubdef_core.study.base import Section
 
-Threat = Literal["clean", "transfer", "white-box", "leaked", "unbounded"]
+Threat = Literal["clean", "transfer", "white-box", "leaked", "unbounded", "twin"]
 
 
 class Scored(Section):
@@ -32,11 +32,23 @@ class Scored(Section):
     """Mean ℓ2 norm of the perturbations, for pixels in [0, 1]."""
     leaked: list[int] = []  # noqa: RUF012
     """The members of the scored model that the attacker held."""
+    target_hit: float | None = None
+    """For a targeted attack, the percentage of images that get the attacker's class."""
+    clipped: float | None = None
+    """The percentage of a user's adversarial images that exceeded the budget."""
+    distance: float | None = None
+    """For imported images, the largest, in the study's norm."""
 
     @property
     def is_empty(self) -> bool:
         """A white-box attack that found no gradient on any image has measured nothing."""
         return self.threat == "white-box" and self.stuck >= 100
+
+
+class Stopped(NamedTuple):
+    cell: Scored
+    accuracy: float
+    n: int
 
 
 def write_predictions(
@@ -66,15 +78,30 @@ class Predictions:
     noise; or, last, an ensemble's mean. `members` gives each voice's member, and −1 for that mean.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, attributes: Mapping[str, Any] | None = None) -> None:
         self.path = path
-        self.attributes = read_attributes(path, "predictions")
+        self.attributes = attributes or read_attributes(path, "predictions")
         self.cells = [Scored(**cell) for cell in self.attributes["cells"]]
         self.members = np.array(self.attributes["members"])
         self.against: set[tuple[str, str]] = {
             (source, attack) for source, attack in self.attributes["against"]
         }
         """The (source, attack) pairs that the model was trained on."""
+        self.stopped = [
+            Stopped(Scored(**row["cell"]), row["accuracy"], row["n"])
+            for row in self.attributes.get("stopped", ())
+        ]
+        """The cells that a race stopped early."""
+
+    @classmethod
+    def in_memory(
+        cls, cells: Sequence[Scored], correct: np.ndarray, labels: np.ndarray, **attributes: Any
+    ) -> "Predictions":
+        """Of a single network, with no store behind it."""
+        described = {"cells": [cell.settings() for cell in cells], "members": [0], "against": []}
+        scores = cls(Path(), described | attributes)
+        scores.correct, scores.labels = correct.astype(np.float64), labels
+        return scores
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -90,7 +117,7 @@ class Predictions:
         return np.asarray(Chunked(self.path, "predicted").read(cell)[0])
 
     def accuracy(self, cell: int) -> float:
-        return float(100 * self.correct[cell].mean())
+        return round(100 * float(self.correct[cell].mean()), 10)  # So that 61.25 rounds alike everywhere.
 
     def accuracy_without_leaked(self, cell: int) -> float | None:
         """A random member's accuracy, given that it is not one which the attacker held."""

@@ -19,7 +19,7 @@ from pubdef_core.models.folder import load_model
 from pubdef_core.models.predict import Predictor, example_from
 from pubdef_core.progress import track
 from pubdef_core.provenance import derive_seed
-from pubdef_core.study.base import grey_levels
+from pubdef_core.study.threats import grey_levels
 
 HARD_LABEL = {"hop-skip-jump": hop_skip_jump, "geoda": geoda}
 FRESH_ANSWERS = 10

@@ -13,6 +13,7 @@ from pubdef_core.artifacts import link_tree, write_json
 from pubdef_core.attacks.generate import generate
 from pubdef_core.defenses.train import train
 from pubdef_core.evaluation.predictions import Predictions, Scored
+from pubdef_core.evaluation.selection import RECORD
 from pubdef_core.models.card import read_card
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.defenses import PubDef, Recipe
@@ -128,8 +129,12 @@ def respond(
     write_json(folder / RESPONSE, {"reason": reason, "course": following})
 
 
+def train_as_chosen(folder: Path, *, courses: Mapping[str, TrainingRun], original: Path) -> None:
+    train(folder, course=courses[json.loads((original / RECORD).read_bytes())[-1]["chosen"]])
+
+
 def retrain(folder: Path, *, model: Path, response: Path) -> None:
     if course := json.loads((response / RESPONSE).read_bytes())["course"]:
         train(folder, course=TrainingRun(**course))
     elif int(os.environ.get("RANK", 0)) == 0:  # Under torchrun, one process does it for all.
-        link_tree(model, folder, without=("selection.json",))
+        link_tree(model, folder, without=(RECORD,))

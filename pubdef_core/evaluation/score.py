@@ -1,9 +1,10 @@
 """The job that scores one model on many cells, and reuses every prediction made before."""
 
+import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.devices import job_device
 from pubdef_core.evaluation.asking import ask_cells, discard
 from pubdef_core.evaluation.cache import PredictionCache, model_key
+from pubdef_core.evaluation.describe import describe
 from pubdef_core.evaluation.expectation import chance_of_correct
-from pubdef_core.evaluation.predictions import Scored, Threat, write_predictions
+from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
+from pubdef_core.evaluation.race import stopped
 from pubdef_core.models.card import Policy, member_folders, read_card
 from pubdef_core.models.classifier import Blueprint
 from pubdef_core.models.committee import noisy_weights
@@ -104,29 +107,12 @@ def predict_cells(
     return [rows for rows in found if rows is not None]
 
 
-def _threat(cell: Cell, held: set[str], own: Sequence[str]) -> Threat:
-    """The weights decide, not the names: a target that is also a source is under white-box attack."""
-    if held >= set(own):
-        return "white-box"
-    if held & set(own) or not cell.public:
-        return "leaked"
-    return "transfer" if cell.bounded else "unbounded"
+def _column(store: AttackStore, count: int, name: str) -> np.ndarray | None:
+    return Chunked(store.path, name).read_all()[0, :count] if (store.path / name).exists() else None
 
 
-def _describe(cell: Cell, store: AttackStore, members: Sequence[Sequence[str]], count: int) -> Scored:
-    def column(name: str) -> np.ndarray:
-        return Chunked(store.path, name).read_all()[0, :count]
-
-    held = set(store.attributes["source_identities"])
-    return Scored(
-        **cell.model_dump(include={"source", "attack", "group", "in_paper", "attacks_source"}),
-        store=cell.store.as_posix(),
-        threat=_threat(cell, held, [identity for member in members for identity in member]),
-        source_accuracy=float(100 * np.mean(column("source_predicted") == store.labels[:count])),
-        stuck=float(100 * column("stuck").mean()),
-        distortion=float(column("l2").mean()),
-        leaked=[number for number, member in enumerate(members) if held & set(member)],
-    )
+def _failed(cell: Cell) -> bool:
+    return bool(cell.check and json.loads((cell.check / "accuracy.json").read_bytes()).get("failed"))
 
 
 def score(
@@ -137,16 +123,16 @@ def score(
     cells: Sequence[Cell],
     seed: int,
     limit: int | None = None,
+    heats: Sequence[Path] = (),
     kept: Path = Path(".pubdef/predictions"),
 ) -> None:
     clean, card, members = ImageStore(images), read_card(model), member_folders(model)
-    count = min(len(clean), limit or len(clean))
+    count, cells = min(len(clean), limit or len(clean)), [cell for cell in cells if not _failed(cell)]
     labels, stores = clean.labels[:count], [AttackStore(cell.store, clean) for cell in cells]
     policy = Policy(**card["policy"]) if "policy" in card else None
     for cell, store in zip(cells, stores, strict=True):
-        if (cause := store.attributes.get("no_gradient")) and store.attributes["source_digest"] != card[
-            "digest"
-        ]:
+        cause = store.attributes.get("no_gradient")
+        if cause and store.attributes["source_digest"] != card["digest"]:
             raise no_gradient_error(f"The source '{cell.source}'", cause)
     blueprint, scorers = card.get("blueprint", {}), [Scorer(model)]
     warnings = [NARROWED] * bool(blueprint.get("narrow"))
@@ -170,10 +156,12 @@ def score(
         correct = [chance_of_correct(rows, labels, policy, len(members), seed) for rows in predicted]
 
     identities = [read_card(member)["identities"] for member in members]
-    scored = [
-        Scored(),
-        *(_describe(c, store, identities, count) for c, store in zip(cells, stores, strict=True)),
-    ]
+    scored = [Scored()]
+    for cell, store, rows in zip(cells, stores, predicted[1:], strict=True):
+        answers = rows[-1:] if voices[-1] < 0 else rows
+        scored.append(
+            describe(cell, store.attributes, partial(_column, store, count), identities, answers, labels)
+        )
     attributes = {
         "model": model.as_posix(),
         "model_digest": card["digest"],
@@ -181,10 +169,9 @@ def score(
         "members": voices,
         "against": card["provenance"].get("against", []),
         "seed": seed,
+        "classes": clean.task.classes,
+        "stopped": stopped([*map(Predictions, heats)], scored),
+        "warnings": list(dict.fromkeys([*warnings, *(found for one in scorers for found in one.warnings)])),
     }
-    if warnings := list(
-        dict.fromkeys([*warnings, *(found for scorer in scorers for found in scorer.warnings)])
-    ):
-        attributes["warnings"] = warnings
     write_predictions(folder, scored, predicted, correct, labels, attributes)
     discard(folder / ANSWERS)

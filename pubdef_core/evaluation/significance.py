@@ -22,6 +22,14 @@ def chance_of_gain(higher: np.ndarray, lower: np.ndarray) -> float:
     return min(1.0, float(np.exp(log_terms).sum()))
 
 
+def paired_interval(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
+    """Agresti and Min's 95% interval for the difference of two accuracies, in points."""
+    gains, n = first - second, len(first) + 2
+    centre = gains.sum() / n
+    half = NormalDist().inv_cdf(1 - LEVEL / 2) * math.sqrt(((np.square(gains).sum() + 1) / n - centre**2) / n)
+    return 100 * max(centre - half, -1), 100 * min(centre + half, 1)
+
+
 def clearly_above(higher: np.ndarray, lower: np.ndarray, comparisons: int = 1) -> bool:
     """At the 5% level, with Bonferroni's correction for the `comparisons` that could have been made."""
     return chance_of_gain(higher, lower) * comparisons < LEVEL

@@ -24,6 +24,10 @@ class Caution:
     findings: dict[str, str]
     """What was seen, for each model that it concerns."""
 
+    def __str__(self) -> str:
+        seen = (f"{name}: {finding}" for name, finding in self.findings.items())
+        return " ".join(filter(None, [f"{self.title}.", self.meaning, *seen]))
+
 
 def _named(cell: Scored) -> str:
     return f"{cell.attack} from {cell.source}"
@@ -159,6 +163,7 @@ def cautions(
     ]
     found = [caution for caution in found if caution.findings]
     transfer = [scores.cells[n] for scores in predictions.values() for n in scores.transfer_cells()]
+    transfer += [early.cell for scores in predictions.values() for early in scores.stopped]
     if transfer and not any(cell.attack in decoys for cell in transfer):
         meaning = (
             "A model trained on stored attacks can learn to read the label from the perturbation. Only an "

@@ -81,12 +81,14 @@ def _answers(folder: Path, task: Task) -> list[float]:
 
 def fetch(folder: Path, *, spec: ModelSpec, task: Task) -> None:
     """The download job. A user's model also gets a record of its behaviour."""
-    if not spec.factory:
+    if not spec.may_read_files:
         return fetch_model(folder, spec=spec, task=task)
     with _files_read() as files:
         fetch_model(folder, spec=spec, task=task)
         answers = _answers(folder, task)
-    read = sorted({file_digest(file) for file in _own_files(files, spec.factory, folder)})
+    read = sorted(
+        {file_digest(file) for file in _own_files(files, spec.factory, folder)} if spec.factory else ()
+    )
     write_json(folder / BEHAVIOUR, {"files": read, "answers": answers})
 
 
@@ -94,7 +96,8 @@ def is_unchanged(folder: Path, spec: ModelSpec, task: Task) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         fetch(Path(scratch), spec=spec, task=task)
         now, card = json.loads(Path(scratch, BEHAVIOUR).read_bytes()), read_card(Path(scratch))
-    if card["weights_sha256"] != read_card(folder)["weights_sha256"]:
+    saved = read_card(folder)
+    if card["weights_sha256"] != saved["weights_sha256"] or (spec.file and card["digest"] != saved["digest"]):
         return False
     if not (folder / BEHAVIOUR).exists():  # Release 0.1.0 kept no record.
         write_json(folder / BEHAVIOUR, now)

@@ -72,6 +72,7 @@ def _better_statistics(model: Classifier, clean: ImageStore, right: np.ndarray) 
 
 
 def check_model(folder: Path, *, model: Path, images: Path, published: float | None, trained: bool) -> None:
+    """A source that was `trained` here and did not learn is marked. Any other model far off stops the run."""
     clean, classifier = ImageStore(images), load_model(model)
     count, predictor = min(len(clean), IMAGES), Predictor(classifier, example_from(clean, job_device()))
     predicted, labels = predictor.first(clean, count), clean.labels[:count]
@@ -82,11 +83,16 @@ def check_model(folder: Path, *, model: Path, images: Path, published: float | N
         if order := other_order(predicted, labels, clean.task.classes):
             raise PubDefError(f"{model}: {order} If its order is right, set 'accuracy: 0' on this model.")
         found += _better_statistics(classifier, clean, predicted == labels)
-    if problem:
+    record: dict[str, object] = {"accuracy": measured, "images": count, "published": published or None}
+    if problem and trained and not published:
+        record["failed"] = True
+        found.append(
+            f"It did not learn the task: it gets {measured:.1f}% of {count} clean images right, {problem}."
+        )
+    elif problem:
         retrain = "Train it for more epochs or at another learning rate, or set 'accuracy: 0'."
         advice = " ".join([*found, retrain if trained else CAUSES])
         raise PubDefError(f"{model} gets {measured:.1f}% of {count} clean images right, {problem}. {advice}")
-    if published != 0 and (useless := uselessness(predicted, labels, clean.task.classes)):
+    elif published != 0 and (useless := uselessness(predicted, labels, clean.task.classes)):
         found.append(useless)
-    record = {"accuracy": measured, "images": count, "published": published or None}
     write_json(folder / "accuracy.json", record | ({"warnings": found} if found else {}))

@@ -32,10 +32,12 @@ class Committee(Classifier):
     A random rule draws afresh for each image, from the system's entropy unless `seed` is called.
     """
 
-    def __init__(self, members: Sequence[Classifier], policy: Policy) -> None:
+    def __init__(self, members: Sequence[nn.Module], policy: Policy) -> None:
         super().__init__()
         self.members = nn.ModuleList(members)
-        self.policy, self.task = policy, members[0].task
+        self.policy = policy
+        if isinstance(members[0], Classifier):
+            self.task = members[0].task
         self._generator: torch.Generator | None = None
 
     @property

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,12 +14,16 @@ from pubdef_core.models.checkpoints import collecting_notes
 from pubdef_core.models.classifier import Blueprint, Preprocessing, Single
 from pubdef_core.models.convention import Convention, discover, eval_mode
 from pubdef_core.models.folder import save_single
-from pubdef_core.models.hubs.published import Logits, Published
+from pubdef_core.models.heads import HEAD, Headed, head_options
+from pubdef_core.models.hubs.published import Logits, Published, covering
 from pubdef_core.models.labels import count_outputs, match_classes
 from pubdef_core.models.randomness import seeded
 from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
+
+BACKBONE_SIDES = (64, 224)
+"""A backbone runs at the images' own size, within these. Its strides leave little of a smaller image."""
 
 
 def find_layer(network: nn.Module, layer: str) -> str:
@@ -55,9 +60,15 @@ def _try_out(model: Published, spec: ModelSpec, task: Task) -> Blueprint:
     bare = Blueprint(hub=spec.hub, options={}, task=task, preprocessing=steps)
     pixels = Single(model.network, bare).preprocess(torch.rand(2, *task.shape))
     with suppress(Exception):  # `discover` tells what is wrong.
+        if spec.adapt:
+            head = head_options(model.network, pixels, len(task.classes))
+            model.network, model.options = Headed(model.network, **head), model.options | {HEAD: head}
+            model.classes = model.identities = None
         if not isinstance(eval_mode(model.network)(pixels.clone()), Tensor):
             model.network, model.options = Logits(model.network), model.options | {hubs.WRAPPED: True}
     convention, classes = discover(model.network, pixels, declared=model.batch), spec.classes or model.classes
+    if spec.adapt and (convention or HEAD not in model.options):
+        raise PubDefError("'adapt' needs a network that takes any batch of float images and gives features.")
     if spec.answer:
         convention = (convention or Convention()).model_copy(update={"answer": spec.answer})
     if convention and convention.answer == "labels":
@@ -82,8 +93,12 @@ def _files_hash(model: Published, spec: ModelSpec) -> str | None:
     return found
 
 
-def fetch_model(folder: Path, *, spec: ModelSpec, task: Task) -> None:
+def fetched(spec: ModelSpec, task: Task, folder: Path) -> tuple[Single, dict[str, Any], list[str] | None]:
+    """The model, its provenance and its identities. What its hub needs to build it again goes in `folder`."""
     name = getattr(spec, spec.hub)
+    if spec.adapt and not spec.input_size and (spec.timm or spec.huggingface):
+        side = min(max(min(task.shape[1:]), BACKBONE_SIDES[0]), BACKBONE_SIDES[1])
+        spec = spec.model_copy(update={"input_size": covering(task.shape, side)})
     try:
         # A factory with no weights gives the same model each time.
         with seeded(0, torch.device("cpu")), collecting_notes() as notes:
@@ -97,4 +112,9 @@ def fetch_model(folder: Path, *, spec: ModelSpec, task: Task) -> None:
     provenance = {"hub": spec.hub, "name": name, "revision": model.revision, "sha256": sha256}
     provenance |= {"weights": spec.weights, "published_accuracy": spec.accuracy}
     provenance |= {"warnings": notes} if notes else {}
-    save_single(Single(model.network, blueprint), folder, provenance, model.identities)
+    return Single(model.network, blueprint), provenance, model.identities
+
+
+def fetch_model(folder: Path, *, spec: ModelSpec, task: Task) -> None:
+    model, provenance, identities = fetched(spec, task, folder)
+    save_single(model, folder, provenance, identities)

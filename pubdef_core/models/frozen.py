@@ -95,7 +95,7 @@ class Frozen(nn.Module):
 
     Pixels and logits stay float32. Layers keep their names under `model`. Where the model cannot be traced,
     or the rewritten one does not reproduce its logits on `example`, an unchanged copy serves instead.
-    `usual` is a batch size at which it is known to work.
+    `usual` is a batch size at which it is known to work, and `depth` is where feature attacks read it.
     """
 
     def __init__(
@@ -107,6 +107,7 @@ class Frozen(nn.Module):
         rewrite: bool = True,
         usual: int | None = None,
         check_gradient: bool = False,
+        depth: float | None = None,
     ) -> None:
         super().__init__()
         keep_freed_memory()
@@ -122,7 +123,7 @@ class Frozen(nn.Module):
             with torch.no_grad():
                 self.classes: int = (trace.logits if trace else self(example)).shape[1]
             self.activations = (trace.activations if trace else 0) or 64 * example[0].numel()
-            self._feature_layer = trace.feature_layer() if trace else ""
+            self._feature_layer, self._depth = trace.feature_layer(depth or 0.25) if trace else "", depth
             if rewrite and trace and working.as_float and not self._rewrite(trace, example, dtype):
                 self.model, self.dtype, self.rewritten = working.fresh(), torch.float32, False
         room = BATCH_BYTES.get(self.device.type, BATCH_BYTES["cpu"]) // (
@@ -160,7 +161,7 @@ class Frozen(nn.Module):
         network, conventions = self.model, [self.convention]
         if isinstance(self.model, Single):
             conventions.append(self.model.blueprint.convention)
-            if name := name or self.model.blueprint.layer:
+            if name := name or (None if self._depth else self.model.blueprint.layer):
                 network = self.model.network
         regroups = any(convention and convention.batch != (1, None) for convention in conventions)
         if not name and (regroups or not self._feature_layer):

@@ -15,6 +15,7 @@ from pubdef_core.devices import Batcher
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.committee import Committee
 from pubdef_core.models.frozen import Frozen
+from pubdef_core.models.heads import by_fold
 from pubdef_core.models.randomness import seeded
 from pubdef_core.models.replies import Replies
 from pubdef_core.provenance import derive_seed
@@ -93,12 +94,19 @@ class Predictor:
             for other in others
         )
 
+    def held_out(self, images: np.ndarray) -> np.ndarray:
+        """Each image's class, from a head that was not fitted on it."""
+        classes = np.empty(len(images), np.int32)
+        for rows in by_fold(self.members, images):
+            classes[rows] = self(images[rows])[-1]
+        return classes
+
     def first(self, store: ImageStore | AttackStore, limit: int) -> np.ndarray:
         """The classes of the first `limit` images."""
         predicted: list[np.ndarray] = []
         for block in store.blocks:
             if (left := limit - sum(map(len, predicted))) > 0:
-                predicted.append(self(store.read(block)[:left])[-1])
+                predicted.append(self.held_out(store.read(block)[:left]))
         return np.concatenate(predicted)
 
     def accuracy(self, store: ImageStore | AttackStore, limit: int) -> float:

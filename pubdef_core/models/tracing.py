@@ -99,8 +99,8 @@ class Trace:
         """Values that convolutions and dense layers produce for one image."""
         return sum(call.size for call in self.calls if isinstance(call.module, nn.Conv2d | nn.Linear))
 
-    def feature_layer(self) -> str:
-        """The bottleneck nearest to a quarter of the depth, taken after its activation function."""
+    def feature_layer(self, share: float = 0.25) -> str:
+        """The bottleneck nearest to a `share` of the depth, taken after its activation function."""
         depth, depths = 0, []
         for call in self.calls:
             depth += next(call.module.children(), None) is None and any(
@@ -108,7 +108,7 @@ class Trace:
             )
             depths.append(depth)
         usable = [
-            (abs(reached - depth / 4), -order, call)
+            (abs(reached - depth * share), -order, call)
             for order, (call, reached) in enumerate(zip(self.calls, depths, strict=True))
             if reached and self.times_called[call.module] == 1 and self.users[call.node]
         ]

@@ -1,6 +1,6 @@
 """How a study defines each model, store and set of predictions. The rules name their inputs from these."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pubdef_core.models.card import Policy
@@ -33,6 +33,22 @@ class Download:
 @dataclass(frozen=True)
 class Training:
     course: TrainingRun
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class TunedTwin:
+    courses: dict[str, TrainingRun]
+    """By the label of the original's candidate."""
+    original: Path
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Fitting:
+    backbone: Path
+    images: Path
+    folds: bool
     cost: Cost
 
 
@@ -70,7 +86,7 @@ class Retraining:
     cost: Cost
 
 
-Model = Download | Training | Assembly | Choice | Response | Retraining
+Model = Download | Training | TunedTwin | Fitting | Assembly | Choice | Response | Retraining
 
 
 @dataclass(frozen=True)
@@ -87,6 +103,10 @@ class Store:
     pieces: int
 
     @property
+    def white_box(self) -> bool:
+        return self.path.parts[1] == "white-box"
+
+    @property
     def shards(self) -> list[Path]:
         return [Path("shards", self.path, str(k)) for k in range(self.pieces)] if self.pieces > 1 else []
 
@@ -100,3 +120,14 @@ class Scoring:
     limit: int | None
     checks: list[Path]
     cost: Cost
+    shortlist: Path | None = None
+    """Names the raced cells that get this far."""
+    heats: list[Path] = field(default_factory=list)
+    """The model's predictions in the race."""
+
+
+@dataclass(frozen=True)
+class Import:
+    origin: Path
+    content: str
+    request: Request

@@ -1,19 +1,24 @@
 """Sources and defenses: fetched, trained, or assembled from others."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
 from pubdef_core.models.card import Policy
 from pubdef_core.plan import training
-from pubdef_core.plan.definitions import Assembly, Cost, Download
+from pubdef_core.plan.definitions import Assembly, Cost, Download, Fitting
 from pubdef_core.plan.plan import Plan
 from pubdef_core.study.base import Section
 from pubdef_core.study.data import Split
-from pubdef_core.study.defenses import Pool, Pretrained, Trained
+from pubdef_core.study.defenses import Pool, Pretrained, Standard, Trained
 from pubdef_core.study.identity import identity, user_files
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.sources import EnsembleSource, LeakedSource, PublicSource, TrainedSource
+
+FINETUNING = {"method": "standard", "optimizer": "adamw", "learning_rate": 1e-4, "batch_size": 32}
+FINETUNING_IMAGES = 4000
+"""About how many `adapt: finetune` sees, in up to ten epochs."""
 
 
 class Check(NamedTuple):
@@ -23,11 +28,12 @@ class Check(NamedTuple):
 
 
 def check(plan: Plan, model: Path) -> Check:
-    """Of a fetched model, or of a source that is trained here."""
+    """Of a fetched model, or of one that is trained or adapted here."""
     cost = Cost(min(plan.outline.sizes["test"], 2000) / 3, 0, 1)
     if isinstance(download := plan.models[model], Download):
         return Check(download.spec.accuracy, False, cost)
-    return Check(dict(plan.study.sources[model.name])["accuracy"], True, cost)
+    entry = plan.study.sources[model.name] if model.parts[0] == "models" else None
+    return Check(getattr(entry, "accuracy", None), True, cost)
 
 
 def _checked(plan: Plan, model: Path) -> Path:
@@ -35,10 +41,30 @@ def _checked(plan: Plan, model: Path) -> Path:
     return model
 
 
-def fetched(plan: Plan, output: str, spec: ModelSpec) -> Path:
-    absent = ((key, file) for key, file in user_files(spec) if not file.exists())
-    plan.missing += [f"'{key}' names {file}, and there is no such file." for key, file in absent]
-    return _checked(plan, plan.define(output, Download(spec, identity(spec))))
+def _adapted(plan: Plan, output: str, spec: ModelSpec, key: str, split: Split) -> Path:
+    home, sizes = training.home_of(output), plan.sizes
+    bare = spec.model_copy(update={"adapt": "head", "fit_on": None})
+    backbone = plan.define(f"{home}/backbone", Download(bare, identity(bare)))
+    # With test images only, a source gets a head for each fold of them.
+    folds = not sizes["train"] and spec.adapt == "head" and output.startswith("models/")
+    split = spec.fit_on or ("test" if folds else split)
+    fitting = Fitting(backbone, plan.images(split, f"{key}.adapt"), folds, Cost(sizes[split] / 3, 2e8, 1))
+    if spec.adapt == "head":
+        return plan.define(output, fitting)
+    epochs = min(10, math.ceil(FINETUNING_IMAGES / sizes[split]))
+    recipe = Standard.model_validate(FINETUNING | {"epochs": epochs, "min_crop_area": 0.5})
+    start = plan.define(f"{home}/head", fitting)
+    return training.single(plan, output, output, recipe, key, split, [start])
+
+
+def ready_made(plan: Plan, output: str, spec: ModelSpec, key: str, split: Split = "train") -> Path:
+    """A backbone is adapted on `split`, unless it names another."""
+    for name, file in user_files(spec):
+        plan.needs_file(name, file)
+    if not spec.adapt:
+        model = plan.define(output, Download(spec, identity(spec)))
+        return model if spec.predict else _checked(plan, model)  # A function gets only what scoring needs.
+    return _checked(plan, _adapted(plan, output, spec, key, split))
 
 
 def assembled(
@@ -54,9 +80,9 @@ def source(plan: Plan, name: str, key: str = "sources") -> Path:
     entry, key = plan.study.sources[name], f"sources.{name}"
     with plan.resolving(key):
         if isinstance(entry, PublicSource):
-            return fetched(plan, output, entry.model())
+            return plan.with_gradient(ready_made(plan, output, entry.model(), key, plan.attacker_split), key)
         if isinstance(entry, TrainedSource):
-            split: Split = "public" if plan.study.data.public_size else "train"
+            split = plan.attacker_split
             model = training.trained(plan, output, f"source {name}", entry.train, f"{key}.train", split)
             return _checked(plan, model)
         if isinstance(entry, EnsembleSource):
@@ -64,7 +90,7 @@ def source(plan: Plan, name: str, key: str = "sources") -> Path:
             return assembled(plan, output, parts, Policy(rule="mean-logits"))
         assert isinstance(entry, LeakedSource)
         policy = Policy(rule="mean-logits") if len(entry.members or ()) > 1 else None
-        whole = defense(plan, entry.defense, f"{key}.defense")
+        whole = plan.with_gradient(defense(plan, entry.defense, f"{key}.defense"), key)
         return assembled(plan, output, [whole], policy, entry.members)
 
 
@@ -73,7 +99,7 @@ def pool_members(plan: Plan, name: str, key: str) -> list[Path]:
     plan.study.require("defenses", name, key)
     pool, key = plan.study.defenses[name], f"defenses.{name}"
     if not isinstance(pool, Pool):
-        return [defense(plan, name)]
+        return [plan.with_gradient(defense(plan, name), key)]
     with plan.resolving(key):
         if pool.member:
             home, recipe = f"parts/defenses/{name}", pool.member
@@ -96,7 +122,9 @@ def defense(plan: Plan, name: str, key: str = "defenses") -> Path:
         policy = Policy(rule=entry.rule, draw=entry.draw, weight_noise=entry.weight_noise)
         return assembled(plan, output, pool_members(plan, name, key), policy)
     if isinstance(entry, Pretrained):
-        return fetched(plan, output, entry.model)
+        if entry.ancestor:
+            plan.study.require("sources", entry.ancestor, f"defenses.{name}.ancestor")
+        return ready_made(plan, output, entry.model, f"defenses.{name}.model")
     assert isinstance(entry, Trained)
     with plan.resolving(f"defenses.{name}"):
         return training.trained(plan, output, name, entry, f"defenses.{name}")

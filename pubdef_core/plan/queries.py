@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pubdef_core.plan import models
 from pubdef_core.plan.definitions import Cost
 from pubdef_core.plan.plan import Plan
+from pubdef_core.study.messages import KeyProblem
 
 
 class Query(NamedTuple):
@@ -27,8 +28,16 @@ def queries(plan: Plan) -> dict[Path, Query]:
         ("square", n, noise) for noise in sorted({0.0, *section.noise}) for n in sorted(section.square)
     ]
     attacks += [(method, section.hard_label_budget, 0.0) for method in section.hard_label]
+    if study.norm != "linf":
+        if section.in_grid:
+            raise KeyProblem(
+                "queries.in_grid", "the query attacks keep to an ℓ∞ budget, and this study's is ℓ2."
+            )
+        return {}
     for name in section.defenses or study.defenses:
-        checks = plan.checks[models.defense(plan, name, "queries.defenses")]
+        if plan.is_function(model := models.defense(plan, name, "queries.defenses")):
+            continue
+        checks = plan.checks[model]
         for method, budget, noise in attacks:
             path = Path(f"queries/{name}/{method}-{budget}" + (f"-noise-{noise:g}" if noise else ""))
             settings = name, method, budget, noise, study.epsilon, section.images, study.seed

@@ -37,8 +37,10 @@ def opponents(plan: Plan, recipe: Trained, key: str) -> list[Strategy]:
     return strategies
 
 
-def _mix(plan: Plan, recipe: PubDef, key: str) -> dict[tuple[str, str], float]:
-    """The weight of each (source, attack) that PubDef trains on."""
+def _mix(plan: Plan, recipe: Trained, key: str) -> dict[tuple[str, str], float]:
+    """The weight of each (source, attack) that a defense trains on."""
+    if not (isinstance(recipe, PubDef) or (isinstance(recipe, recipes.Custom) and recipe.against)):
+        return {}
     decoys, decoy_share = getattr(recipe, "decoy_attacks", []), getattr(recipe, "decoy_share", None)
     mix: dict[tuple[str, str], float] = defaultdict(float)
     for strategy in opponents(plan, recipe, key):
@@ -59,7 +61,7 @@ def _streams(plan: Plan, recipe: Trained, key: str) -> list[Stream]:
         for strategy in sources:
             store = attacks.store(plan, "train", strategy.source, attack, limit=each)
             streams.append(Stream(source=strategy.source, attack=attack.name, weight=1, store=store))
-    for (source, name), weight in _mix(plan, recipe, key).items() if isinstance(recipe, PubDef) else ():
+    for (source, name), weight in _mix(plan, recipe, key).items():
         attack = plan.study.attack_named(name, f"{key}.attacks")
         store = attacks.store(plan, "train", source, attack, getattr(recipe, "copies", None))
         check = attacks.store(plan, "validation", source, attack)
@@ -70,7 +72,7 @@ def _streams(plan: Plan, recipe: Trained, key: str) -> list[Stream]:
 def _starting_models(plan: Plan, home: str, name: str, recipe: Trained, key: str) -> list[Path]:
     init, study = recipe.init, plan.study
     if isinstance(init, ModelSpec):
-        return [models.fetched(plan, f"{home}/init", init)]
+        return [models.ready_made(plan, f"{home}/init", init, f"{key}.init")]
     if init is not None:
         if init in study.defenses and key != f"defenses.{init}":
             return [models.defense(plan, init)]
@@ -100,32 +102,46 @@ def _cost(plan: Plan, recipe: Trained, streams: int, split: Split = "train") -> 
     return Cost(plan.outline.sizes[split] * recipe.epochs * recipe.passes(streams), 1e8, recipe.gpus)
 
 
-def _training(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: str, split: Split) -> Path:
-    study = plan.study
+def single(
+    plan: Plan, output: str, name: str, recipe: Trained, key: str, split: Split, init: list[Path]
+) -> Path:
+    """One training run, from the models `init`."""
+    study, streams = plan.study, _streams(plan, recipe, key)
     images, validation = plan.images(split, key), plan.images("validation", key)
-    if split != "train" and isinstance(recipe, PubDef | recipes.Retrained):
+    if split != "train" and streams:
         raise KeyProblem(
             key, f"'{recipe.method}' trains on the defender's images, so it cannot make a source."
         )
     fixed = opponents(plan, recipe, key) if recipe.method in ("frozen-trs", "ensemble-at") else []
     fields = type(recipe).model_fields
     unset = {k: fields[k].get_default(call_default_factory=True) for k in _PLANNING_KEYS if k in fields}
+    if isinstance(recipe, recipes.Adversarial):
+        unset["norm"] = None if recipe.norm == study.norm else recipe.norm
+    if isinstance(recipe, recipes.Custom):
+        plan.needs_file("loss", Path(recipe.loss.rpartition(":")[0]))
+    attacks_itself = type(recipe) not in (recipes.Standard, PubDef, recipes.Hardened, recipes.Retrained)
     course = TrainingRun(
         recipe=identity(recipe.model_copy(update=unset)),
         name=name,
         seed=study.seed,
         precision=study.precision,
-        epsilon=None if isinstance(recipe, recipes.Standard | PubDef | recipes.Retrained) else study.epsilon,
+        epsilon=study.epsilon if attacks_itself else None,
+        norm="l2" if attacks_itself and study.norm == "l2" else None,
         flip=study.data.mirrors,
         images=images,
         validation=validation,
         validation_images=study.validation_images,
-        init=_starting_models(plan, home, name, recipe, key),
-        streams=_streams(plan, recipe, key),
+        init=[plan.with_gradient(model, f"{key}.init") for model in init],
+        streams=streams,
         fixed={strategy.source: models.source(plan, strategy.source) for strategy in fixed},
     )
     cost = _cost(plan, recipe, len(course.streams), split)
     return plan.define(output, Training(course, cost), [*course.init, *course.fixed.values()])
+
+
+def _training(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: str, split: Split) -> Path:
+    plan.images(split, key)
+    return single(plan, output, name, recipe, key, split, _starting_models(plan, home, name, recipe, key))
 
 
 def _judging_cells(plan: Plan, recipe: Trained, key: str, *, everyone: bool) -> list[Cell]:
@@ -152,7 +168,7 @@ def _judging_cells(plan: Plan, recipe: Trained, key: str, *, everyone: bool) -> 
 
 def _same_as_pubdef(plan: Plan, recipe: Trained) -> Path | None:
     """With no decoys the hardened recipe is PubDef, which the study may train already."""
-    if not isinstance(recipe, recipes.Hardened) or recipe.decoy_share:
+    if type(recipe) is not recipes.Hardened or recipe.decoy_share:
         return None
     keys = PubDef.model_fields.keys() - {"method", *recipes.SELECTION_KEYS}
     for name, other in plan.study.defenses.items():
@@ -220,11 +236,16 @@ def _adapted(
     return plan.define(output, Choice(candidates, responses), [model])
 
 
+def home_of(output: str) -> str:
+    """Where the models lie that `output` is made from."""
+    return f"{output}-parts" if output.startswith("parts/") else f"parts/{output}"
+
+
 def trained(plan: Plan, output: str, name: str, recipe: Trained, key: str, split: Split = "train") -> Path:
     """Define `output`, and the models that it is made from. `key` is its place in the study, for messages."""
     if Path(output) in plan.models:
         return Path(output)
-    home = f"{output}-parts" if output.startswith("parts/") else f"parts/{output}"
+    home = home_of(output)
     if not isinstance(recipe, PubDef) or not (recipe.against == "auto" or recipe.rounds):
         return _tuned(plan, output, home, name, recipe, key, split)
     model = _tuned(plan, f"{home}/start", home, name, recipe, key, split)

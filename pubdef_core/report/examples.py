@@ -48,7 +48,7 @@ def examples(scores: Predictions, cell: int, clean: ImageStore, count: int = 3) 
         delta = after - before
         # An ensemble's mean is its last voice. A random model is shown by its commonest answer.
         answer = voices[-1, sample] if scores.members[-1] < 0 else np.bincount(voices[:, sample]).argmax()
-        label, classes = scores.labels[sample], clean.task.classes
+        label, classes = scores.labels[sample], [*clean.task.classes, "another class"]
         pictures = before, 127.5 * (1 + delta / (np.abs(delta).max() or 1)), after
         first, second, third = map(data_address, pictures)
         found.append(Example(first, second, third, classes[label], classes[answer], bool(answer == label)))

@@ -9,6 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pubdef_core.artifacts import replacing
+from pubdef_core.study.facts import Facts
+from pubdef_core.study.threats import THREATS
 
 FORMATS = (".png", ".pdf")
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6B7280", "#1F2933")
@@ -39,6 +41,22 @@ def save_figure(figure: Figure, stem: Path) -> None:
     for suffix, metadata in zip(FORMATS, ({"Software": None}, {"CreationDate": None}), strict=True):
         with replacing(Path(f"{stem}{suffix}")) as draft:
             figure.savefig(draft, format=suffix[1:], metadata=metadata)
+
+
+def budget_curves(frame: pd.DataFrame, facts: Facts) -> Figure:
+    """Each defense's worst case against ε."""
+    axes = (figure := Figure(figsize=(6.4, 3.6))).subplots()
+    lines = {
+        name: axes.plot(rows["epsilon"], rows["worst"], marker="o")[0]
+        for name, rows in frame.groupby("defense")
+    }
+    budgets = sorted(set(frame["epsilon"]))
+    axes.axvline(facts.epsilon, color=COLOURS[6], linestyle=":")
+    axes.set_xticks(budgets, [str(THREATS[facts.norm](budget)) for budget in budgets])
+    axes.set(xlabel=f"ε ({facts.threat.symbol})", ylabel="worst-case accuracy (%)", ylim=(0, 100))
+    axes.grid(axis="y")
+    figure.legend(lines.values(), map(str, lines), loc="outside right center")
+    return figure
 
 
 def heat_map(

@@ -24,7 +24,8 @@ def play(predictions: Mapping[str, Predictions], *, transfer_only: bool) -> dict
     grid = grid_frame(predictions)
     accuracies: dict[str, dict[str, float]] = {}
     for row in grid.itertuples():
-        if row.threat == "transfer" or not transfer_only:
+        whole = row.n == len(predictions[row.defense].labels)
+        if whole and (row.threat == "transfer" or not transfer_only):
             accuracies.setdefault(f"{row.source}/{row.attack}", {})[row.defense] = row.accuracy
     attacks = [attack for attack, column in accuracies.items() if len(column) == len(predictions)]
     left_out = [attack for attack in accuracies if attack not in attacks]

@@ -1,5 +1,6 @@
 """The job that writes `report.html`: one page that needs no other file, no network and no script."""
 
+import base64
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,25 +13,23 @@ from pubdef_core.data.stores import ImageStore
 from pubdef_core.evaluation.grid import wilson
 from pubdef_core.evaluation.published import published
 from pubdef_core.evaluation.selection import RECORD
-from pubdef_core.evaluation.significance import clearly_above
-from pubdef_core.evaluation.warnings import cautions
 from pubdef_core.report import shading
+from pubdef_core.report.console import LADDER
 from pubdef_core.report.examples import examples
 from pubdef_core.report.games import shown_attacks
-from pubdef_core.report.results import Results
+from pubdef_core.report.results import Results, Sweep
 from pubdef_core.report.tables import MISSING, readable, write_text
-from pubdef_core.study.base import grey_levels
+from pubdef_core.report.verdict import all_cautions, verdict
 from pubdef_core.study.facts import Facts
 
 GALLERIES = 3
-OPEN_CELLS = 600
-"""Heat maps start unfolded, best defense first, until they show this many cells."""
 HEADINGS = {
     "paper_worst": "worst, paper's attacks",
     "worst": "worst, all attacks",
     "attacked": "under its strongest attack",
     "ci_low": "95% from",
     "ci_high": "to",
+    "target_hit": "read as the target class",
 }
 GROUP_NAMES = {"linf": "ℓ∞", "l2": "ℓ2"}
 
@@ -53,15 +52,6 @@ def _environment() -> Environment:
     return environment
 
 
-def _lead_is_clear(results: Results, rivals: Sequence[Mapping[str, Any]]) -> bool:
-    """Whether the best defense's worst cell is significantly above the next one's."""
-    if len(rivals) < 2:
-        return False
-    first, second = (results.predictions[row["defense"]] for row in rivals[:2])
-    # The order came from these same images, so the test is two-sided.
-    return clearly_above(first.correct[first.worst_cell()], second.correct[second.worst_cell()], 2)
-
-
 def _galleries(
     results: Results, rivals: Sequence[Mapping[str, Any]], clean: ImageStore
 ) -> list[dict[str, Any]]:
@@ -75,7 +65,7 @@ def _galleries(
 
 
 def render(
-    results: Results, clean: ImageStore, games: Mapping[str, Any], selections: Mapping[str, Any]
+    results: Results, clean: ImageStore, games: Mapping[str, Any], selections: Mapping[str, Any], plot: bytes
 ) -> str:
     facts, tables = results.facts, results.tables
     ranked = (
@@ -92,13 +82,14 @@ def render(
             tables=tables,
             predictions=results.predictions,
             task=clean.task,
-            levels=grey_levels(facts.epsilon),
             ranked=ranked,
-            rivals=rivals,
-            lead_is_clear=_lead_is_clear(results, rivals),
+            verdict=verdict(results),
+            ladder=LADDER,
+            plot=base64.b64encode(plot).decode(),
             counts=transfer[["source", "attack"]].nunique().to_dict(),
-            cautions=cautions(results.predictions, results.source_accuracies, facts.decoys, facts.origins),
-            unfolded=max(1, OPEN_CELLS * len(ranked) // max(len(tables["grid"]), 1)),
+            cautions=all_cautions(results),
+            targeted=tables["grid"].dropna(subset="target_hit"),
+            imported=tables["grid"].dropna(subset="distance"),
             queries=tables["grid"][tables["grid"]["threat"] == "query"],
             games=games,
             paper_game=next(iter(paper_game), None),
@@ -113,15 +104,17 @@ def write_page(
     *,
     facts: Facts,
     predictions: Mapping[str, Path],
-    checks: Mapping[str, Path],
+    checks: Sequence[Path],
     models: Mapping[str, Path],
     games: Mapping[str, Path],
     images: Path,
     queries: Sequence[Path] = (),
+    sweep: Sweep = (),
 ) -> None:
     records = {name: model / RECORD for name, model in models.items() if (model / RECORD).exists()}
     solved, selections = (
         {name: json.loads(file.read_bytes()) for name, file in files.items()} for files in (games, records)
     )
-    results = Results(facts, predictions, checks, queries)
-    write_text(path, render(results, ImageStore(images), solved, selections))
+    results = Results.read(facts, predictions, checks, queries, sweep)
+    plot = (path.parent / "tables/epsilon.png").read_bytes() if sweep else b""
+    write_text(path, render(results, ImageStore(images), solved, selections, plot))

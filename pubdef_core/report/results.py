@@ -1,9 +1,11 @@
-"""The job that writes a study's tables from its stored predictions."""
+"""A study's tables, from its stored predictions."""
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -12,12 +14,14 @@ from pubdef_core.evaluation.grid import grid_frame, summary_frame
 from pubdef_core.evaluation.predictions import Predictions
 from pubdef_core.evaluation.queries import query_rows
 from pubdef_core.report import comparison
-from pubdef_core.report.tables import write_table
 from pubdef_core.study.facts import Facts
 
+Sweep = Sequence[tuple[str, float, Path]]
 CAPTIONS = {
     "grid": "Accuracy (%) of each defense under each attack from each source, with 95% intervals.",
     "summary": "Clean and worst-case accuracy (%). The worst cases are over every transfer attack run.",
+    "epsilon": "Worst-case accuracy (%) under transfer attacks at each budget.",
+    "differences": "One model's accuracy less another's on the same images, in points, with 95% intervals.",
     "seen": "Worst-case accuracy (%) by whether training saw the source and the algorithm (Table 2).",
     "table-1": "Clean and worst-case accuracy (%). Gains are over adversarial training (Table 1).",
     "table-11": "PubDef and the ensemble defenses: clean and worst-case accuracy (%) (Table 11).",
@@ -28,21 +32,34 @@ CAPTIONS = {
 }
 
 
+@dataclass
 class Results:
-    """`checks` are folders that hold the sources' clean accuracy; `queries`, what query attacks found."""
+    facts: Facts
+    predictions: Mapping[str, Predictions]
+    checks: Mapping[str, Mapping[str, Any]]
+    """What each model's check of clean accuracy found, by the model's path."""
+    queries: Sequence[Path] = ()
+    sweep: Sequence[tuple[str, float, Predictions]] = ()
 
-    def __init__(
-        self,
+    @classmethod
+    def read(
+        cls,
         facts: Facts,
         predictions: Mapping[str, Path],
-        checks: Mapping[str, Path],
-        queries: Sequence[Path] = (),
-    ) -> None:
-        self.facts, self.queries = facts, queries
-        self.predictions = {name: Predictions(path) for name, path in predictions.items()}
-        self.source_accuracies: dict[str, float] = {
-            name: json.loads((folder / "accuracy.json").read_bytes())["accuracy"]
-            for name, folder in checks.items()
+        checks: Sequence[Path],
+        queries: Sequence[Path],
+        sweep: Sweep,
+    ) -> "Results":
+        found = {"/".join(c.parts[-2:]): json.loads((c / "accuracy.json").read_bytes()) for c in checks}
+        scores = {name: Predictions(path) for name, path in predictions.items()}
+        return cls(facts, scores, found, queries, [(name, at, Predictions(path)) for name, at, path in sweep])
+
+    @property
+    def source_accuracies(self) -> dict[str, float]:
+        return {
+            path.removeprefix("models/"): check["accuracy"]
+            for path, check in self.checks.items()
+            if path.startswith("models/")
         }
 
     def _grid(self) -> pd.DataFrame:
@@ -56,9 +73,12 @@ class Results:
     def tables(self) -> dict[str, pd.DataFrame]:
         """A table that does not apply to the study has no rows."""
         summary = summary_frame(self.predictions)
+        usual = [(name, self.facts.epsilon, scores) for name, scores in self.predictions.items()]
         return {
             "grid": self._grid(),
             "summary": summary,
+            "epsilon": breakdowns.epsilon_frame([*usual, *self.sweep]),
+            "differences": breakdowns.differences_frame(self.predictions, self.facts.pairs),
             "seen": comparison.table_2(breakdowns.seen_frame(self.predictions), self.facts),
             "table-1": comparison.table_1(summary, self.facts),
             "table-11": comparison.table_11(summary, self.facts),
@@ -67,15 +87,3 @@ class Results:
             "distortion": breakdowns.distortion_frame(self.predictions, self.facts.unbounded),
             "before-after": breakdowns.before_after_frame(summary, self.facts.origins),
         }
-
-
-def tabulate(
-    folder: Path,
-    *,
-    facts: Facts,
-    predictions: Mapping[str, Path],
-    checks: Mapping[str, Path],
-    queries: Sequence[Path] = (),
-) -> None:
-    for name, frame in Results(facts, predictions, checks, queries).tables.items():
-        write_table(frame, folder / name, CAPTIONS[name], decimals=None if name == "distortion" else 1)

@@ -1,11 +1,12 @@
 """A defense's source × attack heat map, as the page's template takes it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from pubdef_core.evaluation.grid import own_white_box
-from pubdef_core.evaluation.predictions import Predictions
+from pubdef_core.evaluation.predictions import Predictions, Scored
 from pubdef_core.study.base import GROUPS
 
 CHANGES = (-80, -40, -15, -5, 0, 5, 15)
@@ -28,13 +29,20 @@ def shade(change: float) -> str:
     return f"background:#{colour}" + (";color:#fff" if change < -33 else "")
 
 
+class Entry(NamedTuple):
+    cell: Scored
+    accuracy: float
+    n: int
+    is_worst: bool = False
+
+
 @dataclass(frozen=True)
 class SourceRow:
     source: str
     group: str
     trained_on: bool
-    cells: dict[str, int]
-    """The number of each attack's cell."""
+    cells: dict[str, Entry]
+    """By attack."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +59,15 @@ def arrange(scores: Predictions) -> HeatMap:
     own, trained_on = own_white_box(scores), {source for source, _ in scores.against}
     rows: dict[str, SourceRow] = {}
     in_paper: dict[str, bool] = {}
-    for number, cell in enumerate(scores.cells):
-        if number not in (0, own):
-            row = rows.setdefault(
-                cell.source, SourceRow(cell.source, cell.group, cell.source in trained_on, {})
-            )
-            row.cells[cell.attack], in_paper[cell.attack] = number, cell.in_paper
-    public = {scores.cells[number].source for number in scores.transfer_cells()}
+    whole, worst = (number for number in range(1, len(scores.cells)) if number != own), scores.worst_cell()
+    entries = [Entry(scores.cells[k], scores.accuracy(k), len(scores.labels), k == worst) for k in whole]
+    entries += [Entry(*early) for early in scores.stopped]
+    for entry in entries:
+        cell = entry.cell
+        row = rows.setdefault(cell.source, SourceRow(cell.source, cell.group, cell.source in trained_on, {}))
+        row.cells[cell.attack] = entry
+        in_paper[cell.attack] = in_paper.get(cell.attack, False) or cell.in_paper
+    public = {entry.cell.source for entry in entries if entry.cell.threat == "transfer"}
     places: dict[str, int] = {group: place for place, group in enumerate(GROUPS)}
     return HeatMap(
         sorted(in_paper, key=lambda attack: not in_paper[attack]),

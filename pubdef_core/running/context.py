@@ -23,6 +23,8 @@ class Context(Section):
     """Snakemake's. A job in another session was started by a cluster, which deals out the GPUs itself."""
     forced: list[str]
     """The rules and outputs that must be computed anew. `*` stands for all."""
+    functions: dict[str, str]
+    """Where a user's attacks and losses lie. Parameters name them by their content."""
     started: str | None = None
     """Tells this run from a later one, once it has begun to run jobs."""
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -22,6 +23,21 @@ def has_driver() -> bool:
     with suppress(OSError):
         return bool(ctypes.CDLL("libcuda.so.1"))
     return Path("/dev/kfd").exists()  # AMD's.
+
+
+def unusable() -> str | None:
+    """Says so where this machine has an NVIDIA driver and torch cannot compute on its GPU."""
+    if os.environ.get(_VISIBLE) == "" or not has_driver():
+        return None
+    trial = [sys.executable, "-c", "import torch; torch.ones(2, device='cuda').sum().item()"]
+    if not (run := subprocess.run(trial, capture_output=True, text=True)).returncode:
+        return None
+    cause = next((line for line in reversed(run.stderr.splitlines()) if "Error" in line), "it crashed")
+    return (
+        f"This machine has a GPU driver, and torch cannot use it ({cause.strip()}). Jobs without a GPU "
+        "run on the CPU, which is far slower. A driver before 580, or a V100, needs the CUDA 12.6 build: "
+        "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
+    )
 
 
 def visible_gpus() -> list[str]:

@@ -46,9 +46,7 @@ class Job:
         (self.facts,) = [line["job"] for line in lines if isinstance(line, dict) and "job" in line]
         self.settings = [line for line in lines if line != {"job": self.facts}]
         self.output = Path(self.facts["output"])
-        named = {
-            name: value for line in self.settings if isinstance(line, dict) for name, value in line.items()
-        }
+        named = {k: value for line in self.settings if isinstance(line, dict) for k, value in line.items()}
         self.given = self.facts["inputs"] | named | self.facts["located"]
         if self.given.get("shards"):
             self.function = "pubdef_core.data.writer:merge_shards"
@@ -60,7 +58,11 @@ class Job:
         """Those that the function takes, as the types that it declares."""
         types = get_type_hints(load(self.function), include_extras=True)
         kinds = {name: Path if kind is Task else kind for name, kind in types.items() if name in self.given}
-        return {name: TypeAdapter(kind).validate_python(self.given[name]) for name, kind in kinds.items()}
+        text, context = json.dumps(self.given), Context.inherited(Path())
+        for known_as, place in context.functions.items() if context else ():
+            text = text.replace(json.dumps(known_as), json.dumps(place))
+        given = json.loads(text)
+        return {name: TypeAdapter(kind).validate_python(given[name]) for name, kind in kinds.items()}
 
     def work(self, folder: Path) -> None:
         arguments = self.arguments()
@@ -78,9 +80,8 @@ class Job:
         """What release 0.1.0 stamped on this output. Its test scores may be stale, and are made again."""
         if self.output.parent == Path("predictions/test") or 1 not in self.settings:
             return None
-        arguments = {
-            name: value for name, value in self.arguments().items() if (name, value) != ("notes", [])
-        }
+        later = [("notes", []), ("heats", []), ("white_box", True), ("white_box", False)]
+        arguments = {name: value for name, value in self.arguments().items() if (name, value) not in later}
         contents = map(artifacts.content_digest, dict.fromkeys(paths_in(arguments)))
         return digest(released_settings(arguments, self.given.get("signature", "")), list(contents))
 

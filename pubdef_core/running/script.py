@@ -116,7 +116,7 @@ def _reap(options: int) -> None:
 
 if __name__ == "__main__":
     with socket.socket(fileno=int(sys.argv[1])) as listening, suppress(KeyboardInterrupt):
-        while 0 not in select.select([0, listening], [], [])[0]:
+        while 0 not in select.select([0, listening.fileno()], [], [])[0]:
             with listening.accept()[0] as caller, suppress(OSError, ValueError):
                 if _is_own(caller):
                     _fork(listening, caller)

@@ -25,7 +25,8 @@ from pubdef_core.running.job import KEPT
 from pubdef_core.running.resources import Resources
 from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, Settings, locate
 from pubdef_core.study.data import Outline
-from pubdef_core.study.identity import identity, resolved
+from pubdef_core.study.extras import require_packages
+from pubdef_core.study.identity import identity, own_functions, resolved
 from pubdef_core.study.messages import validate
 from pubdef_core.study.schema import Study
 
@@ -70,17 +71,18 @@ class Run:
         results(plan := Plan(Study(**saved["study"]), Outline(**saved["outline"])))
         return plan
 
+    def _downloads(self) -> dict[Path, Download]:
+        return {path: model for path, model in self.plan.models.items() if isinstance(model, Download)}
+
     def inspect(self) -> Path:
         """Bring Snakemake's view up to date, before it builds the graph. Returns the first rule's input."""
         marker, study = staleness.records_marker(self.results, renew=not self.inherited), self.plan.study
         if self.inherited:
             self.context = self.inherited
             return marker
-        downloads = {
-            path: model.spec for path, model in self.plan.models.items() if isinstance(model, Download)
-        }
-        code = {path: spec for path, spec in downloads.items() if spec.factory}
-        expiry = staleness.expire(self.results, staleness.changed_code(self.results, code))
+        code = {path: m.spec for path, m in self._downloads().items() if m.spec.may_read_files}
+        asked = [path for path, scoring in self.plan.scorings.items() if self.plan.is_function(scoring.model)]
+        expiry = staleness.expire(self.results, [*asked, *staleness.changed_code(self.results, code)])
         self.context = Context(
             study=digest(resolved(identity(study)), self.plan.outline.signature, expiry),
             origin=staleness.origin(self.file, self.results),
@@ -89,6 +91,7 @@ class Run:
             jobs_per_gpu=self.settings.jobs_per_gpu or (LIGHT_JOBS_PER_GPU if self.resources.light else 1),
             session=os.getsid(0),
             forced=options.forced(sys.argv[1:]),
+            functions=own_functions(study),
         )
         self.context.export(self.results)
         return marker
@@ -97,6 +100,11 @@ class Run:
         """Take the results over. The lock ends with this process, however that ends."""
         if self.plan.missing:
             raise PubDefError(self.plan.missing[0])
+        require_packages(
+            m.spec for path, m in self._downloads().items() if not (self.results / path).exists()
+        )
+        if self.device == "auto" and not self.submits and (problem := gpus.unusable()):
+            print(f"Warning: {problem}", file=sys.stderr)
         for path in (self.results, self.settings.study, self.settings.results, WORKFLOW):
             if (found := _ACTIVE.search(str(path))) and self.submits:
                 raise PubDefError(

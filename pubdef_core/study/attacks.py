@@ -1,48 +1,37 @@
 """An entry under `attacks`: a name such as `mpgd-decoy-random`, or a mapping with a method and options."""
 
 import re
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from pubdef_core.errors import suggest
-from pubdef_core.study.base import Budget, Count, Name, Number, PixelDistance, Section, Serving, Share, Text
+from pubdef_core.study.attack_methods import (
+    COMPOSITIONS,
+    FEATURE_ATTACKS,
+    LABEL_FREE,
+    METHODS,
+    OTHERS,
+    PAPER_ATTACKS,
+    PRUNED_VARIANTS,
+)
+from pubdef_core.study.base import (
+    Count,
+    Function,
+    Name,
+    NonNegative,
+    Number,
+    Positive,
+    Section,
+    Serving,
+    Share,
+    Text,
+)
+from pubdef_core.study.messages import KeyProblem
+from pubdef_core.study.threats import THREATS, UNBOUNDED, ThreatModel
 
-
-class Composition(NamedTuple):
-    """A gradient attack as the names of its parts, which live under `pubdef_core.attacks`."""
-
-    objective: str = "cross-entropy"
-    transforms: tuple[str, ...] = ()
-    smooth: bool = False
-    update: str = "sign"
-
-
-# fmt: off
-COMPOSITIONS = {
-    "pgd":             Composition(),
-    "mpgd":            Composition(update="momentum"),
-    "pregradient":     Composition(update="pregradient"),
-    "di":              Composition(transforms=("diverse",)),
-    "ti":              Composition(smooth=True),
-    "admix":           Composition(transforms=("admix", "scale")),
-    "na":              Composition(objective="attribution"),
-    "ni-si-ti-dim":    Composition(transforms=("diverse", "scale"), smooth=True, update="nesterov"),
-    "ni-admix-ti-dim": Composition(transforms=("admix", "diverse", "scale"), smooth=True, update="nesterov"),
-    "apgd-ce":         Composition(update="auto"),
-    "apgd-dlr":        Composition(objective="dlr", update="auto"),
-    "bsr":             Composition(transforms=("shuffle-rotate",), update="momentum"),
-    "mef":             Composition(transforms=("neighbours",), update="half-momentum"),
-    "feature":         Composition(objective="feature-distance", update="momentum"),
-    "dispersion":      Composition(objective="dispersion", update="momentum"),
-}
-# fmt: on
-PAPER_ATTACKS = tuple(COMPOSITIONS)[:11]
-TRANSFORM_COPIES = {"diverse": 1, "admix": 3, "scale": 5, "shuffle-rotate": 20, "neighbours": 20}
-METHODS = (*COMPOSITIONS, "noise", "blend", "cw")
-LABEL_FREE = ("feature", "dispersion", "noise", "blend")
-FEATURE_ATTACKS = ("na", "feature", "dispersion")
-
+FUNCTION_PASSES = 20
+"""A guess at what a user's attack costs."""
 LabelRule = Literal["runner-up", "random", "least-likely"]
 _RULE = "|".join(get_args(LabelRule))
 
@@ -52,6 +41,8 @@ def expand_name(name: str) -> dict[str, Any]:
     name = name.strip().lower()
     if name in METHODS:
         return {"name": name, "method": name}
+    if (match := re.fullmatch(r"(.+)-depth-(\d+)", name)) and match[1] in FEATURE_ATTACKS:
+        return {"name": name, "method": match[1], "depth": int(match[2]) / 100}
     if match := re.fullmatch(r"(.+)-(reversed|shrunken|mixed)", name):
         base = expand_name(match[1])["name"]
         blend = {"name": name, "method": "blend"}
@@ -64,20 +55,44 @@ def expand_name(name: str) -> dict[str, Any]:
     raise ValueError(f"unknown attack '{name}'. {suggest(name, METHODS)}")
 
 
+def check_budget(threat: ThreatModel, step_size: float | None, key: str = "") -> None:
+    """What a budget and a step may be depends on the norm."""
+    name = "epsilon"
+    try:
+        threat.check()
+        name = "step_size"
+        threat.check_step(step_size or 0)
+    except ValueError as error:
+        raise KeyProblem(f"{key}.{name}".strip("."), f"{error}.") from None
+
+
 class AttackSpec(Section):
     name: Name
+    """Its column in the grid."""
     method: str
-    epsilon: Budget | None = None
+    """By default, what its name stands for."""
+    epsilon: NonNegative | None = None
+    """By default the study's. With more, it is no transfer attack."""
+    norm: Literal["l2"] | None = None
     steps: Count | None = None
-    step_size: Annotated[PixelDistance, Field(gt=0)] | None = None
+    """By default the study's."""
+    step_size: Positive | None = None
+    """By default the study's."""
     restarts: Count = 1
+    """Each image keeps the run with the highest loss."""
 
     decoy: LabelRule | None = None
     """Move away from this wrong class, as if it were the label."""
     decoy_weight: Share = 1.0
     """Below 1, the true label's objective makes up the rest."""
     target: LabelRule | None = None
+    """Move towards this wrong class."""
     layer: Text | None = None
+    """The layer that a feature attack reads."""
+    depth: Annotated[Share, Field(gt=0)] | None = None
+    """Or the layer nearest to this share of the network. With neither, the model's `layer`, or a quarter."""
+    pruning: Annotated[Share, Field(lt=1)] | None = None
+    """The share of dense and normalisation weights that each step drops at random."""
     samples: Count = 10
     """Draws of a source's weight noise that each step averages over."""
     through: Serving | None = None
@@ -86,9 +101,17 @@ class AttackSpec(Section):
     of: dict[Name, Number] = Field(default_factory=dict)
     """For `blend`: other attacks on the same source, and their weights."""
     combine: Literal["sum", "sign", "pixels", "patches"] = "sum"
+    """How a blend joins them: by their sum, its sign, or one of them for each pixel or patch."""
 
     confidence: Annotated[float, Field(ge=0)] = 0.0
+    """For `cw`: the margin κ by which the source must be wrong."""
     searches: Count = 9
+    """For `cw`: steps of the search for its constant."""
+
+    function: Function | None = None
+    """Your own attack, as `FILE.py:FUNCTION`."""
+    options: dict[str, JsonValue] | None = None
+    """Keyword arguments for that function."""
 
     sources: Annotated[list[Name], Field(min_length=1)] | None = None
     """Run on these sources only."""
@@ -98,6 +121,8 @@ class AttackSpec(Section):
     def _expand(cls, value: Any) -> Any:
         if isinstance(value, str):
             return expand_name(value)
+        if isinstance(value, dict) and isinstance(value.get("function"), str):
+            return {"name": value["function"].rpartition(":")[2], "method": "function"} | value
         if isinstance(value, dict) and isinstance(value.get("method"), str):
             named = expand_name(value["method"])
             return named | value | {"method": named["method"]}
@@ -117,27 +142,54 @@ class AttackSpec(Section):
             raise ValueError("'blend', and no other method, takes 'of': attacks with their non-zero weights")
         if self.through and self.method not in COMPOSITIONS:
             raise ValueError(f"'through' goes with a gradient attack such as 'mpgd', not '{self.method}'")
+        if bool(self.function) != (self.method == "function") or (self.options and not self.function):
+            raise ValueError("an attack of your own takes 'function', perhaps 'options', and no 'method'")
+        if self.function and (self.steps or self.step_size or self.restarts > 1 or self.target):
+            raise ValueError("a 'function' takes its steps, restarts and targets under 'options'")
+        if self.depth and (self.layer or self.method not in FEATURE_ATTACKS):
+            raise ValueError("'depth' goes with a feature attack, in the place of 'layer'")
+        if self.pruning and (self.method not in COMPOSITIONS or self.method in FEATURE_ATTACKS):
+            raise ValueError("'pruning' goes with a gradient attack on logits, such as 'rapa'")
         if self.method != "cw" and (self.confidence or self.searches != 9):
             raise ValueError("'confidence' and 'searches' belong to the method 'cw'")
         return self
 
-    def resolved(self, epsilon: float, steps: int, step_size: float | None = None) -> "AttackSpec":
+    def resolved(self, threat: ThreatModel, steps: int, step_size: float | None = None) -> "AttackSpec":
         """Fill in what the entry leaves to the study, and drop what does not shape the perturbation."""
-        epsilon = epsilon if self.epsilon is None else self.epsilon
-        filled: dict[str, Any] = {"epsilon": epsilon, "sources": None}
+        epsilon = threat.epsilon if self.epsilon is None else self.epsilon
+        norm = None if type(threat) is THREATS[None] else threat.norm
+        filled: dict[str, Any] = {"epsilon": epsilon, "norm": norm, "sources": None}
         if self.method == "cw":
             filled |= {"epsilon": None, "steps": self.steps or 10_000, "step_size": self.step_size or 0.01}
-        elif self.method in COMPOSITIONS:
-            steps = self.steps or steps
-            filled |= {
-                "steps": steps,
-                "step_size": self.step_size or step_size or max(0.001, 2.5 * epsilon / steps),
-            }
+        elif parts := COMPOSITIONS.get(self.method):
+            steps = self.steps or parts.steps or steps
+            own = epsilon / min(8, steps / 2.5) if parts.steps else step_size
+            size = min(self.step_size or own or max(0.001, 2.5 * epsilon / steps), threat.longest_step)
+            pruning = parts.pruning if self.pruning is None else self.pruning
+            filled |= {"steps": steps, "step_size": size, "pruning": pruning}
         return self.model_copy(update=filled)
 
     @property
+    def threat(self) -> ThreatModel:
+        """Once it is resolved."""
+        return UNBOUNDED if self.epsilon is None else THREATS[self.norm](self.epsilon)
+
+    @property
+    def words(self) -> str:
+        base = COMPOSITIONS[self.method].words if self.method in COMPOSITIONS else OTHERS[self.method]
+        extras = {
+            "away from a wrong class": self.decoy,
+            "towards a wrong class": self.target,
+            "through the serving path": self.through,
+            f"at {self.depth or 0:.0%} of the depth": self.depth,
+        }
+        return ", ".join([base, *(words for words, given in extras.items() if given)])
+
+    @property
     def in_paper(self) -> bool:
-        return self.method in PAPER_ATTACKS and not (self.decoy or self.target or self.through)
+        return self.method in PAPER_ATTACKS and not (
+            self.decoy or self.target or self.through or self.pruning
+        )
 
     @property
     def attacks_source(self) -> bool:
@@ -150,10 +202,8 @@ class AttackSpec(Section):
         if self.method == "cw":
             return (self.steps or 0) * self.searches
         if self.method not in COMPOSITIONS:
-            return 0
-        copies = 1
-        for transform in COMPOSITIONS[self.method].transforms:
-            copies *= TRANSFORM_COPIES[transform]
+            return FUNCTION_PASSES if self.function else 0
+        copies = COMPOSITIONS[self.method].views * (PRUNED_VARIANTS if self.pruning else 1)
         return (self.steps or 0) * copies * self.restarts + (30 if self.method == "na" else 0)
 
 

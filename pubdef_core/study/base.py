@@ -1,16 +1,16 @@
 """Field types and the base class that every section of a study shares."""
 
-import math
 import re
-from fractions import Fraction
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from pubdef_core.errors import suggest
+from pubdef_core.study.threats import Linf, check_pixel_range
 
-Group = Literal["normal", "linf", "l2", "corruption"]
-GROUPS: tuple[Group, ...] = get_args(Group)
+Group = Literal["normal", "linf", "l2", "corruption", "pubdef"]
+GROUPS: tuple[Group, ...] = get_args(Group)[:4]
+"""The paper's. The last holds published defenses of its kind, which the paper had no need of."""
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -44,16 +44,15 @@ def _parse_fraction(value: Any) -> Any:
         raise ValueError(f"'{value}' is not a number such as 0.03 or a fraction such as 8/255") from None
 
 
-def _check_pixel_range(value: float) -> float:
-    if not 0 <= value <= 1:
-        raise ValueError(f"pixels lie in [0, 1], so {value:g} is out of range. For 8 grey levels write 8/255")
+def _check_linf(value: float) -> float:
+    Linf(value).check()
     return value
 
 
-def _check_whole_level(value: float) -> float:
-    if value and not grey_levels(value):
-        raise ValueError(f"{value:g} is less than one grey level, so no pixel could move. The least is 1/255")
-    return value
+def _check_function(name: str) -> str:
+    if not re.fullmatch(r".+\.py(@\w+)?:\w+", name):
+        raise ValueError("write it as FILE.py:FUNCTION")
+    return name
 
 
 def _check_name(name: str) -> str:
@@ -71,8 +70,12 @@ def _number_as_text(value: Any) -> Any:
 
 Number = Annotated[float, BeforeValidator(_parse_fraction)]
 Share = Annotated[Number, Field(ge=0, le=1)]
-PixelDistance = Annotated[Number, AfterValidator(_check_pixel_range)]
-Budget = Annotated[PixelDistance, AfterValidator(_check_whole_level)]
+PixelDistance = Annotated[Number, AfterValidator(check_pixel_range)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Budget = Annotated[Number, AfterValidator(_check_linf)]
+"""In ℓ∞, whatever the study's norm."""
+Function = Annotated[str, AfterValidator(_check_function)]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Text = Annotated[str, BeforeValidator(_number_as_text)]
 Name = Annotated[Text, AfterValidator(_check_name)]
@@ -93,8 +96,3 @@ class Serving(Section):
         if not self.resize and not self.jpeg:
             raise ValueError("give 'jpeg', 'resize' or both")
         return self
-
-
-def grey_levels(epsilon: float) -> int:
-    """The most whole 8-bit levels that fit in `epsilon`. The margin keeps a float32 8/255 at 8."""
-    return math.floor(Fraction(float(epsilon)) * 255 + Fraction(1, 10_000))

@@ -18,26 +18,39 @@ MAX_SIDE = 1024
 
 class DataSpec(Section):
     name: DatasetName | None = None
+    """A public data set."""
     npz: Path | None = None
+    """A NumPy archive of `x_test` and `y_test`, and perhaps `x_train`, `y_train` and `classes`."""
     folder: Path | None = None
+    """Image files."""
     root: Path | None = None
     """A local copy of the named data set."""
 
     labels: Path | None = None
+    """For a flat folder, a table with the columns `filename` and `label`."""
     label_base: Literal[0, 1] | None = None
+    """The index of the first class in that table."""
     label_type: Literal["name", "index"] | None = None
     """Says how to read labels that could be either, as when the classes are named by numbers."""
     classes: Literal["imagenet"] | list[Text] | None = None
+    """The classes in order. By default the data's own."""
     image_size: Size | None = None
+    """By default the images' own if they share one of up to 256 pixels, and otherwise 224."""
     channels: Literal[1, 3] | None = None
+    """By default 1 if every image is grey."""
     white_level: Annotated[Count, Field(le=65535)] | None = None
     """The value of white in 16-bit image files: 4095 for 12-bit data."""
 
+    test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Splits data that has test images only: this share stays, and the rest become training images."""
     test_size: Count | None = None
+    """Use only this many test images."""
     train_size: Count | None = None
+    """Use only this many training images."""
     validation_size: Count | None = None
+    """By default a tenth of the training images."""
     public_size: Annotated[int, Field(ge=0)] = 0
-    """Training images set aside for the sources trained here. The defender never sees them."""
+    """Training images set aside for the attacker's sources and twins. The defender never sees them."""
 
     flip: bool | None = None
     """Whether a mirrored image keeps its label. By default it does, except for digits and signs."""

@@ -3,16 +3,15 @@
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Discriminator, Field, SerializeAsAny, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, JsonValue, SerializeAsAny, Tag, model_validator
 
 from pubdef_core.errors import suggest
 from pubdef_core.study.architectures import Architecture
-from pubdef_core.study.base import Count, Name, Number, PixelDistance, Section, Share
+from pubdef_core.study.base import Count, Function, Name, NonNegative, PixelDistance, Positive, Section, Share
 from pubdef_core.study.messages import KeyProblem, validate
 from pubdef_core.study.models import ModelSpec
+from pubdef_core.study.threats import Norm
 
-Positive = Annotated[Number, Field(gt=0)]
-NonNegative = Annotated[Number, Field(ge=0)]
 Whole = Annotated[int, Field(ge=0, strict=True)]
 Copies = Annotated[Count, Field(le=1000)]
 Init = Annotated[
@@ -50,6 +49,7 @@ class Training(Section):
     min_crop_area: Annotated[Share, Field(gt=0)] = 0.08
     jitter: Share = 0.0
     cutmix: bool = False
+    """Paste patches of other images in, and mix the labels to match."""
     validate_every: Count = 1
     gpus: Count = 1
 
@@ -97,9 +97,10 @@ class Standard(Trained):
 
 class Adversarial(Trained):
     method: Literal["adversarial"]
-    norm: Literal["linf", "l2"] = "linf"
+    norm: Norm | None = None
+    """By default the study's."""
     epsilon: NonNegative | None = None
-    """By default the study's; in ℓ2, √pixels/3.5 times that, which makes CIFAR's usual 0.5 of 8/255."""
+    """By default the study's. An ℓ2 radius counts as √pixels/3.5 times an ℓ∞ one, as 0.5 does for 8/255."""
     attack_steps: Count = 10
     stride: Positive = 1.25
     """The attack's steps add up to this many times epsilon."""
@@ -186,6 +187,50 @@ class Hardened(PubDef):
         return ({"decoy_share": [0, 0.25, 0.35, 0.5]} if self.decoy_share is None else {}) | super().choices
 
 
+class PubDefAdversarial(Hardened):
+    """Each stored attack is the start of a short white-box attack on the model in training."""
+
+    method: Literal["pubdef-at"]  # type: ignore[assignment]
+    decoy_share: Annotated[Share, Field(lt=1)] | None = 0.35
+    attack_steps: Count = 1
+    """White-box steps from the stored attack."""
+    stride: Positive = 1.0
+    """They add up to this many times epsilon."""
+    cutmix: bool = False
+
+    def passes(self, streams: int) -> float:
+        return 2 + self.attack_steps
+
+    @model_validator(mode="after")
+    def _one_attack_for_each_image(self) -> Self:
+        if (self.loss, self.per) != ("random", "image"):
+            raise ValueError(
+                "'pubdef-at' draws one stored attack for each image, so it takes no 'loss' or 'per'"
+            )
+        return self
+
+
+class Custom(Trained):
+    method: Literal["custom"]
+    loss: Function
+    """Your own loss on a batch, as `FILE.py:FUNCTION`."""
+    options: dict[str, JsonValue] | None = None
+    """Keyword arguments for that function."""
+    against: Annotated[list[Strategy], Field(min_length=1)] | None = None
+    """Sources whose stored attacks the function gets, as `attacked`."""
+    attacks: Annotated[list[Name], Field(min_length=1)] = Field(default_factory=lambda: ["pgd"])
+    """The attacks that are stored from each of them."""
+
+    def passes(self, streams: int) -> float:
+        return 1 + bool(streams)
+
+    @model_validator(mode="after")
+    def _one_set_of_labels(self) -> Self:
+        if self.cutmix and self.against:
+            raise ValueError("'cutmix' would give the clean and the attacked images different labels")
+        return self
+
+
 class Ensemble(Trained):
     members: Annotated[int, Field(ge=2, le=1000)] = 3
     attack_steps: Count = 10
@@ -244,6 +289,9 @@ class Retrained(Trained):
 class Pretrained(Section):
     method: Literal["pretrained"]
     model: ModelSpec
+    """A model's keys."""
+    ancestor: Name | Literal[False] | None = None
+    """The source whose backbone it was fine-tuned from, or `false` if it was trained from scratch."""
 
 
 def _pick_class(value: Any) -> Any:
@@ -301,6 +349,8 @@ METHODS: dict[str, type[Section]] = {
         Adversarial,
         PubDef,
         Hardened,
+        PubDefAdversarial,
+        Custom,
         Trs,
         Dverge,
         EnsembleAdversarial,

@@ -1,13 +1,19 @@
 """What the tables and the page need to know of a study. An edit to anything else does not rerun them."""
 
+from collections.abc import Iterator
+from pathlib import PurePath
+
 from pydantic import Field
 
 from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.base import Section, grey_levels
+from pubdef_core.study.base import Section
 from pubdef_core.study.defenses import Pretrained, Trained
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.schema import Study
-from pubdef_core.study.sources import PublicSource, TrainedSource
+from pubdef_core.study.sources import EnsembleSource, LeakedSource, PublicSource, TrainedSource
+from pubdef_core.study.threats import THREATS, Norm, ThreatModel
+
+TRAININGS = {"linf": " against ℓ∞ attacks", "l2": " against ℓ2 attacks", "corruption": " on corrupted images"}
 
 
 class Facts(Section):
@@ -15,6 +21,8 @@ class Facts(Section):
     paper: str | None = None
     dataset: str | None = None
     epsilon: float
+    norm: Norm = "linf"
+    notes: list[str] = Field(default_factory=list)
     methods: dict[str, str]
     """Each defense's method."""
     paper_methods: int = 0
@@ -26,6 +34,25 @@ class Facts(Section):
     """Sources that are trained here."""
     origins: dict[str, str] = Field(default_factory=dict)
     """For a fine-tuned defense, the defense that it started from."""
+    own: list[str] = Field(default_factory=list)
+    """The defenses that are a user's own ready-made models."""
+    ancestors: dict[str, str | None] = Field(default_factory=dict)
+    """The public backbone that each of those comes from, where that is known. None means from none."""
+    pairs: list[tuple[str, str]] = Field(default_factory=list)
+    """Defenses to set beside one another."""
+    public_images: bool = False
+    """Whether twins train on images that the defender never sees."""
+    source_words: dict[str, str] = Field(default_factory=dict)
+    attack_words: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def threat(self) -> ThreatModel:
+        return THREATS[self.norm](self.epsilon)
+
+    @property
+    def is_audit(self) -> bool:
+        """Whether every defense is a user's own model or made from one. The papers then have no bearing."""
+        return not self.paper and all(self.origins.get(name, name) in self.own for name in self.methods)
 
 
 def _uses_decoy(study: Study, attack: AttackSpec) -> bool:
@@ -51,8 +78,42 @@ def _origin(study: Study, name: str) -> str | None:
     return next((other for other, model in ready.items() if identity(model) == identity(start)), None)
 
 
+def _origin_name(spec: ModelSpec) -> str:
+    return PurePath(name).name if PurePath(name := getattr(spec, spec.hub)).is_absolute() else name
+
+
+def _source_words(study: Study, name: str) -> str:
+    source = study.sources[name]
+    if isinstance(source, PublicSource):
+        how = {"head": " with a new linear head", "finetune": ", fine-tuned on the task", None: ""}[
+            source.adapt
+        ]
+        return f"the {'given' if source.is_private else 'public'} model {_origin_name(source)}{how}"
+    if isinstance(source, TrainedSource):
+        return f"a stand-in trained here{TRAININGS.get(source.group, '')}"
+    if isinstance(source, EnsembleSource):
+        return f"an ensemble of {len(source.ensemble)} sources"
+    assert isinstance(source, LeakedSource)
+    return f"a leaked copy of {source.defense}"
+
+
+def _ancestors(study: Study, own: dict[str, Pretrained]) -> Iterator[tuple[str, str | None]]:
+    """A hub's model with the user's weights comes from that model, if it is a source."""
+    public = {name: s for name, s in study.sources.items() if isinstance(s, PublicSource)}
+    for name, entry in own.items():
+        same = (
+            key
+            for key, s in public.items()
+            if entry.model.timm and s.timm == entry.model.timm and not s.weights
+        )
+        if (source := next(same, None) if entry.ancestor is None else entry.ancestor) is not None:
+            yield name, _origin_name(public[source]) if source in public else source or None
+
+
 def facts_of(study: Study) -> Facts:
-    budget = grey_levels(study.epsilon)
+    own = {n: d for n, d in study.defenses.items() if isinstance(d, Pretrained) and d.model.is_private}
+    origins = {name: origin for name in study.defenses if (origin := _origin(study, name))}
+    ready = [name for name, entry in study.defenses.items() if isinstance(entry, Pretrained)]
     return Facts(
         title=study.title,
         paper=study.paper,
@@ -61,7 +122,18 @@ def facts_of(study: Study) -> Facts:
         methods={name: dict(entry)["method"] for name, entry in study.defenses.items()},
         paper_methods=len({attack.method for attack in study.attacks if attack.in_paper}),
         decoys=[attack.name for attack in study.attacks if _uses_decoy(study, attack)],
-        unbounded=[a.name for a in study.attacks if a.method == "cw" or grey_levels(a.epsilon or 0) > budget],
+        unbounded=[attack.name for attack in study.attacks if not study.contains(attack)],
         stand_ins=[name for name, source in study.sources.items() if isinstance(source, TrainedSource)],
-        origins={name: origin for name in study.defenses if (origin := _origin(study, name))},
+        origins=origins,
+        norm=study.norm,
+        notes=study.notes or [],
+        own=list(own),
+        ancestors=dict(_ancestors(study, own)),
+        pairs=[*((ready[0], other) for other in ready[1:]), *origins.items()],
+        public_images=bool(study.data.public_size),
+        source_words={name: _source_words(study, name) for name in study.sources}
+        | dict.fromkeys(study.imported or (), "another tool")
+        | {f"{name}-twin": f"a twin of {name}" for name in study.twins or ()},
+        attack_words={attack.name: attack.words for attack in study.columns}
+        | {"imported": "images made elsewhere"},
     )

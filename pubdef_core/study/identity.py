@@ -1,8 +1,11 @@
 """Settings as they decide a result: editing a user's file matters, and moving it does not."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
+from modulefinder import ModuleFinder
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,13 +13,17 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from pubdef_core.provenance import digest, file_digest
+from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import DataSpec
+from pubdef_core.study.defenses import Custom
 from pubdef_core.study.models import ModelSpec
+from pubdef_core.study.schema import Study
 
 T = TypeVar("T")
-_FILE_KEYS = ("weights", "timm", "huggingface")
+_FILE_KEYS = ("weights", "file", "timm", "huggingface")
 """A hub's model may be a saved folder."""
-_CODE_KEYS = ("factory",)
+_CODE_KEYS = ("factory", "predict")
+_FUNCTION_KEYS: dict[type, str] = {AttackSpec: "function", Custom: "loss"}
 _NO_EFFECT = ("gpus", "accuracy", "device")
 _DATA_FILES = ("npz", "folder", "root", "labels")
 """These count through the outline's signature."""
@@ -29,6 +36,35 @@ def _content(name: str) -> str:
     if path.is_file():
         return file_digest(path)
     return digest({file.name: file_digest(file) for file in sorted(path.iterdir()) if file.is_file()})
+
+
+@cache
+def content(place: Path) -> str:
+    """Of a file, or of a folder with all that is under it."""
+    files = [place] if place.is_file() else filter(Path.is_file, place.rglob("*"))
+    return digest({file.relative_to(place).as_posix(): file_digest(file) for file in files})
+
+
+@cache
+def _code_identity(function: str) -> str:
+    """`name.py@digest:function`. The digest covers the files beside it that it imports."""
+    file, _, name = function.rpartition(":")
+    if not (path := Path(file)).is_file():
+        return function
+    finder = ModuleFinder([str(path.parent)])
+    with suppress(SyntaxError, ImportError):  # Its job meets the same fault, and reports it.
+        finder.run_script(file)
+    files = {file, *(vars(module)["__file__"] for module in finder.modules.values())} - {None}
+    return f"{path.name}@{digest(sorted(file_digest(Path(own)) for own in files))[:16]}:{name}"
+
+
+def own_functions(value: Any) -> dict[str, str]:
+    """A user's attacks and losses, from their identities to where they lie."""
+    if isinstance(value, BaseModel | Mapping | list):
+        items = value if isinstance(value, list) else dict(value).values()
+        return {key: place for item in items for key, place in own_functions(item).items()}
+    is_function = isinstance(value, str) and re.fullmatch(r"/.+\.py:\w+", value, re.DOTALL)
+    return {_code_identity(value): value} if is_function else {}
 
 
 def _identity(value: Any) -> Any:
@@ -46,6 +82,10 @@ def _identity(value: Any) -> Any:
         keys |= {key: _content(keys[key]) for key in _FILE_KEYS if keys[key]}
         code = {key: keys[key].rpartition(":") for key in _CODE_KEYS if keys[key]}
         keys |= {key: f"{_content(file)}:{function}" for key, (file, _, function) in code.items()}
+    if isinstance(value, Study) and value.imported:
+        keys["imported"] = {name: Path(content(place)) for name, place in value.imported.items()}
+    if (key := _FUNCTION_KEYS.get(type(value))) and keys[key]:
+        keys[key] = _code_identity(keys[key])
     return value.model_copy(update=keys)
 
 
@@ -61,7 +101,7 @@ def resolved(value: Any) -> Any:
 
 def user_files(spec: ModelSpec) -> Iterator[tuple[str, Path]]:
     """Each key that names a local file, and that file."""
-    names = {"weights": spec.weights} | {
+    names = {"weights": spec.weights, "file": spec.file} | {
         key: (getattr(spec, key) or "").rpartition(":")[0] for key in _CODE_KEYS
     }
     return ((key, Path(name)) for key, name in names.items() if name and Path(name).is_absolute())
@@ -82,9 +122,8 @@ def paths_in(value: Any) -> Iterator[Path]:
 def _without_defaults(value: Any) -> Any:
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
-        given = {
-            key: item for key, item in value if item != fields[key].get_default(call_default_factory=True)
-        }
+        defaults = {key: field.get_default(call_default_factory=True) for key, field in fields.items()}
+        given = {key: item for key, item in value if item != defaults[key]}
         if isinstance(value, ModelSpec) and value.factory:
             given["factory"] = value.factory.rsplit(":", 1)
         return _without_defaults(given)

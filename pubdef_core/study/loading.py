@@ -18,7 +18,8 @@ MAX_VALUES = 50_000
 MAX_DEPTH = 20
 _DECIMAL = r"[-+]?(0|[1-9][0-9_]{0,99})"
 _PATH_KEYS = ("npz", "folder", "root", "labels", "weights", "factory", "file", "predict")
-_NOT_STUDIES = ("catalogue", "published")
+_FUNCTION_KEYS = ("factory", "predict", "function", "loss")
+_NOT_STUDIES = ("backbones", "catalogue", "published")
 
 
 class _Loader(yaml.SafeLoader):
@@ -115,7 +116,7 @@ def _anchor(key: str, text: str, start: Path) -> str:
     """Make a relative path start at the study file. URLs and `package.module:function` stay as they are."""
     if re.match(r"https?://", text):
         return text
-    is_function = key.endswith((".factory", ".predict"))
+    is_function = key.rpartition(".")[2] in _FUNCTION_KEYS and not key.startswith(".imported.")
     path, colon, function = text.rpartition(":") if is_function else (text, "", "")
     if is_function and not path.endswith(".py"):
         return text
@@ -129,11 +130,13 @@ def _expand(value: Any, start: Path, key: str) -> Any:
     """Anchor paths, and put each catalogue entry's keys in the place of its name."""
     if isinstance(value, list):
         return [_expand(item, start, key) for item in value]
-    if not isinstance(value, dict):
+    if isinstance(value, str) and key.endswith(".tune.loss"):
+        return _anchor(key, value, start)
+    if not isinstance(value, dict) or key.endswith(".options"):
         return value
     expanded = {
         name: _anchor(f"{key}.{name}", item, start)
-        if name in _PATH_KEYS and isinstance(item, str)
+        if (name in _PATH_KEYS + _FUNCTION_KEYS or key == ".imported") and isinstance(item, str)
         else _expand(item, start, f"{key}.{name}")
         for name, item in value.items()
     }
@@ -143,7 +146,9 @@ def _expand(value: Any, start: Path, key: str) -> Any:
         raise KeyProblem(key.strip("."), f"'{name}' is not in the catalogue. {suggest(name, entries)}")
     del expanded["catalogue"]
     as_source = key.startswith(".sources.") and key.count(".init") == 0
-    return {k: v for k, v in entries[name].items() if as_source or k not in ("group", "skip")} | expanded
+    return {
+        k: v for k, v in entries[name].items() if as_source or k not in ("group", "skip", "only")
+    } | expanded
 
 
 def _overlay(base: Any, over: Any) -> Any:

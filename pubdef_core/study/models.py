@@ -1,6 +1,7 @@
 """Where a ready-made model comes from. A source and a `pretrained` defense take the same keys."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -27,34 +28,58 @@ _NEED_A_NETWORK = ("weights", "sha256", "mean", "input_size", "layer")
 
 class ModelSpec(Section):
     timm: str | None = None
+    """A timm model, such as `resnet18.a1_in1k`, or a repository of one."""
     huggingface: str | None = None
+    """A repository of a transformers model, or the folder that one was saved to."""
     robustbench: str | None = None
+    """`dataset/threat/ID` in RobustBench's zoo."""
     torch_hub: str | None = None
+    """`OWNER/REPOSITORY:ENTRY`."""
     huyvnphan: str | None = None
+    """One of that author's CIFAR-10 models."""
     clip: str | None = None
+    """An OpenCLIP model, as a zero-shot classifier."""
     released: str | None = None
+    """One of the PubDef authors' checkpoints."""
     factory: str | None = None
+    """`FILE.py:FUNCTION` or `PACKAGE.MODULE:FUNCTION`, which takes no arguments and returns the network."""
     architecture: Architecture | None = None
+    """A built-in network, for `weights` to be loaded into."""
     file: str | None = None
+    """An ONNX, TorchScript or `.pt2` file."""
     predict: str | None = None
+    """A function from a uint8 NHWC array to labels, class names or scores, written as `factory` is."""
+
+    adapt: Literal["head", "finetune"] | None = None
+    """Fit a backbone to the data's classes: a new linear head, or that and then all of its weights."""
+    fit_on: Literal["train", "public"] | None = None
+    """The images for that. By default a source takes the public ones, where there are any."""
 
     weights: str | None = None
     """A path or a URL."""
     weights_entry: Text | None = None
     """Which of a checkpoint's sets of weights to take: an entry, or the name that starts its keys."""
     revision: Text | None = None
+    """A hub's branch, tag or commit."""
     sha256: str | None = None
+    """The hash that the weights must have."""
     trust_pickle: bool = False
+    """Load a checkpoint that holds code. It can then do anything that you can."""
 
     mean: list[Number] | None = None
+    """One value or three, subtracted from pixels in [0, 1]. By default the hub's, or none."""
     std: list[Annotated[Number, Field(gt=0)]] | None = None
+    """What they are then divided by."""
     input_size: Size | None = None
+    """Images are resized to this inside the model."""
     classes: Literal["imagenet"] | list[Text] | None = None
+    """The name of each output, in order. By default the hub's, or the data's."""
     narrow: bool | None = None
     """Score a target on the data's classes alone, as if it had no other outputs."""
     answer: AnswerKind | None = None
     """What its outputs are, where that should not be told from their values."""
     serving: Serving | None = None
+    """What images pass through before the model: `resize` to a size, `jpeg` at a quality, or both."""
     layer: Text | None = None
     """The layer that feature attacks use."""
     accuracy: Annotated[float, Field(ge=0, le=100)] | None = None
@@ -80,6 +105,10 @@ class ModelSpec(Section):
                 raise ValueError(f"write '{key}' as FILE.py:FUNCTION or as PACKAGE.MODULE:FUNCTION")
         if self.predict and (unused := [key for key in _NEED_A_NETWORK if getattr(self, key)]):
             raise ValueError(f"a 'predict' function gets the images as they are. Remove '{unused[0]}'")
+        if self.adapt and (self.answers_only or self.classes):
+            raise ValueError("'adapt' needs a torch network, and gives it the data's classes")
+        if self.fit_on and not self.adapt:
+            raise ValueError("'fit_on' goes with 'adapt'")
         if self.file and self.weights:
             raise ValueError("a 'file' brings its own weights. Remove 'weights'")
         if self.weights_entry and not self.weights:
@@ -100,6 +129,17 @@ class ModelSpec(Section):
     def answers_only(self) -> bool:
         """Whether it is sure to have no gradient. Other models may turn out to have none when they run."""
         return self.predict is not None or (self.file or "").lower().endswith(".onnx")
+
+    @property
+    def may_read_files(self) -> bool:
+        """Others than those that its keys name, as ONNX does for weights that lie beside it."""
+        return bool(self.factory or (self.file and self.answers_only))
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it is the user's own, and not a published model."""
+        local = any(Path(name).is_absolute() for name in (self.weights, self.timm, self.huggingface) if name)
+        return local or bool(self.factory or self.file or self.predict)
 
     @property
     def hub(self) -> str:

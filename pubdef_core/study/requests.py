@@ -1,12 +1,16 @@
 """What jobs are asked to make, as plain data that both the plan and the library read."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.base import Precision, Section
 from pubdef_core.study.defenses import Recipe
+from pubdef_core.study.threats import THREATS, ThreatModel
+
+TRAINING_SPLITS = ("train", "public")
 
 
 class Request(Section):
@@ -23,6 +27,10 @@ class Request(Section):
     """Attack only this many images, from the start."""
     crop: bool = False
     flip: bool = False
+
+    @property
+    def for_training(self) -> bool:
+        return self.split in TRAINING_SPLITS
 
     def count(self, images: int) -> int:
         return min(images, self.limit or images)
@@ -48,6 +56,7 @@ class TrainingRun(Section):
     seed: int
     precision: Precision = "auto"
     epsilon: float | None = None
+    norm: Literal["l2"] | None = None
     flip: bool = True
     images: Path
     validation: Path
@@ -57,6 +66,11 @@ class TrainingRun(Section):
     streams: list[Stream] = Field(default_factory=list)
     fixed: dict[str, Path] = Field(default_factory=dict)
     """Sources that the loss itself runs."""
+
+    @property
+    def threat(self) -> ThreatModel:
+        assert self.epsilon is not None, "This method trains without a budget."
+        return THREATS[self.norm](self.epsilon)
 
 
 class Cell(Section):
@@ -71,3 +85,9 @@ class Cell(Section):
     """Whether it stays within the study's epsilon."""
     in_paper: bool = False
     attacks_source: bool = False
+    twin: bool | None = None
+    """Whether the source is the scored model's twin."""
+    check: Path | None = None
+    """Of a stand-in, whose cells are dropped if it failed to learn."""
+    raced: bool | None = None
+    """Whether it may stop early."""

@@ -1,66 +1,111 @@
 """The whole study."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from pubdef_core.errors import suggest
 from pubdef_core.study.ablations import Ablations, Queries
-from pubdef_core.study.attacks import PAPER_ATTACKS, AttackSpec
-from pubdef_core.study.base import Budget, Count, Group, Name, Number, PixelDistance, Precision, Section, Text
+from pubdef_core.study.attack_methods import PAPER_ATTACKS
+from pubdef_core.study.attacks import AttackSpec, attack_through, check_budget
+from pubdef_core.study.base import GROUPS, Count, Group, Name, NonNegative, Positive, Precision, Section, Text
 from pubdef_core.study.data import DataSpec
-from pubdef_core.study.defenses import Copies, Defense, PubDef, Strategy, Training, Whole, with_training
+from pubdef_core.study.defenses import (
+    Copies,
+    Defense,
+    Pretrained,
+    PubDef,
+    Strategy,
+    Training,
+    Whole,
+    with_training,
+)
 from pubdef_core.study.leaks import Leaks
 from pubdef_core.study.messages import KeyProblem, validate
 from pubdef_core.study.sources import EnsembleSource, LeakedSource, Source
-
-StepSize = Annotated[PixelDistance, Field(gt=0)]
+from pubdef_core.study.threats import THREATS, Norm, ThreatModel
 
 
 class TrainingAttacks(Section):
     """How the attacks that defenses train on are made."""
 
     steps: Count = 10
-    step_size: StepSize | None = None
+    """Of each attack."""
+    step_size: Positive | None = None
+    """By default 2.5·ε / `steps`."""
     copies: Copies = 4
+    """Attacked copies of each image."""
     augment: bool = True
+    """Crop and flip each copy before it is attacked."""
 
 
 class Game(Section):
     """The simple game (§4.1). It may be typed as just its list of strategies."""
 
     strategies: Annotated[list[Strategy], Field(min_length=1)]
+    """Each is `source` or `source/attack`."""
     defender: PubDef
     """How each strategy's defender is trained."""
 
 
 class Study(Section):
     title: Text | None = None
+    """Heads the report."""
+    notes: list[Text] | None = None
+    """Warnings of your own, which the verdict repeats."""
     paper: Literal["cifar10", "cifar100", "imagenet", "mnist", "gtsrb"] | None = None
     """The data set whose published figures the report sets beside ours."""
     seed: Whole = 0
+    """Decides every random choice, except which images are in which split."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU where there is one."""
     precision: Precision = "auto"
+    """Of attacks and training. `auto` is bfloat16 where the hardware has it. Scoring is in float32."""
     data: DataSpec
-    epsilon: Budget = 8 / 255
+    """The images."""
+    norm: Norm = "linf"
+    """In which `epsilon` is measured."""
+    epsilon: NonNegative = 8 / 255
+    """The attacker's budget, for pixels in [0, 1]. `norm: l2` has no default."""
+    sweep: Annotated[list[NonNegative], Field(max_length=50)] | None = None
+    """More budgets to score the defenses at. The headline stays at `epsilon`."""
     sources: Annotated[dict[Name, Source], Field(min_length=1)]
+    """The attacker's models, by name."""
     attacks: Annotated[list[AttackSpec], Field(min_length=1)] = Field(
         default_factory=lambda: [AttackSpec.model_validate(name) for name in PAPER_ATTACKS]
     )
+    """Each runs from every source. By default, the PubDef paper's eleven."""
+    imported: dict[Name, Path] | None = None
+    """Adversarial images made elsewhere: for each name, a folder or an `.npy` file."""
+    search: Literal["all", "race"] = "all"
+    """`race` stops the cells that are far from the worst case after a few images."""
     steps: Count = 20
-    step_size: StepSize | None = None
+    """Of every attack on test images that does not set its own."""
+    step_size: Positive | None = None
+    """By default 2.5·ε / `steps`."""
     white_box: bool = True
     """Also run PGD on each defense itself, which shows whether its gradients are masked."""
+    twins: list[Name] | None = None
+    """Defenses to train again as an attacker would, and to attack from that twin."""
     training: Training = Training()
+    """Training keys for every defense."""
     training_attacks: TrainingAttacks = TrainingAttacks()
+    """How the attacks that defenses train on are made."""
     validation_images: Count = 1000
-    shard_size: Annotated[Number, Field(gt=0)] = 2e10
+    """The most that a choice between models or epochs looks at."""
+    shard_size: Positive = 2e10
     """Gradient passes times values in an image, above which an attack is cut into several jobs."""
     defenses: Annotated[dict[Name, Defense], Field(min_length=1)]
+    """The models to score, by name."""
     game: Game | None = None
+    """The PubDef paper's simple game."""
     ablations: Ablations = Ablations()
+    """The size of that paper's ablations."""
     queries: Queries = Queries()
+    """Attacks that ask the defense itself."""
     leaks: Leaks | None = None
+    """The experiments of Zhou et al."""
 
     @model_validator(mode="before")
     @classmethod
@@ -69,6 +114,10 @@ class Study(Section):
         if not isinstance(values, dict):
             return values
         values = dict(values)
+        if values.get("norm") == "l2" and "epsilon" not in values:
+            raise KeyProblem(
+                "epsilon", "give the ℓ2 radius. It is usually 0.5 for 32×32 images, and 3 for 224."
+            )
         training = values.pop("training", None) or {}
         try:
             validate(Training, training)
@@ -84,7 +133,7 @@ class Study(Section):
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
         sections = {
-            "sources": list(self.sources),
+            "sources": [*self.sources, *(self.imported or ())],
             "defenses": list(self.defenses),
             "attacks": [a.name for a in self.attacks],
         }
@@ -94,9 +143,37 @@ class Study(Section):
                 raise KeyProblem(key, f"'{twice[0]}' is named twice. Give each entry a name of its own.")
         return self
 
+    @model_validator(mode="after")
+    def _budgets_fit_the_norm(self) -> Self:
+        check_budget(self.threat, self.step_size)
+        check_budget(self.threat, self.training_attacks.step_size, "training_attacks")
+        for number, epsilon in enumerate(self.sweep or ()):
+            try:
+                THREATS[self.norm](epsilon).check()
+            except ValueError as error:
+                raise KeyProblem(f"sweep[{number}]", f"{error}.") from None
+        for number, attack in enumerate(self.attacks):
+            if attack.norm:
+                raise KeyProblem(
+                    f"attacks[{number}].norm", "the norm is the whole study's. Set it at the top."
+                )
+            check_budget(THREATS[self.norm](attack.epsilon or 0), attack.step_size, f"attacks[{number}]")
+        return self
+
+    @property
+    def threat(self) -> ThreatModel:
+        return THREATS[self.norm](self.epsilon)
+
+    @property
+    def columns(self) -> list[AttackSpec]:
+        """The attacks, and one through each defense's serving path that none of them goes through."""
+        paths = [entry.model.serving for entry in self.defenses.values() if isinstance(entry, Pretrained)]
+        covered = [None, *(attack.through for attack in self.attacks)]
+        return [*self.attacks, *(attack_through(p) for p in dict.fromkeys(paths) if p and p not in covered)]
+
     def attack_named(self, name: str, key: str) -> AttackSpec:
         """The entry under `attacks` with this name, or else what the bare name stands for."""
-        if listed := [attack for attack in self.attacks if attack.name.casefold() == name.casefold()]:
+        if listed := [attack for attack in self.columns if attack.name.casefold() == name.casefold()]:
             return listed[0]
         try:
             return validate(AttackSpec, name)
@@ -107,6 +184,10 @@ class Study(Section):
         if name not in (known := getattr(self, section)):
             raise KeyProblem(key, f"'{name}' is not among the {section}. {suggest(name, known)}")
 
+    def contains(self, attack: AttackSpec) -> bool:
+        """Whether it stays within the budget."""
+        return self.threat.contains(attack.resolved(self.threat, self.steps).threat)
+
     def is_public(self, source: str) -> bool:
         entry = self.sources[source]
         if isinstance(entry, EnsembleSource):
@@ -114,14 +195,15 @@ class Study(Section):
         return not isinstance(entry, LeakedSource)
 
     def groups(self) -> dict[Group, list[str]]:
-        """The single public models of each group, in the study's order."""
+        """The single public models of each of the paper's groups, in the study's order."""
         found: dict[Group, list[str]] = {}
         for name, source in self.sources.items():
-            if not isinstance(source, EnsembleSource | LeakedSource):
+            if source.group in GROUPS and not isinstance(source, EnsembleSource | LeakedSource):
                 found.setdefault(source.group, []).append(name)
         return found
 
     def runs(self, source: str, attack: AttackSpec) -> bool:
-        names = (attack.name.casefold(), attack.method)
-        skipped = any(name.casefold() in names for name in self.sources[source].skip)
-        return not skipped and (attack.sources is None or source in attack.sources)
+        entry, names = self.sources[source], {attack.name.casefold(), attack.method}
+        listed = not names.isdisjoint(map(str.casefold, entry.only or names))
+        skipped = not names.isdisjoint(map(str.casefold, entry.skip))
+        return listed and not skipped and (attack.sources is None or source in attack.sources)

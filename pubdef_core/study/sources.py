@@ -11,7 +11,7 @@ from pubdef_core.study.models import ModelSpec
 
 GROUP_RECIPES: dict[str, dict[str, str]] = {
     "normal": {"method": "standard"},
-    "linf": {"method": "adversarial"},
+    "linf": {"method": "adversarial", "norm": "linf"},
     "l2": {"method": "adversarial", "norm": "l2"},
     "corruption": {"method": "corruption"},
 }
@@ -19,8 +19,11 @@ GROUP_RECIPES: dict[str, dict[str, str]] = {
 
 class Placed(Section):
     group: Group = "normal"
+    """How it was trained. `pubdef` is for published defenses of this kind, outside the paper's tables."""
     skip: list[Name] = Field(default_factory=list)
     """Attacks, or whole methods, that this source does not run."""
+    only: Annotated[list[Name], Field(min_length=1)] | None = None
+    """Or the only ones that it runs."""
 
 
 class PublicSource(ModelSpec, Placed):
@@ -34,9 +37,11 @@ class TrainedSource(Placed):
     """Stands in for a public model. Its group's recipe trains it, unless `train` names another method."""
 
     train: Recipe
+    """Training keys, for a source that is trained here as a stand-in for a public model."""
     layer: Text | None = None
     """The layer that feature attacks use."""
     accuracy: Annotated[float, Field(ge=0, le=100)] | None = None
+    """The clean accuracy that it must come near. Without it, one that fails to learn is dropped."""
 
     @model_validator(mode="before")
     @classmethod
@@ -55,13 +60,16 @@ class EnsembleSource(Placed):
     """Other sources with their logits averaged (§7.1)."""
 
     ensemble: Annotated[list[Name], Field(min_length=2)]
+    """Other sources, whose logits are averaged."""
 
 
 class LeakedSource(Placed):
     """A defense, or some of its members, in the attacker's hands. It is not public."""
 
     defense: Name
+    """A defense that has leaked to the attacker. Its cells are not transfer attacks."""
     members: Annotated[list[Whole], Field(min_length=1)] | None = None
+    """Which of that defense's members, from 0."""
 
 
 _MARKS: dict[str, type[Placed]] = {

@@ -4,13 +4,13 @@ import copy
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
 from pubdef_core import PubDefError, attack
-from pubdef_core.study.attacks import COMPOSITIONS
-from pubdef_core.study.base import grey_levels
+from pubdef_core.study.attack_methods import COMPOSITIONS, LABEL_FREE
+from pubdef_core.study.threats import grey_levels
 from tests.toys import grid_images, levels, small_network
 
 DERIVED = ["noise", "mpgd-reversed", "mpgd-shrunken", "mpgd-mixed", "pgd-decoy-random", "pgd-joint-runner-up"]
@@ -38,7 +38,17 @@ def test_budget_holds_for_any_settings(method, epsilon, step_size, on_grid, seed
     assert 0 <= attacked.min() <= attacked.max() <= 1
 
 
-@pytest.mark.parametrize("method", [name for name in COMPOSITIONS if name not in ("feature", "dispersion")])
+@pytest.mark.parametrize("method", ATTACKS)
+@settings(max_examples=4)
+@given(st.floats(1 / 255, 3), st.floats(1e-3, 2), st.integers(0, 99))
+def test_the_l2_budget_holds_after_rounding(method, epsilon, step_size, seed):
+    images = grid_images(3, 3, 6, 6, seed=seed)
+    attacked = attack(NETWORKS[3], images, torch.arange(3), method, epsilon, 2, step_size, seed, norm="l2")
+    assert (attacked - images).flatten(1).norm(dim=1).max() <= epsilon * (1 + 1e-4)
+    assert torch.equal(attacked, (attacked.clamp(0, 1) * 255).round() / 255)
+
+
+@pytest.mark.parametrize("method", [name for name in COMPOSITIONS if name not in LABEL_FREE])
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_every_attack_beats_noise_on_its_source(method, precision):
     network, images = NETWORKS[3], grid_images(32, 3, 16, 16)

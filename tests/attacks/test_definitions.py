@@ -13,7 +13,9 @@ from pubdef_core.attacks.perturb import perturb
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.attacks.transforms import Admix, Diverse, Neighbours, ShuffleRotate
 from pubdef_core.attacks.updates import checkpoints
-from pubdef_core.study.attacks import COMPOSITIONS, AttackSpec
+from pubdef_core.study.attack_methods import COMPOSITIONS
+from pubdef_core.study.attacks import AttackSpec
+from pubdef_core.study.threats import Linf
 from tests.toys import grid_images, levels, linear_model, small_network
 
 WEIGHT = torch.randn(2, 3, 6, 6, generator=torch.Generator().manual_seed(0))
@@ -169,7 +171,7 @@ def test_batch_size_does_not_change_the_result(method):
     images, labels, spec = (
         grid_images(9, 3, 8, 8),
         torch.arange(9) % 5,
-        AttackSpec.model_validate(method).resolved(8 / 255, 2),
+        AttackSpec.model_validate(method).resolved(Linf(8 / 255), 2),
     )
     source, results = Surrogate(small_network(), images, "float32"), []
     for size in (8, 1000):

@@ -45,9 +45,11 @@ def test_the_same_pixels_as_torchattacks(no_random_start, method, theirs, option
 
 
 def test_nesterov_and_scale_copies_match_torchattacks(no_random_start, monkeypatch):
-    from pubdef_core.study.attacks import COMPOSITIONS, Composition
+    from pubdef_core.study.attack_methods import COMPOSITIONS, Composition
 
-    monkeypatch.setitem(COMPOSITIONS, "ni-si-ti-dim", Composition(transforms=("scale",), update="nesterov"))
+    monkeypatch.setitem(
+        COMPOSITIONS, "ni-si-ti-dim", Composition("", transforms=("scale",), update="nesterov")
+    )
     peer = pytest.importorskip("torchattacks").SINIFGSM(
         NETWORK, eps=EPSILON, alpha=STEP, steps=10, decay=1.0, m=5
     )

@@ -16,6 +16,7 @@ from pubdef_core.errors import PubDefError
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import Task
 from pubdef_core.study.requests import Request
+from pubdef_core.study.threats import Linf
 
 CLASSES = ["=1+1", '../a, "b"', "café"]
 CLEAN, ATTACK = Path("data/test.zarr"), Path("attacks/test/normal-a/pgd.zarr")
@@ -31,14 +32,14 @@ def call(command, *arguments):
 
 
 def write_attack(path, delta, method="pgd", epsilon=8 / 255, **options):
-    attack = AttackSpec.model_validate(method).resolved(epsilon, 10)
+    attack = AttackSpec.model_validate(method).resolved(Linf(epsilon), 10)
     options = {"split": "test", "limit": len(delta)} | options
     request = Request(attack=attack, source="normal-a", seed=0, **options)
     writer = DeltaWriter(path, request, clean := ImageStore(CLEAN))
     for copy, block in writer.missing((0, 1)):
         part = delta[clean.rows(block)]
         mirrored = np.tile([0, 0, copy], (len(part), 1))
-        writer.write(copy, block, part, mirrored, np.zeros(len(part)), np.zeros(len(part)))
+        writer.write(copy, block, {"delta": part, "crop": mirrored})
     writer.finish({}, whole=True)
     return path
 

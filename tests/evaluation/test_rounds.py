@@ -11,11 +11,12 @@ from pubdef_core.models.card import read_card
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.defenses import PubDef
 from pubdef_core.study.requests import Request, Stream, TrainingRun
+from pubdef_core.study.threats import Linf
 from tests.report.planted import cell, plant, white_box
 from tests.toys import attack_store, trained
 
 NAMES = ("pgd", "pgd-reversed")
-ATTACKS = {name: AttackSpec.model_validate(name).resolved(24 / 255, 1) for name in NAMES}
+ATTACKS = {name: AttackSpec.model_validate(name).resolved(Linf(24 / 255), 1) for name in NAMES}
 
 
 @pytest.fixture(scope="module")

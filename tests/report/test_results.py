@@ -20,7 +20,7 @@ from pubdef_core.plan.results import TABLES
 from pubdef_core.report.console import closing_words
 from pubdef_core.report.games import play, write_game
 from pubdef_core.report.page import write_page
-from pubdef_core.report.results import tabulate
+from pubdef_core.report.tabulate import tabulate
 from pubdef_core.study.data import Task
 from pubdef_core.study.facts import Facts, facts_of
 from pubdef_core.study.schema import Study
@@ -45,8 +45,8 @@ def grey_images(folder):
 
 def report(folder, stores, facts, **further):
     predictions = {name: scores.path for name, scores in stores.items()}
-    write_json(folder / "check/accuracy.json", {"accuracy": 88.0})
-    shared = {"facts": facts, "predictions": predictions, "checks": {"a": folder / "check"}, **further}
+    write_json(folder / "checks/models/a/accuracy.json", {"accuracy": 88.0})
+    shared = {"facts": facts, "predictions": predictions, "checks": [folder / "checks/models/a"], **further}
     tabulate(folder / "tables", **shared)
     write_game(folder / "tables/game", predictions=predictions, transfer_only=True)
     games = dict.fromkeys(("game", "simple_game"), folder / "tables/game.json")
@@ -94,11 +94,11 @@ def finished(tmp_path_factory):
 def test_the_page_tells_the_truth(finished):
     text = words((finished[0] / "report.html").read_text(encoding="utf-8"))
     for sentence in (
-        "robust holds up best. It gets 60.0% of images right under the worst transfer attack run, and 80.0%",
-        "Counting only the PubDef paper's 11 attacks (1 run here), the worst case is 60.0%.",
-        "Next comes trs at 30.0%. The weakest is pubdef at 0.0%.",
+        "Against attacks from public models, robust holds up best. It gets 60.0% of the images right",
+        "60.0 under the paper's attacks alone (1 of its 11 were run)",
+        "Next comes trs at 30.0%. Against an attacker who has the weights, robust keeps 50.0%.",
         "more than 7 grey levels of 255",
-        "stand in for public models: a.",
+        "stand in for public models.",
         "Label leaking",
         "kept swap 1",
         "b hurts more.",
@@ -120,7 +120,7 @@ def test_the_papers_tables(finished):
     def read(name):
         return pd.read_csv(finished[0] / f"tables/{name}.csv")
 
-    assert {file.stem for file in (finished[0] / "tables").iterdir()} == {*TABLES, "game"}
+    assert {file.stem for file in (finished[0] / "tables").iterdir()} == {*TABLES, "game", "verdict"}
     assert read("table-1")["worst_gain"].tolist() == [0, -30, -60]
     assert read("table-11")[["defense", "worst", "published_worst"]].to_numpy().tolist() == [
         ["robust", 60, 68.8],
@@ -141,7 +141,7 @@ def test_a_rerun_writes_the_same_bytes(finished):
 
 def test_the_closing_words(finished):
     lines = closing_words(finished[0]).splitlines()
-    assert lines[-4].split() == ["robust", "80.0", "60.0", "60.0", "60.0", "pgd", "from", "a"]
+    assert lines[5].split() == ["robust", "80.0", "60.0", "60.0", "50.0", "pgd", "from", "a"]
     assert lines[-1] == f"Report: {finished[0].resolve() / 'report.html'}"
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from pubdef_core.study.attacks import AttackSpec
+from pubdef_core.study.threats import Linf
 
 
 @pytest.mark.parametrize(
@@ -33,5 +34,5 @@ def test_a_name_stands_for_settings(name, settings):
     ],
 )
 def test_what_the_study_fills_in(entry, steps, step_size, passes):
-    attack = AttackSpec.model_validate(entry).resolved(epsilon=0.1, steps=10)
+    attack = AttackSpec.model_validate(entry).resolved(Linf(0.1), steps=10)
     assert (attack.steps, attack.step_size, attack.passes) == (steps, step_size, passes)

@@ -3,7 +3,7 @@
 import pytest
 
 from pubdef_core import PubDefError
-from pubdef_core.study.attacks import PAPER_ATTACKS
+from pubdef_core.study.attack_methods import PAPER_ATTACKS
 from pubdef_core.study.loading import MAX_BYTES, find_study, load_study
 
 LEAST = """\

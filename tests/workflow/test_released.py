@@ -5,6 +5,7 @@ import sys
 import tarfile
 from io import BytesIO
 
+import pandas as pd
 import pytest
 
 from pubdef_core import load_attack, load_model
@@ -60,13 +61,15 @@ def test_they_open_and_nothing_is_trained_or_attacked_again(released, tmp_path):
     project = Project.create(tmp_path / "project")
     project.change(**KEYS)
     project.run(install=released)
-    before, tables = computed(project.results), launch.contents(project.results / "tables")
+    before = computed(project.results)
+    tables = {file.name: pd.read_csv(file) for file in project.results.glob("tables/*.csv")}
     assert load_attack(project.results / f"attacks/test/{SOURCE}/pgd.zarr")[:].shape == (30, 1, 8, 8)
     assert len(load_model(project.results / "defenses/pool").members) == 2
 
     assert "epoch" not in project.run()
     assert before.items() <= computed(project.results).items()
-    assert launch.contents(project.results / "tables").items() >= tables.items()
+    for name, then in tables.items():
+        pd.testing.assert_frame_equal(pd.read_csv(project.results / "tables" / name)[then.columns], then)
     assert "Nothing to be done" in project.run()
 
 
@@ -77,7 +80,7 @@ def test_the_defaults_are_those_that_its_stamps_leave_out(released):
         set(subprocess.check_output(command, cwd=code, text=True).splitlines())
         for code in (released, launch.WORKFLOW)
     )
-    assert then <= now
+    assert then - now == {"Adversarial norm linf"}  # The plan leaves the study's own norm out.
     assert {
         line for line in now - then if line.split()[0] in str(then) and not line.endswith("None")
     } == set()

@@ -12,6 +12,7 @@ from torch import nn
 
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.classifier import Blueprint
+from pubdef_core.models.heads import HEAD, Headed
 from pubdef_core.models.hubs.published import Logits
 from pubdef_core.study.models import HUBS
 
@@ -29,4 +30,6 @@ def module(hub: str) -> ModuleType:
 def build(blueprint: Blueprint, folder: Path) -> nn.Module:
     """The bare network of a saved model: preprocessed images in, a tensor of logits out."""
     network = module(blueprint.hub).build(blueprint, folder)
+    if head := blueprint.options.get(HEAD):
+        return Headed(network, **head)
     return Logits(network) if blueprint.options.get(WRAPPED) else network

@@ -6,13 +6,16 @@ import secrets
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache, wraps
 from pathlib import Path
+from traceback import extract_tb
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
 from torch import nn
 
+from pubdef_core.devices import is_out_of_memory
 from pubdef_core.errors import PubDefError
 
 CODE = "code"
@@ -107,6 +110,31 @@ def imported(origin: Path | str, function: str) -> Iterator[tuple[Callable[..., 
         if not callable(found := getattr(module, function, None)):
             raise PubDefError(f"{origin} has no function or class '{function}'.")
         yield found, files
+
+
+@cache
+def own_function(name: str) -> Callable[..., Any]:
+    """A user's attack or loss. What it raises names it, and the line of theirs that raised."""
+    origin, function = parse(name)
+    if isinstance(origin, Path) and not origin.is_file():
+        raise PubDefError(f"There is no file {origin}.")
+    with imported(origin, function) as (found, _):
+        pass
+
+    @wraps(found)
+    def blamed(*arguments: Any, **options: Any) -> Any:
+        try:
+            return found(*arguments, **options)
+        except (Exception, SystemExit) as error:  # It is someone else's code.
+            if is_out_of_memory(error):
+                raise
+            lines = [
+                frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(origin)
+            ]
+            place = f"{origin}, line {lines[-1]}" if lines else origin
+            raise PubDefError(f"{function} failed in {place}: {type(error).__name__}: {error}") from error
+
+    return blamed
 
 
 def call(origin: Path | str, function: str, **arguments: Any) -> tuple[nn.Module, list[Path]]:

@@ -1,12 +1,14 @@
-"""An image classifier of Hugging Face transformers: `owner/name`, or the folder that it was saved to."""
+"""A classifier or an encoder of Hugging Face transformers: `owner/name`, or a saved folder."""
 
+import inspect
+import json
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
-from torch import nn
-from transformers import AutoConfig, AutoModelForImageClassification
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoModel, AutoModelForImageClassification, logging
 
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.classifier import Blueprint, Preprocessing
@@ -16,7 +18,22 @@ from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
 
 
+class Encoder(nn.Module):
+    """Gives the last hidden state, for images of any size."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        stretches = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if stretches else {}
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x, **self.options).last_hidden_state
+
+
 def build(blueprint: Blueprint, folder: Path) -> nn.Module:
+    if settings := blueprint.options.get("encoder"):
+        return Encoder(AutoModel.from_config(AutoConfig.for_model(**settings), dtype=torch.float32))
     config = AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     return Logits(AutoModelForImageClassification.from_config(config, dtype=torch.float32))
 
@@ -56,24 +73,38 @@ def _preprocessing(saved: Path, task: Task, channels: int) -> Preprocessing:
     )
 
 
-def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
-    saved, files = snapshot(str(spec.huggingface), spec.revision)
+def _pretrained(kind: Any, saved: Path, spec: ModelSpec) -> nn.Module:
+    logging.set_verbosity_error()  # It would list the weights of the head that an encoder leaves behind.
+    logging.disable_progress_bar()
     try:
-        network, report = AutoModelForImageClassification.from_pretrained(
+        config = AutoConfig.from_pretrained(saved, trust_remote_code=False)
+        network, report = kind.from_pretrained(
             saved,
+            config=getattr(config, "vision_config", config) if spec.adapt else config,
             dtype=torch.float32,
             output_loading_info=True,
             trust_remote_code=False,
             weights_only=not spec.trust_pickle,
         )
     except Exception as error:  # Its failures share no class.
+        wanted = "encoder" if spec.adapt else "classifier"
+        raise PubDefError(f"transformers cannot load it as an image {wanted}: {str(error)[:300]}") from error
+    if missing := sorted(key for key in report["missing_keys"] if not (spec.adapt and "pooler" in key)):
+        hint = "" if spec.adapt else " To use it as a backbone, add 'adapt: head'."
         raise PubDefError(
-            f"transformers cannot load it as an image classifier: {str(error)[:300]}"
-        ) from error
-    if missing := sorted(report["missing_keys"]):
-        raise PubDefError(f"It lacks {len(missing)} weights ({missing[0]}), so it is no trained classifier.")
-    config = network.config
-    config.to_json_file(folder / "config.json")
+            f"It lacks {len(missing)} weights ({missing[0]}), so it is no trained classifier.{hint}"
+        )
+    return network
+
+
+def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
+    saved, files = snapshot(str(spec.huggingface), spec.revision)
+    network = _pretrained(AutoModel if spec.adapt else AutoModelForImageClassification, saved, spec)
+    config: Any = network.config
     steps = _preprocessing(saved, task, getattr(config, "num_channels", 3))
+    if spec.adapt:
+        options = {"encoder": json.loads(config.to_json_string())}
+        return Published(Encoder(network), options, steps, None, files, commit_of(saved))
+    config.to_json_file(folder / "config.json")
     classes = [str(config.id2label[number]) for number in sorted(config.id2label)]
     return Published(Logits(network), {}, steps, classes, files, commit_of(saved))

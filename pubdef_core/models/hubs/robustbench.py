@@ -21,10 +21,10 @@ from pubdef_core.models.downloads import cache_folder, download_from_drive
 from pubdef_core.models.hubs.published import Published
 from pubdef_core.models.labels import DATASET_CLASSES
 from pubdef_core.study.data import Task
+from pubdef_core.study.extras import INSTALL
 from pubdef_core.study.models import ModelSpec
 
 OUTPUTS = {"cifar10": 10, "cifar100": 100, "imagenet": 1000}
-_FROM_GIT = "RobustBench's PyPI release lacks its newer models; `pip install 'pubdef[paper]'` has them all."
 
 
 class LogProbabilities(nn.Module):
@@ -47,7 +47,7 @@ def _library() -> ModuleType:
     try:
         return import_module("robustbench.utils")
     except ImportError as error:
-        raise PubDefError(f"{error}. Run `pip install 'pubdef[robustbench]'`. {_FROM_GIT}") from error
+        raise PubDefError(f"{error}. Run: {INSTALL['robustbench']}") from error
     finally:
         for name in absent:
             del sys.modules[name]
@@ -72,7 +72,7 @@ def _full_name(name: str, task: Task) -> str:
         raise PubDefError(f"Several models have this name. Write one of {', '.join(found)}.")
     if not found:
         near = suggest(name, zoo) if name.count("/") == 2 else "Write dataset/threat/ID."
-        raise PubDefError(f"RobustBench has no such model. {_FROM_GIT} {near * (len(near) < 200)}".strip())
+        raise PubDefError(f"RobustBench has no such model. {near * (len(near) < 200)}".strip())
     return found[0]
 
 

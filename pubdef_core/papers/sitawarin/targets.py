@@ -69,7 +69,8 @@ def _heat_map(v: Variants) -> Result:
 def _white_box(v: Variants) -> Result:
     scored = {}
     for name in v.study.defenses:
-        model = models.defense(v.plan, name)
+        if v.plan.answers_only(model := models.defense(v.plan, name)):
+            continue
         cell = attacks.white_box(v.plan, name, model)
         scored[name] = attacks.predictions(
             v.plan, f"predictions/white-box/{name}.zarr", model, "test", [cell]
@@ -114,9 +115,12 @@ def _uniform_mix(v: Variants) -> Result:
 
 
 def _square(table: str, *, noisy: bool) -> Target:
-    return lambda v: _compared(
-        v, "queries:square", results=chosen_queries(v.plan, square=True, noisy=noisy), table=table
-    )
+    def target(v: Variants) -> Result:
+        if not (found := chosen_queries(v.plan, square=True, noisy=noisy)):
+            raise Unavailable("it needs `queries.square`, an ℓ∞ study, and a defense that is no function.")
+        return _compared(v, "queries:square", results=found, table=table)
+
+    return target
 
 
 def _table_13(v: Variants) -> Result:

@@ -1,0 +1,89 @@
+"""Whether one network was fine-tuned from another, told from their weights whatever the keys are called."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from statistics import median
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from pubdef_core.models.classifier import Single
+from pubdef_core.models.frozen import Frozen
+
+Matrices = dict[str, list[Tensor]]
+"""The first rows of each weight matrix, by its shape as `ROWSxCOLUMNS`."""
+ROWS = 32
+LEAST_COLUMNS = 64
+"""Shorter rows correlate by chance."""
+COMPARED = 16
+RELATED = 0.3
+"""Networks that were trained apart stay below a likeness of 0.1."""
+CERTAIN = 0.8
+
+
+def matrices(tensors: Iterable[Tensor], *, transposes: bool = False) -> Matrices:
+    """Attention's three projections count apart, since some libraries fuse them. ONNX `transposes` layers."""
+    found: Matrices = defaultdict(list)
+    for tensor in tensors:
+        if tensor.ndim not in (2, 4):
+            continue
+        whole = tensor.detach().dequantize().cpu().float().flatten(1)
+        for matrix in (whole, whole.T) if transposes and tensor.ndim == 2 else (whole,):
+            for part in matrix.chunk(3 if len(matrix) == 3 * matrix.shape[1] else 1):
+                if part.shape[1] >= LEAST_COLUMNS:
+                    rows = part[:ROWS] - part[:ROWS].mean(1, keepdim=True)
+                    found["{}x{}".format(*part.shape)].append(F.normalize(rows, eps=1e-30))
+    return dict(found)
+
+
+def of_module(model: nn.Module) -> Matrices:
+    return matrices(value for value in model.state_dict().values() if isinstance(value, Tensor))
+
+
+def of_onnx(file: Path) -> Matrices:
+    import onnx
+
+    graph = onnx.load(file).graph
+    constants = [
+        attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t")
+    ]
+    weights = (
+        onnx.numpy_helper.to_array(t) for t in (*graph.initializer, *constants) if len(t.dims) in (2, 4)
+    )
+    return matrices((torch.from_numpy(array.astype("float32")) for array in weights), transposes=True)
+
+
+def of_files(files: Sequence[Path]) -> Matrices:
+    def tensors() -> Iterator[Tensor]:
+        for file in files:
+            safe = file.suffix == ".safetensors"
+            yield from (load_file(file) if safe else torch.load(file, "cpu", weights_only=True)).values()
+
+    return matrices(tensors())
+
+
+def input_size(model: nn.Module, example: Tensor) -> tuple[int, int] | None:
+    """What reaches its first convolution. A model may resize its images by itself."""
+    copy, sizes = Frozen(model, example, torch.float32, rewrite=False), []
+    for layer in copy.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].shape[-2:]))
+    copy.logits(example)
+    if not sizes and isinstance(model, Single):
+        sizes.append(model.preprocess(example).shape[-2:])
+    return (sizes[0][0], sizes[0][1]) if sizes else None
+
+
+def likeness(backbone: Matrices, model: Matrices) -> float:
+    """The median, over the backbone's layers, of the correlation with the model's most similar layer.
+
+    Rows are compared one by one and without their sign, so folding and quantising change nothing.
+    """
+    layers = [(shape, matrix) for shape, same in backbone.items() for matrix in same]
+    return median(
+        max((float((matrix * other).sum(1).abs().mean()) for other in model.get(shape, ())), default=0.0)
+        for shape, matrix in layers[:: max(1, len(layers) // COMPARED)]
+    )

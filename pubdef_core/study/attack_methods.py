@@ -1,0 +1,96 @@
+"""The built-in attacks. A gradient attack is one entry, which names its parts in `pubdef_core.attacks`."""
+
+import math
+from typing import NamedTuple
+
+TRANSFORM_COPIES = {"diverse": 1, "admix": 3, "scale": 5, "shuffle-rotate": 20, "neighbours": 20}
+ON_FEATURES = ("attribution", "feature-distance", "feature-cosine", "dispersion")
+PRUNED_VARIANTS = 5
+
+
+class Composition(NamedTuple):
+    words: str
+    """What it is, for the report and the manual."""
+    objective: str = "cross-entropy"
+    transforms: tuple[str, ...] = ()
+    smooth: bool = False
+    update: str = "sign"
+    steps: int | None = None
+    """Where its length is part of the method. It then starts at the clean image, with steps of ε/8."""
+    pruning: float | None = None
+
+    @property
+    def views(self) -> int:
+        """Of each image, in one step."""
+        return math.prod(TRANSFORM_COPIES[name] for name in self.transforms)
+
+
+COMPOSITIONS = {
+    "pgd": Composition("plain gradient steps"),
+    "mpgd": Composition("gradient steps with momentum", update="momentum"),
+    "pregradient": Composition("momentum that looks ahead along the last gradient", update="pregradient"),
+    "di": Composition("gradient steps on randomly resized images", transforms=("diverse",)),
+    "ti": Composition("steps along a smoothed gradient", smooth=True),
+    "admix": Composition("gradient steps on images mixed with others", transforms=("admix", "scale")),
+    "na": Composition("steps against the features that matter to the class", "attribution"),
+    "ni-si-ti-dim": Composition(
+        "smoothed momentum on resized and dimmed images",
+        transforms=("diverse", "scale"),
+        smooth=True,
+        update="nesterov",
+    ),
+    "ni-admix-ti-dim": Composition(
+        "smoothed momentum on mixed, resized and dimmed images",
+        transforms=("admix", "diverse", "scale"),
+        smooth=True,
+        update="nesterov",
+    ),
+    "apgd-ce": Composition("gradient steps that adapt their size", update="auto"),
+    "apgd-dlr": Composition("adaptive steps on the ratio of logits", "dlr", update="auto"),
+    "dim": Composition("momentum on randomly resized images", transforms=("diverse",), update="momentum"),
+    "bsr": Composition(
+        "momentum on shuffled, rotated strips", transforms=("shuffle-rotate",), update="momentum"
+    ),
+    "mef": Composition(
+        "momentum averaged over nearby images", transforms=("neighbours",), update="half-momentum"
+    ),
+    "long-ti-dim": Composition(
+        "a long run of smoothed momentum on resized images",
+        transforms=("diverse",),
+        smooth=True,
+        update="momentum",
+        steps=100,
+    ),
+    "rapa": Composition(
+        "a long run of momentum on randomly pruned copies of the source",
+        "logit",
+        transforms=("diverse",),
+        smooth=True,
+        update="momentum",
+        steps=300,
+        pruning=0.05,
+    ),
+    "feature": Composition(
+        "pushing a layer's features away, with no label", "feature-distance", update="momentum"
+    ),
+    "cosine": Composition(
+        "turning a layer's features away, with no label", "feature-cosine", ("diverse",), update="momentum"
+    ),
+    "dispersion": Composition(
+        "flattening a layer's features, with no label", "dispersion", update="momentum"
+    ),
+}
+OTHERS = {
+    "noise": "random noise, as a control",
+    "blend": "a blend of other attacks' perturbations",
+    "cw": "the smallest change that fools the source",
+    "function": "an attack from your own file",
+}
+METHODS = (*COMPOSITIONS, *OTHERS)
+PAPER_ATTACKS = METHODS[:11]
+FEATURE_ATTACKS = tuple(name for name, parts in COMPOSITIONS.items() if parts.objective in ON_FEATURES)
+LABEL_FREE = (
+    *(name for name in FEATURE_ATTACKS if COMPOSITIONS[name].objective != "attribution"),
+    "noise",
+    "blend",
+)
