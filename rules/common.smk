@@ -139,7 +139,7 @@ def needs(question):
 def script(name):
     """The script reads the rule's parameters, a line each. They can be longer than an argument may be."""
     call = f'"$PUBDEF_PYTHON" -P "$PUBDEF_SCRIPTS/{name}.py"'
-    return "printf '%s\\n' {params:q} | " + call + " {rule:q} 2>&1 | tee {log:q}"
+    return " ".join(["printf '%s\\n' {params:q} |", call, "{rule:q} 2>&1 | tee {log:q}"])
 
 
 def either(names):

@@ -3,22 +3,48 @@
 import json
 import logging
 import sys
+import time
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 from snakemake_interface_logger_plugins.settings import LogHandlerSettingsBase
 
-from pubdef_core.disk import no_room
-
 TAIL_LINES = 12
+QUIET_SECONDS = 30
 
 
 @dataclass
 class LogHandlerSettings(LogHandlerSettingsBase):
     jobs: bool = field(default=False, metadata={"help": "Print just each job's rule and resources, as JSON."})
+
+
+class Clock:
+    """Guesses the time left from how long each rule's finished jobs took."""
+
+    def __init__(self) -> None:
+        self.began, self.planned = time.monotonic(), Counter[str]()
+        self.running: dict[int, tuple[str, float]] = {}
+        self.seconds: dict[str, list[float]] = defaultdict(list)
+
+    def finish(self, job: int) -> None:
+        if job in self.running:
+            rule, start = self.running.pop(job)
+            self.seconds[rule].append(time.monotonic() - start)
+
+    def left(self) -> str:
+        now, every = time.monotonic(), [each for rule in self.seconds.values() for each in rule]
+        if now - self.began < QUIET_SECONDS or not every:
+            return ""
+        spent = sum(now - start for _, start in self.running.values())
+        to_do = self.planned - Counter({rule: len(times) for rule, times in self.seconds.items()})
+        work = sum(count * fmean(self.seconds.get(rule, every)) for rule, count in to_do.items()) - spent
+        minutes = round(work * (now - self.began) / (sum(every) + spent) / 60)
+        return f", about {minutes} min left" * (minutes > 0)
 
 
 class LogHandler(LogHandlerBase):
@@ -30,7 +56,7 @@ class LogHandler(LogHandlerBase):
         self.calm = self.failed = False
         self.preamble: list[str] | None = []
         """What Snakemake says before a run. If none follows, as under --unlock, it is what was asked for."""
-        self.total = 0
+        self.total, self.clock = 0, Clock()
         self.outputs: dict[int, str] = {}
         self.done: set[int] = set()
 
@@ -59,17 +85,26 @@ class LogHandler(LogHandlerBase):
         match fields.get("event"):
             case LogEvent.RUN_INFO:
                 self.total = fields["stats"]["total"]
+                self.clock.planned = Counter({**fields["stats"], "total": 0})
+            case LogEvent.PROGRESS:
+                self.total = fields["total"]  # A race adds jobs as it goes.
             case LogEvent.JOB_INFO:
+                self.clock.running[fields["jobid"]] = fields["rule_name"], time.monotonic()
                 again = fields["jobid"] in self.outputs
                 self.outputs[fields["jobid"]] = output = next(iter(fields["output"]), fields["rule_name"])
                 return f"Trying {output} again." if again else None
             case LogEvent.JOB_FINISHED:
                 self.done.add(fields["job_id"])
-                return f"[{len(self.done)}/{self.total}] {self.outputs.get(fields['job_id'])}"
+                self.clock.finish(fields["job_id"])
+                return (
+                    f"[{len(self.done)}/{self.total}{self.clock.left()}] {self.outputs.get(fields['job_id'])}"
+                )
             case LogEvent.JOB_ERROR:
                 self.failed = True
                 return self._failure(fields)
             case _ if record.levelno >= logging.ERROR:
+                from pubdef_core.disk import no_room  # Every Snakemake run imports this plugin.
+
                 if full := no_room(record.getMessage(), "the results"):
                     return f"Error: {full}"
                 # A job that fails gives its own message, and these errors only repeat that it did.

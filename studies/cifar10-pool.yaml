@@ -1,5 +1,5 @@
 # Zhou, Kantarcioglu and Xi, "Breaking Transferability of Adversarial Samples with Randomness", on CIFAR-10.
-# Its tables and figures are the target `zhou`; see docs/pools.md.
+# Its tables and figures are the target `zhou`; see docs/papers.md.
 title: Random pools on CIFAR-10
 paper: cifar10
 data: {name: cifar10}

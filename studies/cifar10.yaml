@@ -1,4 +1,4 @@
-# Sitawarin et al.'s CIFAR-10 experiment, with the paper's settings. It needs GPUs and the `paper` extra.
+# Sitawarin et al.'s CIFAR-10 experiment, with the paper's settings. It needs GPUs and more packages.
 title: CIFAR-10
 paper: cifar10
 device: cuda
@@ -18,7 +18,7 @@ attacks:
   - ni-admix-ti-dim
   - apgd-ce
   - apgd-dlr
-  # Attacks that the paper does not try. The last two cost 20 passes a step, so they take fewer steps.
+  # Attacks that the paper does not try. BSR and MEF cost 20 passes a step, so they take fewer steps.
   - mpgd-decoy-runner-up
   - mpgd-decoy-random
   - mpgd-decoy-least-likely
@@ -30,6 +30,8 @@ attacks:
   - noise
   - {name: bsr, steps: 20}
   - {name: mef, steps: 20}
+  - {name: long-ti-dim, sources: [ensemble]}
+  - {name: long-ti-dim-target-random, sources: [ensemble]}
 
 # Table 5.
 sources:
@@ -57,6 +59,11 @@ sources:
   Kireev2021Effectiveness_RLATAugMix: {catalogue: cifar10/Kireev2021Effectiveness_RLATAugMix}
   Hendrycks2020AugMix_ResNeXt: {catalogue: cifar10/Hendrycks2020AugMix_ResNeXt}
   Modas2021PRIMEResNet18: {catalogue: cifar10/Modas2021PRIMEResNet18}
+  # Outside the paper's tables: the authors' own defense, and an ensemble for the long attacks.
+  pubdef-released: {catalogue: cifar10/pubdef-released, group: pubdef}
+  ensemble:
+    ensemble: [vit-base, resnet20, shufflenetv2-x0-5, inception-v3, pubdef-released]
+    only: [long-ti-dim]
 
 training:
   architecture: wrn-34-10

@@ -1,4 +1,4 @@
-# Sitawarin et al.'s CIFAR-100 experiment, with the paper's settings. It needs GPUs and the `paper` extra.
+# Sitawarin et al.'s CIFAR-100 experiment, with the paper's settings. It needs GPUs and more packages.
 title: CIFAR-100
 paper: cifar100
 device: cuda
@@ -18,7 +18,7 @@ attacks:
   - ni-admix-ti-dim
   - apgd-ce
   - apgd-dlr
-  # Attacks that the paper does not try. The last two cost 20 passes a step, so they take fewer steps.
+  # Attacks that the paper does not try. BSR and MEF cost 20 passes a step, so they take fewer steps.
   - mpgd-decoy-runner-up
   - mpgd-decoy-random
   - mpgd-decoy-least-likely
@@ -30,6 +30,8 @@ attacks:
   - noise
   - {name: bsr, steps: 20}
   - {name: mef, steps: 20}
+  - {name: long-ti-dim, sources: [ensemble]}
+  - {name: long-ti-dim-target-random, sources: [ensemble]}
 
 # Table 6.
 sources:
@@ -57,6 +59,11 @@ sources:
   Addepalli2022Efficient_WRN_34_10: {catalogue: cifar100/Addepalli2022Efficient_WRN_34_10}
   Gowal2020Uncovering_extra_Linf: {catalogue: cifar100/Gowal2020Uncovering_extra_Linf}
   Diffenderfer2021Winning_Binary: {catalogue: cifar100/Diffenderfer2021Winning_Binary}
+  # Outside the paper's tables: the authors' own defense, and an ensemble for the long attacks.
+  pubdef-released: {catalogue: cifar100/pubdef-released, group: pubdef}
+  ensemble:
+    ensemble: [vit-base, vgg11-bn, repvgg-a0, inception-v3-local, pubdef-released]
+    only: [long-ti-dim]
 
 training:
   architecture: wrn-34-10

@@ -2,8 +2,8 @@
 #   snakemake paper --cores 2 --config study=fashion-paper
 extends: demo
 title: The paper's experiments on Fashion-MNIST
-
 defenses:
+  pubdef-at: null
   trs-at: {method: trs-at, init: random-pool, attack_steps: 2, <<: &trs {epochs: 1, learning_rate: 0.002, smoothness_steps: 1, smoothness_weight: 1000}}
   frozen-trs: {method: frozen-trs, init: undefended, <<: *trs}
   dverge-at: {method: dverge-at, init: random-pool, attack_steps: 2, epochs: 1, learning_rate: 0.002, distill_steps: 2, distill_epsilon: 0.1}

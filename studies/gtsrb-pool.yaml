@@ -1,5 +1,5 @@
 # Zhou, Kantarcioglu and Xi, "Breaking Transferability of Adversarial Samples with Randomness", on GTSRB.
-# Its tables and figures are the target `zhou`; see docs/pools.md.
+# Its tables and figures are the target `zhou`; see docs/papers.md.
 title: Random pools on GTSRB
 paper: gtsrb
 data: {name: gtsrb, image_size: 32}

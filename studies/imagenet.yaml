@@ -1,4 +1,4 @@
-# Sitawarin et al.'s ImageNet experiment, with the paper's settings. It needs GPUs and the `paper` extra.
+# Sitawarin et al.'s ImageNet experiment, with the paper's settings. It needs GPUs and more packages.
 # ImageNet cannot be downloaded for you: extend this study, and give `data: {root: DIR}`.
 title: ImageNet
 paper: imagenet
@@ -20,7 +20,7 @@ attacks:
   - ni-admix-ti-dim
   - apgd-ce
   - apgd-dlr
-  # Attacks that the paper does not try. The last two cost 20 passes a step, so they take fewer steps.
+  # Attacks that the paper does not try. BSR and MEF cost 20 passes a step, so they take fewer steps.
   - mpgd-decoy-runner-up
   - mpgd-decoy-random
   - mpgd-decoy-least-likely
@@ -32,6 +32,8 @@ attacks:
   - noise
   - {name: bsr, steps: 20}
   - {name: mef, steps: 20}
+  - {name: long-ti-dim, sources: [ensemble]}
+  - {name: long-ti-dim-target-random, sources: [ensemble]}
 
 # Table 7.
 sources:
@@ -59,6 +61,11 @@ sources:
   Hendrycks2020Many: {catalogue: imagenet/Hendrycks2020Many}
   Hendrycks2020AugMix: {catalogue: imagenet/Hendrycks2020AugMix}
   Geirhos2018_SIN_IN: {catalogue: imagenet/Geirhos2018_SIN_IN}
+  # Outside the paper's tables: the authors' own defense, and an ensemble for the long attacks.
+  pubdef-released: {catalogue: imagenet/pubdef-released, group: pubdef}
+  ensemble:
+    ensemble: [resnet50, convnext-tiny, mnasnet, hrnet-w18, pubdef-released]
+    only: [long-ti-dim]
 
 training:
   init: undefended  # The paper's code always starts from these weights.

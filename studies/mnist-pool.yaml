@@ -1,5 +1,5 @@
 # Zhou, Kantarcioglu and Xi, "Breaking Transferability of Adversarial Samples with Randomness", on MNIST.
-# Its tables and figures are the target `zhou`; see docs/pools.md.
+# Its tables and figures are the target `zhou`; see docs/papers.md.
 title: Random pools on MNIST
 paper: mnist
 data: {name: mnist}

@@ -11,7 +11,7 @@ torch.set_num_threads(1)
 
 @pytest.fixture(scope="session")
 def real_data():
-    """Real images and public weights, as docs/measurements.md lists them."""
+    """Real images and public weights, as docs/findings.md lists them."""
     checkout = Path(__file__).parents[1]
     for folder in (checkout / "benchmarks/studies/data", checkout.parent / "shared/data"):
         if folder.is_dir():

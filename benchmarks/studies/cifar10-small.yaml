@@ -1,4 +1,4 @@
-# Fine-tunes the public ResNet-32 on a CPU. docs/measurements.md says what belongs in data/ beside this file.
+# Fine-tunes the public ResNet-32 on a CPU. docs/findings.md says what belongs in data/ beside this file.
 title: CIFAR-10 with six public checkpoints
 data: {npz: data/cifar10.npz, train_size: 20000, validation_size: 1000, test_size: 1000}
 epsilon: 8/255

@@ -14,6 +14,7 @@ attacks:
    {method: bsr, sources: [normal-lenet]}, {method: mef, sources: [normal-lenet]}]
 
 defenses:
+  pubdef-at: null
   random-pool: null
   trs: null
   dverge: null

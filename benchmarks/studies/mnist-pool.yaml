@@ -1,4 +1,4 @@
-# The ℓ2 tables of mnist-pool at a size for a CPU. docs/measurements.md says what belongs in data/ beside this file.
+# The ℓ2 tables of mnist-pool at a size for a CPU. docs/findings.md says what belongs in data/ beside this file.
 extends: mnist-pool
 title: A small random pool on MNIST
 data: {npz: data/mnist.npz, flip: false, train_size: 10000, validation_size: 1000, test_size: 1000}

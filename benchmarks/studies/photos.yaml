@@ -1,4 +1,4 @@
-# Five hub models attack one another. docs/measurements.md says what belongs in data/ beside this file.
+# Five hub models attack one another. docs/findings.md says what belongs in data/ beside this file.
 title: Five hub models on 100 photographs
 data: {folder: data/photos, labels: data/photos/labels.csv, classes: imagenet, test_size: 100}
 epsilon: 8/255

@@ -12,11 +12,12 @@ DEPTHS = (25, 50, 75)
 HARDENING = {
     "method": "pubdef-hardened",
     "init": DEPLOYED,
-    "decoy_share": 0.35,
-    "epochs": 6,
+    "attacks": ["dim"],
+    "decoy_share": 0.25,
+    "epochs": 4,
     "batch_size": 32,
     "optimizer": "adamw",
-    "learning_rate": 0.0003,
+    "learning_rate": 0.0005,
     "cutmix": False,
     "min_crop_area": 0.5,
 }
@@ -35,37 +36,37 @@ def stand_ins(shape: tuple[int, int, int]) -> dict[str, Keys]:
     }
 
 
-def _fitted(name: str, keys: Keys, split: str) -> dict[str, Keys]:
-    """A backbone with a head, and fine-tuned."""
-    if "adapt" not in keys:
-        return {name: keys} if split == "train" else {}
-    keys = keys | {"fit_on": split}
-    return {name: keys, f"{name}-finetuned": keys | {"adapt": "finetune"}}
+def _fitted(keys: Keys, adapt: str, split: str) -> Keys:
+    return keys | {"adapt": adapt, "fit_on": split}
 
 
 def audit_study(
     choice: Choice, model: Keys, *, trains: bool, harden: bool = False, scratch: bool = False
 ) -> dict[str, Any]:
-    """Where the data `trains`, the audit's attackers fit on the training images, and hardening trains against
-    them. It is then judged by others too, which fit on the public images."""
+    """Where the data `trains`, heads are fitted on the training images, and hardening trains against those
+    sources. The outsiders are fitted on the public images, and judge a model that has never met them."""
     singles = ({"ancestor": choice.ancestor} if choice.ancestor else {}) | choice.others
     near = ["ancestor"] if choice.ancestor else list(singles)
-    sources = {
-        name: keys | {"fit_on": "train"} if trains and "adapt" in keys else keys
-        for name, keys in singles.items()
+    sources, opponents, closest = dict(singles), list(near), singles[near[0]]
+    sources |= {
+        name: _fitted(keys, "head", "train") for name, keys in singles.items() if trains and "adapt" in keys
     }
-    if choice.ancestor and trains:
-        sources = _fitted("ancestor", choice.ancestor, "train") | sources
-    opponents = [name for name in sources if name.removesuffix("-finetuned") in near]
     if len(members := [name for name, keys in singles.items() if "train" not in keys]) > 1:
         sources["ensemble"] = {"ensemble": members}
-    judges = _fitted("judge", singles[near[0]], "public") if harden else {}
-    close = [*opponents, *judges]
+    if trains and "adapt" in closest:
+        sources["outsider-finetuned"] = _fitted(closest, "finetune", "public")
+        if harden:
+            opponents.append(tuned := f"{near[0]}-finetuned")
+            sources |= {
+                "outsider": _fitted(closest, "head", "public"),
+                tuned: _fitted(closest, "finetune", "train"),
+            }
+    close = [name for name in sources if name in opponents or name.startswith("outsider")]
     ancestor: str | Literal[False] | None = "ancestor" if choice.ancestor else False if scratch else None
     study: dict[str, Any] = {
         "search": "race",
         "steps": STEPS,
-        "sources": sources | judges,
+        "sources": sources,
         "attacks": [
             "mpgd",
             "dim",

@@ -25,7 +25,7 @@ from pubdef_core.study.schema import Study
 TEST_SHARE = 0.3
 LEAST_TO_SPLIT = 20
 PUBLIC_SHARE, MOST_PUBLIC = 0.2, 1000
-"""Of the training images, those that only the judges and the twin see."""
+"""Of the training images, those that only the outsiders and the twin see."""
 STAND_INS = (
     "No public backbone could be had, so the sources are small networks trained here from scratch. Attacks "
     "from a real public model may do far more harm."

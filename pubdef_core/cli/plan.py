@@ -1,15 +1,19 @@
-"""Count a study's jobs, gradient passes and disk space, and write nothing."""
+"""Count a study's jobs, gradient passes, disk space and minutes, and write nothing."""
 
 import json
 import subprocess
 import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pubdef_core.cli.run import snakemake
 from pubdef_core.errors import PubDefError, suggest
 
+if TYPE_CHECKING:
+    from pubdef_core.plan.plan import Plan
+
+START_SECONDS = 0.5
 STAGES = {
     "data": ("describe_", "prepare_", "draw_"),
     "models": ("fetch_", "fit_", "check_", "assemble"),
@@ -19,6 +23,7 @@ STAGES = {
     "analyses and reports": ("",),
 }
 """How the names of each stage's rules begin."""
+RACED = "Of the race, only the first heat is counted. The cells that go on cost about as much again."
 FOLDERS = {
     "tables": "tables/summary.csv",
     "tables/game": "tables/game.json",
@@ -36,6 +41,7 @@ class Total(NamedTuple):
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("study", metavar="STUDY", help="a study file, or a ready study's name")
     parser.add_argument("targets", nargs="*", metavar="TARGET", help="a target or an output (default: all)")
+    parser.add_argument("--no-minutes", action="store_true", help="do not measure this machine's speed")
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:
@@ -68,6 +74,24 @@ def estimate(file: Path, targets: list[str]) -> dict[str, Total]:
     }
 
 
+def _minutes(plan: "Plan", totals: dict[str, Total]) -> tuple[dict[str, float], str]:
+    """Each stage's, and how they were found."""
+    import torch
+
+    from pubdef_core.cli.timing import Timing
+
+    on_gpu = plan.study.device != "cpu" and torch.cuda.is_available()
+    if plan.study.device == "cuda" and not on_gpu:
+        return {}, "The study asks for a GPU. Run this where there is one to get minutes."
+    torch.set_num_threads(1)
+    speeds = (timing := Timing(plan, torch.device("cuda" if on_gpu else "cpu"))).per_pass()
+    stages = {stage: total for stage, total in totals.items() if stage != "total"}
+    found = {s: (START_SECONDS * t.jobs + speeds.get(s, 0) * t.passes) / 60 for s, t in stages.items()}
+    how = f"Minutes are for one {'GPU' if on_gpu else 'core'} of this machine, from a short measurement."
+    guessed = " A network that is known only from its files counts as a ResNet-18." * timing.guessed
+    return found | {"total": sum(found.values())}, how + guessed
+
+
 def main(args: Namespace) -> None:
     from pubdef_core.papers.targets import NAMES, Papers
     from pubdef_core.plan.results import naming, plan_file, results
@@ -88,19 +112,25 @@ def main(args: Namespace) -> None:
     sizes = ", ".join(f"{size:,} {split}" for split, size in outline.sizes.items() if size)
     print(f"{file.stem}: {' '.join(targets)}")
     print(f"Images of {'×'.join(map(str, outline.shape))} in {outline.classes} classes: {sizes}\n")
-    print(f"{'stage':<22}{'jobs':>7}{'gradient passes':>18}{'disk':>10}")
+    minutes, how = ({}, "") if args.no_minutes else _minutes(plan_file(file), totals)
+    print(f"{'stage':<22}{'jobs':>7}{'gradient passes':>18}{'disk':>10}" + f"{'minutes':>10}" * bool(minutes))
     for stage, total in totals.items():
         passes = _scaled(total.passes, ("", "thousand", "million", "billion", "trillion"))
         disk = _scaled(total.disk, ("B", "kB", "MB", "GB", "TB"))
-        print(f"{stage:<22}{total.jobs:>7,}{passes:>18}{disk:>10}")
+        print(
+            f"{stage:<22}{total.jobs:>7,}{passes:>18}{disk:>10}"
+            + (f"{minutes[stage]:>10,.1f}" if minutes else "")
+        )
     print("\nEstimates for a run from nothing. A pass is one image through one network, forward and back.")
+    for note in filter(None, [how, RACED * bool(planned.shortlists)]):
+        print(note)
     for name, path in planned.models.items():
         if plan.is_function(path):
             count = sum(round(3 * scoring.cost.passes) for scoring in scorings if scoring.model == path)
             most = "at most " * (plan.study.search == "race")
             print(f"The function of {name} is sent {most}{count:,} images in every run.")
     if others := [name for name in ("all", *NAMES) if name not in (*targets, *unavailable)]:
-        print(f"Other targets, which docs/papers.md and docs/pools.md explain: {', '.join(others)}")
+        print(f"Other targets, which docs/papers.md explains: {', '.join(others)}")
     if plan.missing:
         guessed = "The sizes are guesses, and a" if outline.missing else "A"
         print(f"\n{guessed} run cannot start yet: {' '.join(dict.fromkeys(plan.missing))}")

@@ -142,8 +142,7 @@ def to_verdict(args: argparse.Namespace, judged: list[str] | None = None) -> int
     elif args.fail_below is not None:
         raise PubDefError("--fail-below needs a real run, and not a dry one.")
     with subprocess.Popen(command, env=environment) as process:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda number, _: process.send_signal(number))
+        signal.signal(signal.SIGTERM, lambda *_: process.terminate())
     if process.returncode or args.fail_below is None:
         return process.returncode
     if not file.exists():

@@ -1,5 +1,6 @@
 """The options that `init` and `audit` share: a user's images, their model, and who attacks it."""
 
+import os
 import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -132,6 +133,7 @@ def wishes(args: Namespace, *, harden: bool | None) -> "Wishes":
     backbone = args.backbone and (
         "none" if args.backbone.lower() == "none" else str(_located("timm", args.backbone, ""))
     )
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # It would draw one for every cached model.
 
     from pubdef_core.auditing.starter import Wishes
 

@@ -117,10 +117,10 @@ def store_named(plan: Plan, split: str, source: str, name: str) -> Store:
 
 
 def cell(plan: Plan, split: str, source: str, attack: AttackSpec, epsilon: float | None = None) -> Cell:
-    study, entry = plan.study, plan.study.sources[source]
+    study, model, entry = plan.study, models.source(plan, source), plan.study.sources[source]
     public, bounded = study.is_public(source), study.contains(attack)
     path = store(plan, split, source, attack, epsilon=epsilon if public and bounded else None)
-    tested = bool(_checks(plan, models.source(plan, source), split))
+    tested = bool(_checks(plan, model, split))
     return Cell(
         source=source,
         attack=attack.name,

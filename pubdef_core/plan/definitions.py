@@ -20,6 +20,8 @@ class Cost:
     """Bytes, after compression."""
     devices: int = 0
     """How many it can use. 0 means that it needs none."""
+    network_size: float = 1
+    """Against the small built-in networks."""
 
 
 @dataclass(frozen=True)

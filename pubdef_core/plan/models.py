@@ -17,7 +17,7 @@ from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.sources import EnsembleSource, LeakedSource, PublicSource, TrainedSource
 
 FINETUNING = {"method": "standard", "optimizer": "adamw", "learning_rate": 1e-4, "batch_size": 32}
-FINETUNING_IMAGES = 4000
+FINETUNING_IMAGES = 1800
 """About how many `adapt: finetune` sees, in up to ten epochs."""
 
 

@@ -22,6 +22,8 @@ from pubdef_core.study.requests import Cell, Stream, TrainingRun
 
 _PLANNING_KEYS = ("against", *recipes.SELECTION_KEYS)
 """They shape the jobs around a training run, and not the run itself."""
+READY_MADE_SIZE = 20
+"""A guess, by which fine-tuning a public backbone gets several threads."""
 
 
 def opponents(plan: Plan, recipe: Trained, key: str) -> list[Strategy]:
@@ -98,8 +100,15 @@ def _start_keys(recipe: Trained) -> set[str]:
     return {"init"}
 
 
+def _starts_ready_made(plan: Plan, recipe: Trained) -> bool:
+    named = plan.study.sources | plan.study.defenses
+    start = named.get(recipe.init) if isinstance(recipe.init, str) else recipe.init
+    return isinstance(start, ModelSpec | recipes.Pretrained)
+
+
 def _cost(plan: Plan, recipe: Trained, streams: int, split: Split = "train") -> Cost:
-    return Cost(plan.outline.sizes[split] * recipe.epochs * recipe.passes(streams), 1e8, recipe.gpus)
+    passes = plan.outline.sizes[split] * recipe.epochs * recipe.passes(streams)
+    return Cost(passes, 1e8, recipe.gpus, READY_MADE_SIZE if _starts_ready_made(plan, recipe) else 1)
 
 
 def single(

@@ -75,7 +75,7 @@ def all_cautions(results: Results) -> list[Caution]:
             "backbone than from any other. Name it with --backbone, or make it a source with 'adapt: head' "
             "and name that source as the defense's 'ancestor'. For a model trained from scratch, say "
             "--backbone none, or 'ancestor: false'.",
-            {name: "its ancestor is unknown." for name in facts.own if name not in facts.ancestors},
+            {name: "it matches no source." for name in facts.own if name not in facts.ancestors},
         ),
         Caution(
             "no-gain",
@@ -116,7 +116,7 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
     )
     attack, source = best["worst_attack"], best["worst_source"]
     how, where = facts.attack_words.get(attack, "an attack"), facts.source_words.get(source, "a source")
-    yield f"That attacker uses {how} ({attack}), from {where} ({source})."
+    yield f"That attack is made on {where} ({source}), by {how} ({attack})."
     if ranked[1:]:
         # The order came from these same images, so the test is two-sided.
         close = (

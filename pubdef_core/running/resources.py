@@ -24,7 +24,7 @@ class Resources:
         """Whether the study has only small images and short jobs, and no ready-made model of unknown size."""
 
     def _is_heavy(self, cost: Cost) -> bool:
-        return cost.passes * self.plan.pixels > HEAVY_JOB
+        return cost.passes * cost.network_size * self.plan.pixels > HEAVY_JOB
 
     def threads(self, cost: Cost) -> int:
         return max(1, cost.devices) * ((2 if self.on_gpu else 4) if self._is_heavy(cost) else 1)

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -69,13 +70,13 @@ def run(function: str, *, folder: bool = True) -> NoReturn:
     os._exit(_run_here(function, folder))  # Unloading torch takes half a second, and everything is on disk.
 
 
-def start_server() -> subprocess.Popen[bytes]:
+def start_server(hubs: Iterable[str]) -> subprocess.Popen[bytes]:
     """It ends with this process, which holds the other end of its standard input."""
     os.environ[SERVER_VARIABLE] = secrets.token_hex(16)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(_address())
         listener.listen(socket.SOMAXCONN)
-        command = [sys.executable, "-P", "-m", __name__, str(listener.fileno())]
+        command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *hubs]
         environment = os.environ | dict.fromkeys(_THREADS, "1")
         return subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=environment)
 
@@ -88,6 +89,8 @@ def _fork(listener: socket.socket, script: socket.socket) -> None:
         function, folder, arguments, directory, environment = json.loads(script.makefile("rb").readline())
         with suppress(Exception):  # The job meets the same fault, and reports it.
             load(function)
+            for hub in sys.argv[2:] if "torch" in sys.modules else ():
+                load(f"pubdef_core.models.hubs.{hub}")
             if "train" in function:
                 load("torch._dynamo:config")  # An optimiser imports it.
         if os.fork():

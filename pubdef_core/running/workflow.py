@@ -61,6 +61,7 @@ class Run:
         self.results.mkdir(parents=True, exist_ok=True)
         # Rules name these variables and not their values, so a reinstall changes no rule's command.
         os.environ.update(PUBDEF_PYTHON=sys.executable, PUBDEF_SCRIPTS=str(WORKFLOW / "workflow_scripts"))
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # Jobs share a terminal.
         if not imported:
             os.environ.update({STUDY_VARIABLE: str(self.file), RESULTS_VARIABLE: str(self.results)})
 
@@ -124,7 +125,8 @@ class Run:
         for folder in artifacts.artifacts(self.results):
             artifacts.link_tree(folder, self.results / KEPT / folder.relative_to(self.results), stamped=True)
         if self.settings.work_ahead and sys.platform == "linux":
-            self.server = script.start_server()
+            hubs = {download.spec.hub for download in self._downloads().values()}
+            self.server = script.start_server(hubs & {"timm", "huggingface"})
 
     def finish(self) -> None:
         self._release_kept()

@@ -23,9 +23,11 @@ class Ablations(Section):
     """What variants are scored on, from every public source. By default the paper's, among the study's."""
 
     losses: Annotated[list[Loss], Field(min_length=1)] = Field(default_factory=lambda: list(get_args(Loss)))
+    """The rows of Table 10."""
     counts: Counts = Field(default_factory=lambda: [1, 2, 3])
     """Sources from each group, in Figure 4."""
     copies: Annotated[list[Copies], Field(min_length=1)] = Field(default_factory=lambda: [1, 8])
+    """Numbers of stored copies to compare."""
     replacements: Count | None = None
     """How many other groups in turn fill the place of the one left out, in Figure 8. By default all."""
     repeats: Count = 3
@@ -34,9 +36,11 @@ class Ablations(Section):
     """Random selections for each number of groups, in Figures 9 and 10."""
 
     ensembles: Count = 3
+    """Ensembles to attack from. The nth has the nth source of each group."""
     ensemble_attacks: Names | None = None
     """By default the paper's attacks, among the study's."""
     pca_images: Count = 3
+    """Test images in Figure 15."""
 
 
 class Queries(Section):
@@ -49,7 +53,9 @@ class Queries(Section):
     noise: list[Annotated[PixelDistance, Field(gt=0)]] = Field(default_factory=lambda: [0.01, 0.02])
     """Deviations of the input noise that Table 3 sets against Square."""
     hard_label: list[HardLabelAttack] = Field(default_factory=lambda: list(get_args(HardLabelAttack)))
+    """The attacks of Table 13."""
     hard_label_budget: Count = 1000
+    """Their queries for each image."""
     in_grid: bool = False
     """Make the noise-free attacks part of the default run, as rows of the grid."""
 

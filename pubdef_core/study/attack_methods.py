@@ -70,15 +70,11 @@ COMPOSITIONS = {
         steps=300,
         pruning=0.05,
     ),
-    "feature": Composition(
-        "pushing a layer's features away, with no label", "feature-distance", update="momentum"
-    ),
+    "feature": Composition("pushing the source's features away", "feature-distance", update="momentum"),
     "cosine": Composition(
-        "turning a layer's features away, with no label", "feature-cosine", ("diverse",), update="momentum"
+        "turning the source's features away", "feature-cosine", ("diverse",), update="momentum"
     ),
-    "dispersion": Composition(
-        "flattening a layer's features, with no label", "dispersion", update="momentum"
-    ),
+    "dispersion": Composition("flattening the source's features", "dispersion", update="momentum"),
 }
 OTHERS = {
     "noise": "random noise, as a control",

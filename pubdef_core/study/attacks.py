@@ -181,9 +181,9 @@ class AttackSpec(Section):
             "away from a wrong class": self.decoy,
             "towards a wrong class": self.target,
             "through the serving path": self.through,
-            f"at {self.depth or 0:.0%} of the depth": self.depth,
+            f"at {self.depth or 0:.0%} of its depth": self.depth,
         }
-        return ", ".join([base, *(words for words, given in extras.items() if given)])
+        return " ".join([base, *(words for words, given in extras.items() if given)])
 
     @property
     def in_paper(self) -> bool:

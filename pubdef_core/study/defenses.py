@@ -29,29 +29,43 @@ class Training(Section):
     """The keys of the training loop. A study's `training` section sets them for every defense."""
 
     architecture: Architecture = "resnet18"
+    """A built-in network."""
     init: Init | None = None
     """Fine-tune this source, defense or model, in place of a fresh `architecture`."""
     epochs: Count = 20
+    """Passes through the training images."""
     batch_size: Count = 128
+    """Images, each with its attacked versions."""
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    """`sgd`, `adam` or `adamw`."""
     learning_rate: Positive | None = None
     """By default 0.1 for SGD and 0.001 for Adam; a tenth of that with `init`."""
     momentum: Share = 0.9
+    """For SGD."""
     nesterov: bool = False
+    """For SGD."""
     weight_decay: NonNegative = 5e-4
+    """Biases and normalisation scales are left out."""
     schedule: Literal["cosine", "epoch-cosine", "step", "constant"] = "cosine"
+    """`cosine`, `epoch-cosine`, `step` or `constant`."""
     milestones: list[Share] = Field(default_factory=lambda: [0.5, 0.75])
     """For `step`: the shares of training at which the learning rate falls tenfold."""
     warmup: Share = 0.05
+    """The share of training over which the rate rises from 0."""
     augment: bool = True
+    """A random crop, and a flip if the data allows it."""
     shift: Whole | None = None
     """How many pixels a small image's crop may move. By default an eighth of its side."""
     min_crop_area: Annotated[Share, Field(gt=0)] = 0.08
+    """The least share of a large image that a crop keeps."""
     jitter: Share = 0.0
+    """The strength of random brightness, contrast and saturation."""
     cutmix: bool = False
     """Paste patches of other images in, and mix the labels to match."""
     validate_every: Count = 1
+    """Epochs between validations."""
     gpus: Count = 1
+    """Devices that the job spans, on one node."""
 
     @property
     def rate(self) -> float:
@@ -63,7 +77,9 @@ class Trained(Training):
     tune: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     """Train a candidate for each combination of these values, and keep the best on validation data."""
     validation_attacks: list[Name] | None = None
+    """The attacks that candidates are compared under. By default `mpgd`, or those that PubDef trains on."""
     validation_sources: list[Name] | None = None
+    """Their sources. By default those of `against`, or the first of each group."""
 
     def passes(self, streams: int) -> float:
         """What one image costs in one epoch, in forward and backward passes."""
@@ -102,11 +118,13 @@ class Adversarial(Trained):
     epsilon: NonNegative | None = None
     """By default the study's. An ℓ2 radius counts as √pixels/3.5 times an ℓ∞ one, as 0.5 does for 8/255."""
     attack_steps: Count = 10
+    """Of PGD, from a random start."""
     stride: Positive = 1.25
     """The attack's steps add up to this many times epsilon."""
     ramp: Share = 0.0
     """The share of training over which epsilon grows from 0."""
     clean_share: Share = 0.0
+    """The weight of the clean loss."""
 
     def passes(self, streams: int) -> float:
         return self.attack_steps + 1 + (self.clean_share > 0)
@@ -144,22 +162,34 @@ Loss = Literal["random", "all", "top-k", "dynamic-loss", "dynamic-acc"]
 class PubDef(Trained):
     method: Literal["pubdef"]
     against: Against | None = None
-    """By default the first source of each group. `auto` starts there, and swaps (§5.2)."""
+    """Each is `source`, `source/attack` or `{source, attack, weight}`. By default the first source of each
+    group. `auto` starts there, and swaps."""
     attacks: Annotated[list[Name], Field(min_length=1)] = Field(default_factory=lambda: ["pgd"])
+    """For each entry of `against` that names no attack."""
     copies: Copies | None = None
+    """Stored copies of each image to draw from. By default all."""
     loss: Annotated[Loss, BeforeValidator(_spell_loss)] = "random"
+    """`random`, `all`, `top-k`, `dynamic-loss` or `dynamic-acc`."""
     per: Literal["image", "batch"] = "image"
     """What `random` and `top-k` choose for. The paper says batch; its code chooses for each image."""
     k: Count = 1
+    """For `top-k`."""
     ema: Annotated[Share, Field(gt=0)] | None = None
+    """The newest batch's weight in a dynamic loss. By default it is tuned over 0.1 and 0.99."""
     clean_share: Share = 0.5
+    """The weight of the clean loss."""
     cutmix: bool = True
+    """Each stored attack mixes only with itself."""
     swaps: Count = 1
+    """The most that `auto` makes."""
     swap_threshold: NonNegative = 5.0
+    """Points by which a source must do more harm to be swapped in."""
     rounds: Whole = 0
     """Rounds of the complex game: add the attacker's best response to the mix, and train on."""
     round_epochs: Count | None = None
+    """By default a quarter of `epochs`."""
     response_share: Annotated[Share, Field(gt=0, lt=1)] = 0.25
+    """The share of the mix that a response takes."""
 
     DEFAULT_VALIDATION: ClassVar[list[str] | None] = None
 
@@ -174,11 +204,12 @@ class PubDef(Trained):
 
 class Hardened(PubDef):
     method: Literal["pubdef-hardened"]  # type: ignore[assignment]
-    attacks: Annotated[list[Name], Field(min_length=1)] = Field(default_factory=lambda: ["pgd"])
     decoy_attacks: Annotated[list[Name], Field(min_length=1)] = Field(
         default_factory=lambda: ["pgd-decoy-runner-up"]
     )
+    """Made from the same sources as `attacks`."""
     decoy_share: Annotated[Share, Field(lt=1)] | None = None
+    """Their share of the mix. By default it is tuned over 0, 0.25, 0.35 and 0.5."""
 
     DEFAULT_VALIDATION = ["mpgd", "mpgd-decoy-runner-up", "mpgd-mixed"]  # noqa: RUF012
 
@@ -192,11 +223,13 @@ class PubDefAdversarial(Hardened):
 
     method: Literal["pubdef-at"]  # type: ignore[assignment]
     decoy_share: Annotated[Share, Field(lt=1)] | None = 0.35
+    """It is not tuned."""
     attack_steps: Count = 1
     """White-box steps from the stored attack."""
     stride: Positive = 1.0
     """They add up to this many times epsilon."""
     cutmix: bool = False
+    """A mixed image has no one label to attack."""
 
     def passes(self, streams: int) -> float:
         return 2 + self.attack_steps
@@ -233,6 +266,7 @@ class Custom(Trained):
 
 class Ensemble(Trained):
     members: Annotated[int, Field(ge=2, le=1000)] = 3
+    """`frozen-trs` trains just one."""
     attack_steps: Count = 10
     """Steps of the PGD that the `-at` methods train on."""
 
@@ -242,11 +276,15 @@ class Trs(Ensemble):
     against: list[Name] | None = None
     """For `frozen-trs`: the public models. By default the first source of each group."""
     cosine_weight: NonNegative = 40.0
+    """Of the mean cosine between members' gradients."""
     smoothness_weight: NonNegative = 2.5
+    """Of the gradients' size. As in TRS's code, the term shrinks with `batch_size` squared."""
     adversarial_weight: NonNegative = 0.5
+    """For `trs-at`."""
     radius: tuple[PixelDistance, PixelDistance] | None = None
     """Where smoothness is enforced, in the first epoch and the last. By default ε/2 and ε."""
     smoothness_steps: Whole = 6
+    """Steps towards where that size is largest."""
 
     def passes(self, streams: int) -> float:
         each = 5 + self.smoothness_steps + (self.attack_steps + 1) * (self.method == "trs-at")
@@ -258,9 +296,13 @@ class Dverge(Ensemble):
     pretrain_epochs: Count | None = None
     """With no `init`, members are first trained normally for this long; by default for `epochs`."""
     distill_epsilon: PixelDistance = 0.07
+    """The budget for giving an image another's features."""
     distill_steps: Count = 10
+    """The steps for that."""
     layer_per: Literal["epoch", "batch"] = "epoch"
+    """How often the layer is drawn: `epoch` or `batch`."""
     clean_weight: NonNegative = 0.0
+    """Of a clean loss."""
 
     def passes(self, streams: int) -> float:
         extra = (self.attack_steps + 1) * (self.method == "dverge-at") + (self.clean_weight > 0)
@@ -272,6 +314,7 @@ class EnsembleAdversarial(Trained):
 
     method: Literal["ensemble-at"]
     against: list[Name] | None = None
+    """By default the first source of each group."""
 
     def passes(self, streams: int) -> float:
         return 1.5
@@ -282,8 +325,11 @@ class Retrained(Trained):
 
     method: Literal["ensemble-adtrain"]
     against: list[Name] | None = None
+    """By default the first source of each group."""
     attack: Name = "pgd"
+    """It makes the examples."""
     examples: Count = 10_000
+    """The sources share them equally."""
 
 
 class Pretrained(Section):
@@ -320,9 +366,13 @@ class Pool(Section):
     of: Name | None = None
     """Or take the first `size` members of another defense."""
     size: Count | None = None
+    """By default 10, or all with `of`."""
     rule: Literal["random", "vote", "mean"] = "random"
+    """One `random` member for each query, their `vote`, or their `mean` probability."""
     draw: Count | None = None
+    """For `vote`: members drawn for each query, with replacement. By default all vote."""
     weight_noise: NonNegative = 0.0
+    """The deviation of Gaussian noise on the weights, fresh for each query."""
 
     @property
     def length(self) -> int:

@@ -170,6 +170,8 @@ def _read(file: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
     values = _expand(_parse(file), file.parent, "")
     parent = values.pop("extends", None)
     base = {} if parent is None else _read(find_study(str(parent), file.parent), (*chain, file))
+    if parent in ready_studies():
+        base.pop("twins", None)  # They name defenses that the new study may remove or change.
     data, inherited = values.get("data"), base.get("data")
     if isinstance(data, dict) and isinstance(inherited, dict) and data.keys() & {"name", "npz", "folder"}:
         # Other images take the place of the parent's; its sizes stay.

@@ -1,10 +1,14 @@
 """Our attacks against independent implementations, where the definitions agree."""
 
+import numpy as np
 import pytest
+import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 
 from pubdef_core import attack
 from pubdef_core.attacks import budget
+from pubdef_core.models.architectures import build_architecture
 from tests.toys import grid_images, levels, small_network
 
 EPSILON, STEP = 8 / 255, 2 / 255
@@ -74,3 +78,20 @@ def test_apgd_reaches_the_loss_of_pyautoattack(loss):
         (measure(images) - measure(IMAGES)).median().item() for images in (ours(f"apgd-{loss}", 30), theirs)
     ]
     assert gains[0] == pytest.approx(gains[1], rel=0.05)
+
+
+@pytest.mark.parametrize("count", [100, pytest.param(500, marks=pytest.mark.slow)])
+def test_l2_pgd_is_as_strong_as_foolboxs_on_a_real_checkpoint(real_data, count):
+    foolbox, network = pytest.importorskip("foolbox"), build_architecture("resnet20", (3, 32, 32), 10).eval()
+    network.load_state_dict(load_file(real_data / "weights/cifar10_resnet20_linf_a.safetensors"))
+    with np.load(real_data / "cifar10.npz") as data:
+        x = torch.from_numpy(data["x_test"][:count]).permute(0, 3, 1, 2).contiguous() / 255
+        y = torch.from_numpy(data["y_test"][:count]).long().ravel()
+    torch.manual_seed(0)
+    peer = foolbox.attacks.L2PGD(rel_stepsize=0.25, steps=10)
+    theirs = peer(foolbox.PyTorchModel(network, (0, 1), device="cpu"), x, y, epsilons=0.5)[1]
+    attacked = [attack(network, x, y, "pgd", 0.5, 10, norm="l2"), (theirs * 255).round() / 255, x]
+    with torch.no_grad():
+        ours, other, clean = (100 * (network(images).argmax(1) == y).float().mean() for images in attacked)
+    print(f"Clean {clean:.1f}, ours {ours:.1f}, Foolbox's {other:.1f}")
+    assert ours <= other + 2 < clean - 10

@@ -23,7 +23,7 @@ def build():
 
 def pictures(count, seed):
     """A faint coarse pattern for each class, under noise."""
-    patterns = np.random.default_rng(0).normal(0, 12, (3, 4, 4, 3)).repeat(8, 1).repeat(8, 2)
+    patterns = np.random.default_rng(0).normal(0, 16, (3, 4, 4, 3)).repeat(8, 1).repeat(8, 2)
     labels, noise = np.arange(count) % 3, np.random.default_rng(seed).normal(0, 20, (count, 32, 32, 3))
     return (128 + patterns[labels] + noise).clip(0, 255).astype(np.uint8), labels
 
@@ -39,6 +39,7 @@ def fit(network, steps, rate):
         optimiser.zero_grad()
         torch.nn.functional.cross_entropy(network(x), y).backward()
         optimiser.step()
+    torch.optim.swa_utils.update_bn([tensors(*pictures(96, 99))], network)
     return network.eval()
 
 
@@ -65,7 +66,7 @@ def world(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def catalogue(world, monkeypatch, tmp_path):
-    root, entry = world[0], {"megabytes": 1, "shapes": {"96x432": 1}}
+    root, entry = world[0], {"megabytes": 1, "shapes": {"96x864": 1}}
     found = {
         "defaults": {"other": str(root / "other"), "base": str(root / "base")},
         "families": {name: entry | {"models": [str(root / name)]} for name in ("other", "base")},

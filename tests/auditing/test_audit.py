@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from pubdef_core.cli import main
 from pubdef_core.models import ancestry
 from pubdef_core.models.heads import by_fold, folds_of
 from tests.auditing.conftest import fit, pictures, tensors
+from tests.manual import commands
 
 
 def command(*arguments):
@@ -24,14 +27,14 @@ def verdict(name):
 
 def test_the_command_and_the_call_agree_and_name_the_ancestor(world, capfd):
     root, model = world
-    flags = ["--factory", f"{root}/nets.py:build", "--weights", root / "mine.pt", "--seed", 3]
+    flags = ["--factory", f"{root}/nets.py:build", "--weights", root / "mine.pt", "--seed", 3, "--epsilon", "16/255"]
     assert command(root / "test.npz", *flags, "--fail-below", 90) == 3
     shown = capfd.readouterr()
     assert "The ancestor of deployed is the public backbone base." in " ".join(shown.out.split())
     assert "does not pass --fail-below 90" in shown.err
 
     files = set(Path().rglob("*"))
-    result = audit(model, *tensors(*pictures(150, 2)), seed=3)
+    result = audit(model, *tensors(*pictures(150, 2)), 16 / 255, seed=3)
     assert set(Path().rglob("*")) == files
     row, grid = verdict("test")["defenses"]["deployed"], pd.read_csv("results/test/tables/grid.csv")
     assert (result.clean, result.worst) == (row["clean"], row["worst"]) and result.worst < result.clean - 30
@@ -52,44 +55,33 @@ def test_the_command_and_the_call_agree_and_name_the_ancestor(world, capfd):
     assert [folds for folds, _ in heads] == [{n} for n in range(5)] and len({bias for _, bias in heads}) == 5
 
 
-def test_hardening_reuses_the_audit_and_its_export_has_the_same_figures(world, capfd):
-    root = world[0]
-    flags = [
-        root / "parts",
-        "--factory",
-        f"{root}/nets.py:build",
-        "--weights",
-        root / "mine.pt",
-        "--test-size",
-        60,
-    ]
-    assert command(*flags) == 0 and "--harden" in verdict("parts")["advice"]
+def test_the_walk_through(world, capfd):
+    """Hardening reuses the audit, and the export has the study's figures."""
+    shutil.copytree(world[0], ".", dirs_exist_ok=True)
+    tiny = ["--test-size", "60", "--epsilon", "16/255", "--cores", "1"]
+    first, harden, export, gate = commands("audit.md")
+    assert main([*first, *tiny]) == 0 and "--harden" in verdict("parts")["advice"]
     capfd.readouterr()
-    assert command(*flags, "--harden") == 0
-    made = capfd.readouterr().err
-    assert (
-        "] defenses/hardened" in made
-        and "] models/ancestor" not in made
-        and "] attacks/test/ancestor/" not in made
-    )
+    assert main([*harden, *tiny]) == 0
+    made = set(re.findall(r"\] (.+)", capfd.readouterr().err))
+    assert "defenses/hardened" in made and not made & {"models/ancestor", "attacks/test/ancestor/dim.zarr"}
     hardened = verdict("parts")["defenses"]["hardened"]
-    assert (
-        hardened["twin_worst"] <= hardened["worst"]
-        and len(pd.read_csv("results/parts/tables/differences.csv")) == 2
-    )
+    assert hardened["twin_worst"] <= hardened["worst"]
+    assert len(pd.read_csv("results/parts/tables/differences.csv")) == 2
 
-    assert main(["export", "results/parts/defenses/hardened", "-o", "export"]) == 0
+    assert main(export) == 0
     study = Path("results/parts/parts.yaml")
     exported = "".join(
-        f"  as-{kind}: {{method: pretrained, model: {{file: ../../export/model.{kind}}}}}\n"
-        for kind in ("pt2", "onnx")
+        f"  as-{kind}: {{method: pretrained, model: {{file: ../../hardened/model.{kind}}}}}\n" for kind in ("pt2", "onnx")
     )
     study.write_text(study.read_text().replace("defenses:\n", f"defenses:\n{exported}"))
     assert main(["run", str(study), "--cores", "1", "--fail-below", "0"]) == 0
     rows = verdict("parts")["defenses"]
-    assert (
-        len({(rows[name]["clean"], rows[name]["worst"]) for name in ("hardened", "as-pt2", "as-onnx")}) == 1
-    )
+    assert len({(rows[name]["clean"], rows[name]["worst"]) for name in ("hardened", "as-pt2", "as-onnx")}) == 1
+
+    status, found = main([*gate, *tiny]), verdict("parts")
+    assert status == (0 if found["trusted"] and found["defenses"]["deployed"]["worst"] >= float(gate[-1]) else 3)
+    assert "as-onnx" in study.with_suffix(".previous").read_text()
 
 
 def test_a_source_that_does_no_better_than_noise_is_too_weak_to_trust(world):

@@ -44,7 +44,7 @@ def test_it_splits_class_folders_and_judges_by_attackers_that_hardening_never_me
     assert plan.study.sources["ancestor"].timm == str(world[0] / "base")
     hardened = plan.models[Path("defenses/hardened")].course
     assert {stream.source for stream in hardened.streams} == {"ancestor", "ancestor-finetuned"}
-    assert [plan.models[Path("models", name)].images.stem for name in ("ancestor", "judge")] == [
+    assert [plan.models[Path("models", name)].images.stem for name in ("ancestor", "outsider")] == [
         "train",
         "public",
     ]

@@ -63,7 +63,7 @@ def pixels(file):
 def test_inspect_measures_the_budget_and_draws(capsys):
     assert call(inspect, ATTACK, "--sheet", "sheet.png") == 0
     out = capsys.readouterr().out
-    assert "8/255, reached by 100.0%" in out and f"mean {8 * 72**0.5 / 255:.4g}" in out
+    assert "mean 8/255, largest 8/255" in out and f"mean {8 * 72**0.5 / 255:.4g}" in out
     assert re.search(r"source +normal-a", out) and re.search(r"source accuracy +33.3%", out)
     assert (pixels("sheet.png")[:, 14, 6] == IMAGES[0, :, 0, 0]).all()
     with pytest.raises(PubDefError, match="exists"):
@@ -99,7 +99,8 @@ def test_inspect_finds_a_broken_budget(capsys):
     assert "1 image(s) exceed the budget of 8/255" in error and "1 image(s) leave the range" in error
 
 
-def test_a_change_too_large_for_int8_is_no_damage(capsys):
+def test_a_change_too_large_for_int8_is_no_damage(capsys, monkeypatch):
+    monkeypatch.setattr(Linf, "stored_as", np.int8)  # As release 0.1.0 stored it.
     store = write_attack(Path("white.zarr"), (255 - IMAGES).astype(np.int8), epsilon=1.0)
     assert call(inspect, store, "--no-sheet") == 0 and "largest 235/255" in capsys.readouterr().out
 

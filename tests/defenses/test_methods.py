@@ -15,6 +15,7 @@ from pubdef_core.defenses.optimiser import learning_rate
 from pubdef_core.defenses.pubdef import PubDef
 from pubdef_core.defenses.registry import LOSSES
 from pubdef_core.defenses.trs import input_gradient
+from pubdef_core.locations import WORKFLOW
 from pubdef_core.study.defenses import METHODS, Training
 from pubdef_core.study.requests import Stream
 from tests.toys import attack_store, course, image_store, trained
@@ -53,6 +54,9 @@ def test_nine_images_at_batch_size_eight_and_a_single_image(toy, tmp_path, metho
     )
     fixed = {"a": toy / "a"} if method in ("frozen-trs", "ensemble-at") else {}
     recipe = {"method": method, "batch_size": 8, "epochs": 1, "augment": True, "cutmix": True}
+    if method == "custom":
+        streams = [stream(tmp_path, toy, "a")]
+        recipe |= {"loss": f"{WORKFLOW}/examples/defense/ideas.py:consistency", "cutmix": False}
     model = load_model(trained(tmp_path, tmp_path / "model", recipe, streams=streams, fixed=fixed))
     assert model(torch.rand(2, 1, 8, 8)).isfinite().all()
     assert len(getattr(model, "members", [model])) == (3 if method.startswith(("trs", "dverge")) else 1)

@@ -24,7 +24,7 @@ def test_a_target_answers_with_all_its_outputs_unless_it_is_narrowed(tmp_path):
     logits = odd_models.four_classes()(torch.from_numpy(pixels) / 255)
     scores = scores_of(whole, images)
     assert scores.predicted(0)[0].tolist() == logits.argmax(1).clamp(max=2).tolist()
-    assert scores.accuracy(0) == pytest.approx(50, abs=3) and "warnings" not in scores.attributes
+    assert scores.accuracy(0) == pytest.approx(50, abs=3) and not scores.attributes["warnings"]
 
     scores = scores_of(fetched(narrow, images, **keys, narrow=True), images)
     assert scores.predicted(0)[0].tolist() == logits[:, :2].argmax(1).tolist()

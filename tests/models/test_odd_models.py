@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pubdef_core import PubDefError, attack, load_attack, load_model
-from pubdef_core.attacks import generate
+from pubdef_core.attacks import attacker
 from pubdef_core.evaluation.grid import grid_frame, summary_frame
 from pubdef_core.models import predict
 from pubdef_core.models.predict import RANDOM, Predictor
@@ -57,7 +57,7 @@ def test_as_a_target(name, images, transfer, tmp_path):
     assert differing.sum() <= (name == "quantised") and scores.cells[1].threat == "transfer"
     figures = [summary_frame({name: scores}).white_box[0], grid_frame({name: scores}).accuracy[1]]
     assert np.isnan(figures).all() if name in WITHOUT else max(figures) < 10
-    assert "warnings" not in scores.attributes
+    assert not scores.attributes["warnings"]
 
 
 @pytest.mark.parametrize("name", [*WITH_GRADIENT, *RANDOM_MODELS])
@@ -157,7 +157,7 @@ def test_a_block_too_large_for_memory_goes_in_pieces(images, transfer, tmp_path,
         return convert(pixels, device)
 
     monkeypatch.setattr(predict, "to_float", to_float)
-    monkeypatch.setattr(generate, "to_float", to_float)
+    monkeypatch.setattr(attacker, "to_float", to_float)
     model = fetch("plain", tmp_path, images)
     scores = scores_of(model, images, attack_store(tmp_path / "own.zarr", model, images))
     assert scores.accuracy(0) == 100 and scores.accuracy(1) == scores.cells[1].source_accuracy < 10

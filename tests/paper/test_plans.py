@@ -62,7 +62,7 @@ def course_of(plan, variant):
 )
 def test_the_papers_studies_plan_its_grid_and_its_targets(name, cells, lacking):
     plan = ready(name)
-    assert len(plan.study.sources) == 24
+    assert sum(map(len, plan.study.groups().values())) == 24
     assert sum(cell.in_paper for cell in attacks.grid(plan)) == cells
     assert [target for target in TARGETS if target not in plan.papers.results] == lacking
     assert Counter(variant.row for variant in variants(plan, "table_8"))["random-per-group"] == 30

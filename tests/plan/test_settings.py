@@ -38,7 +38,7 @@ EDITS = {
     "attacks: [pgd, mpgd, ti]": ("attacks/test/*/ti.zarr", SCORES, "tables"),
     "attacks: [pgd, {method: mpgd, steps: 3}]": ("attacks/test/*/mpgd.zarr",),
     "sources: {d: {timm: vgg11}}": ("*models/d", "attacks/test/d/*", SCORES, "tables"),
-    "sources: {b: {timm: vgg11}}": ("models/b",),
+    "sources: {b: {timm: vgg11}}": ("models/b", "tables"),
     "sources: {b: {skip: [MPGD]}}": (SCORES,),
     "defenses: {new: {method: trs}}": ("defenses/new", "predictions/test/new.zarr", "tables"),
     "defenses: {pubdef: {loss: all}}": ("defenses/pubdef",),

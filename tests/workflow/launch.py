@@ -70,7 +70,7 @@ def listed(output):
 
 def made(output):
     """The artifacts whose jobs a run reported as finished."""
-    return set(re.findall(r"^\[\d+/\d+\] (.+)", output, re.MULTILINE)) - {"all"}
+    return set(re.findall(r"^\[\d+/\d+.*?\] (.+)", output, re.MULTILINE)) - {"all"}
 
 
 def contents(folder):

@@ -12,6 +12,7 @@ from pubdef_core import load_attack
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.locations import WORKFLOW
 from pubdef_core.models.card import read_card
+from tests.manual import commands
 from tests.workflow import launch
 from tests.workflow.project import MODEL, PATTERNS, SOURCE, STUDY, Project
 
@@ -49,8 +50,9 @@ def table(project, name):
     ("kind", "column", "name"), [("attack", "attack", "noisy-margin"), ("defense", "defense", "mine")]
 )
 def test_the_examples_run_from_outside_the_checkout(tmp_path, kind, column, name):
-    folder = shutil.copytree(WORKFLOW / "examples" / kind, tmp_path / kind)
-    launch.run(folder / f"my-{kind}.yaml", tmp_path / "results")
+    shutil.copytree(WORKFLOW / "examples", tmp_path / "examples")
+    (typed,) = (words for words in commands("extend.md") if kind in words[1])
+    launch.finish(launch.start("pubdef_core.cli", *typed, cwd=tmp_path))
     grid = pd.read_csv(tmp_path / f"results/my-{kind}/tables/grid.csv")
     rows = grid[(grid[column] == name) & (grid.threat == "transfer")]
     assert len(rows) >= 3 and rows.accuracy.between(20, 80).all() and not rows.clipped.any()

@@ -75,11 +75,13 @@ def test_the_families_hold_their_rules():
         assert set(members.split()) == {rule for rule in rules if rule.startswith(family.split("_")[0] + "_")}
 
 
-def test_snakemake_has_no_lint_but_the_two_that_are_meant(tmp_path):
-    """Jobs run in Snakemake's own environment, and a script must know its rule's name to see it forced."""
+def test_snakemake_has_no_lint_but_those_that_are_meant(tmp_path):
+    """Jobs run in Snakemake's own environment, a script must know its rule's name to see it forced, and a
+    question stands beside the rules that ask it."""
     arguments = ["-s", WORKFLOW / "Snakefile", "--config", "study=smoke", "--lint"]
     output = launch.finish(launch.start("snakemake", *arguments, cwd=tmp_path), status=1)
     assert set(re.findall(r"\* (.+):\n", output)) == {
+        "Mixed rules and functions in same snakefile.",
         "Specify a conda environment or container for each rule.",
         "Shell command directly uses variable rule from outside of the rule",
     }

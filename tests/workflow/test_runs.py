@@ -66,7 +66,7 @@ def test_odd_names_stay_text(finished: Project) -> None:
 
 
 def test_a_path_that_a_clusters_shell_would_act_on_is_refused(project: Project) -> None:
-    output = failure(project, "--profile", "slurm", status=2)
+    output = failure(project, "--profile", "slurm", "--forceall", status=2)
     assert f"{project.results} holds the character" in output
 
 

@@ -18,6 +18,8 @@ def _need_groups(variants: Variants) -> None:
 
 def losses(variants: Variants) -> list[Variant]:
     """Table 10. TOP-k needs k sources to choose from."""
+    if variants.base.method == "pubdef-at":
+        raise Unavailable(f"'{variants.name}' has just one loss. Name another as `ablations.defense`.")
     rows = []
     for loss in dict.fromkeys(variants.settings.losses):
         if not loss.startswith("top-"):
