@@ -113,13 +113,13 @@ def main(args: Namespace) -> None:
     print(f"{file.stem}: {' '.join(targets)}")
     print(f"Images of {'×'.join(map(str, outline.shape))} in {outline.classes} classes: {sizes}\n")
     minutes, how = ({}, "") if args.no_minutes else _minutes(plan_file(file), totals)
-    print(f"{'stage':<22}{'jobs':>7}{'gradient passes':>18}{'disk':>10}" + f"{'minutes':>10}" * bool(minutes))
+    print(f"{'stage':<22}{'jobs':>7}{'gradient passes':>18}{'disk':>10}" + f"{'minutes':>13}" * bool(minutes))
     for stage, total in totals.items():
         passes = _scaled(total.passes, ("", "thousand", "million", "billion", "trillion"))
         disk = _scaled(total.disk, ("B", "kB", "MB", "GB", "TB"))
         print(
             f"{stage:<22}{total.jobs:>7,}{passes:>18}{disk:>10}"
-            + (f"{minutes[stage]:>10,.1f}" if minutes else "")
+            + (f"{minutes[stage]:>13,.1f}" if minutes else "")
         )
     print("\nEstimates for a run from nothing. A pass is one image through one network, forward and back.")
     for note in filter(None, [how, RACED * bool(planned.shortlists)]):

@@ -27,9 +27,10 @@ class Timing:
         self._measured = cache(self._measure)
 
     def _measure(self, architecture: str, size: tuple[int, int] | None) -> float:
-        channels, *sides = self.plan.outline.shape
-        x = torch.rand(1, channels, *(size or sides), device=self.device)
-        network = build_architecture(architecture, (channels, *x.shape[2:]), self.plan.outline.classes)
+        channels, height, width = self.plan.outline.shape
+        shape = (channels, *(size or (height, width)))
+        x = torch.rand(1, *shape, device=self.device)
+        network = build_architecture(architecture, shape, self.plan.outline.classes)
         model = Frozen(network, x, reduced_dtype(self.device, self.plan.study.precision))
         batch, times = x.repeat(min(model.batcher.size, 256), 1, 1, 1).requires_grad_(), [0.0]
         while sum(times) < SECONDS:

@@ -27,7 +27,16 @@ def verdict(name):
 
 def test_the_command_and_the_call_agree_and_name_the_ancestor(world, capfd):
     root, model = world
-    flags = ["--factory", f"{root}/nets.py:build", "--weights", root / "mine.pt", "--seed", 3, "--epsilon", "16/255"]
+    flags = [
+        "--factory",
+        f"{root}/nets.py:build",
+        "--weights",
+        root / "mine.pt",
+        "--seed",
+        3,
+        "--epsilon",
+        "16/255",
+    ]
     assert command(root / "test.npz", *flags, "--fail-below", 90) == 3
     shown = capfd.readouterr()
     assert "The ancestor of deployed is the public backbone base." in " ".join(shown.out.split())
@@ -72,15 +81,20 @@ def test_the_walk_through(world, capfd):
     assert main(export) == 0
     study = Path("results/parts/parts.yaml")
     exported = "".join(
-        f"  as-{kind}: {{method: pretrained, model: {{file: ../../hardened/model.{kind}}}}}\n" for kind in ("pt2", "onnx")
+        f"  as-{kind}: {{method: pretrained, model: {{file: ../../hardened/model.{kind}}}}}\n"
+        for kind in ("pt2", "onnx")
     )
     study.write_text(study.read_text().replace("defenses:\n", f"defenses:\n{exported}"))
     assert main(["run", str(study), "--cores", "1", "--fail-below", "0"]) == 0
     rows = verdict("parts")["defenses"]
-    assert len({(rows[name]["clean"], rows[name]["worst"]) for name in ("hardened", "as-pt2", "as-onnx")}) == 1
+    assert (
+        len({(rows[name]["clean"], rows[name]["worst"]) for name in ("hardened", "as-pt2", "as-onnx")}) == 1
+    )
 
-    status, found = main([*gate, *tiny]), verdict("parts")
-    assert status == (0 if found["trusted"] and found["defenses"]["deployed"]["worst"] >= float(gate[-1]) else 3)
+    status, found = main([*gate, *tiny]), verdict("release")
+    assert status == (
+        0 if found["trusted"] and found["defenses"]["deployed"]["worst"] >= float(gate[-1]) else 3
+    )
     assert "as-onnx" in study.with_suffix(".previous").read_text()
 
 

@@ -11,7 +11,6 @@ from tests.manual import DOCS, commands
 from tests.workflow import launch
 
 
-
 def read(page):
     return (DOCS / page).read_text(encoding="utf-8")
 
