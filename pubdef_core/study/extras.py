@@ -7,7 +7,7 @@ from pubdef_core.errors import PubDefError
 from pubdef_core.study.models import ModelSpec
 
 INSTALL = {
-    "robustbench": "pip install --no-deps robustbench && pip install torchdiffeq geotorch pyautoattack gdown",
+    "robustbench": "pip install --no-deps robustbench && pip install torchdiffeq geotorch gdown",
     "open_clip": "pip install 'pubdef[clip]'",
     "onnxruntime": "pip install 'pubdef[onnx]'",
 }

@@ -95,7 +95,7 @@ def test_the_walk_through(world, capfd):
     assert status == (
         0 if found["trusted"] and found["defenses"]["deployed"]["worst"] >= float(gate[-1]) else 3
     )
-    assert "as-onnx" in study.with_suffix(".previous").read_text()
+    assert main([*first, *tiny, "--dry-run"]) == 0 and "as-onnx" in study.with_suffix(".previous").read_text()
 
 
 def test_a_source_that_does_no_better_than_noise_is_too_weak_to_trust(world):

@@ -40,7 +40,7 @@ def write_attack(path, delta, method="pgd", epsilon=8 / 255, **options):
         part = delta[clean.rows(block)]
         mirrored = np.tile([0, 0, copy], (len(part), 1))
         writer.write(copy, block, {"delta": part, "crop": mirrored})
-    writer.finish({}, whole=True)
+    writer.finish({"source_digest": "0"}, whole=True)
     return path
 
 
@@ -100,8 +100,9 @@ def test_inspect_finds_a_broken_budget(capsys):
 
 
 def test_a_change_too_large_for_int8_is_no_damage(capsys, monkeypatch):
-    monkeypatch.setattr(Linf, "stored_as", np.int8)  # As release 0.1.0 stored it.
-    store = write_attack(Path("white.zarr"), (255 - IMAGES).astype(np.int8), epsilon=1.0)
+    with monkeypatch.context() as released:
+        released.setattr(Linf, "stored_as", np.int8)  # As release 0.1.0 stored it.
+        store = write_attack(Path("white.zarr"), (255 - IMAGES).astype(np.int8), epsilon=1.0)
     assert call(inspect, store, "--no-sheet") == 0 and "largest 235/255" in capsys.readouterr().out
 
 

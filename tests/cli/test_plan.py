@@ -3,7 +3,7 @@ from argparse import Namespace
 
 import pytest
 
-from pubdef_core.cli import plan
+from pubdef_core.cli import main, plan
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import STUDIES
 
@@ -18,8 +18,8 @@ def test_one_attack_is_counted_exactly():
 
 def test_it_prints_stages_and_writes_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    plan.main(Namespace(study="smoke", targets=[STORE, f"{STORE}/"]))
-    assert re.search(r"training +1 +1 thousand +100 MB", capsys.readouterr().out)
+    assert not main(["plan", "smoke", STORE, f"{STORE}/"])
+    assert re.search(r"(?s)minutes\n.*training +1 +1 thousand +100 MB +\d+\.\d\n", capsys.readouterr().out)
     assert not list(tmp_path.iterdir())
 
 
