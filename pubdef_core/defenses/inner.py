@@ -25,12 +25,14 @@ VALIDATION_IMAGES = 500
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """An attack's passes must not reach the batch norm statistics."""
-    was_training = model.training
+    was_training, fixed = model.training, [part for part in model.modules() if not part.training]
     model.eval()
     try:
         yield
     finally:
         model.train(was_training)
+        for part in fixed:
+            part.training = False
 
 
 def pgd(

@@ -111,7 +111,9 @@ class Trainer:
         torch.manual_seed(derive_seed(seed, "dropout", self.rank))
         shared = devices.generator(self.device, seed)
         own = devices.generator(self.device, derive_seed(seed, self.rank))
-        self.method.train()
+        for part in self.method.train().modules():
+            if self.recipe.freeze_batch_norm and hasattr(part, "running_mean"):
+                part.training = False
         steps, total = self.feed.steps, torch.zeros((), device=self.device)
         numbers = track(range(epoch * steps, (epoch + 1) * steps), f"{self.course.name}, epoch {epoch + 1}")
         for step, batch in zip(numbers, self.feed.epoch(seed), strict=True):

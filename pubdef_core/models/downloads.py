@@ -6,6 +6,7 @@ import time
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from textwrap import shorten
 from urllib.parse import urlsplit
 
 import pooch
@@ -125,6 +126,6 @@ def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> Pat
         return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
     except Exception as error:  # Its HTTP library, and so its error classes, differ between releases.
         raise PubDefError(
-            f"Could not get '{repository}' from Hugging Face: {' '.join(str(error).split())} "
+            f"Could not get '{repository}' from Hugging Face: {shorten(str(error), 160)} "
             "Check the name, the 'revision' and the network. A private model needs HF_TOKEN."
         ) from error

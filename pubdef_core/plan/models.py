@@ -16,7 +16,14 @@ from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.sources import EnsembleSource, LeakedSource, PublicSource, TrainedSource
 
-FINETUNING = {"method": "standard", "optimizer": "adamw", "learning_rate": 1e-4, "batch_size": 32}
+FINETUNING = {
+    "method": "standard",
+    "optimizer": "adamw",
+    "learning_rate": 1e-4,
+    "batch_size": 32,
+    "min_crop_area": 0.5,
+    "freeze_batch_norm": True,  # The head was fitted on these statistics, and new ones would undo that.
+}
 FINETUNING_IMAGES = 1800
 """About how many `adapt: finetune` sees, in up to ten epochs."""
 
@@ -52,7 +59,7 @@ def _adapted(plan: Plan, output: str, spec: ModelSpec, key: str, split: Split) -
     if spec.adapt == "head":
         return plan.define(output, fitting)
     epochs = min(10, math.ceil(FINETUNING_IMAGES / sizes[split]))
-    recipe = Standard.model_validate(FINETUNING | {"epochs": epochs, "min_crop_area": 0.5})
+    recipe = Standard.model_validate(FINETUNING | {"epochs": epochs})
     start = plan.define(f"{home}/head", fitting)
     return training.single(plan, output, output, recipe, key, split, [start])
 

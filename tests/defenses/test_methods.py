@@ -62,6 +62,14 @@ def test_nine_images_at_batch_size_eight_and_a_single_image(toy, tmp_path, metho
     assert len(getattr(model, "members", [model])) == (3 if method.startswith(("trs", "dverge")) else 1)
 
 
+@pytest.mark.parametrize("method", ["standard", "adversarial"])
+@pytest.mark.parametrize("frozen", [True, False])
+def test_batch_norm_can_keep_its_statistics(toy, tmp_path, method, frozen):
+    recipe = {"method": method, "architecture": "resnet-tiny", "epochs": 1, "freeze_batch_norm": frozen}
+    state = load_model(trained(toy, tmp_path / "model", recipe)).state_dict()
+    assert {bool(value.any()) for key, value in state.items() if key.endswith("running_mean")} == {not frozen}
+
+
 def pubdef_loss(toy, losses, errors=None, weights=(1, 1, 1), **recipe):
     streams = [Stream(source="a", attack="pgd", weight=weight, store=toy) for weight in weights]
     method = PubDef(torch.nn.Identity(), course(toy, {"method": "pubdef", **recipe}, streams=streams))
