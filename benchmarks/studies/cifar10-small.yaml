@@ -1,10 +1,9 @@
 # Fine-tunes the public ResNet-32 on a CPU. docs/findings.md says what belongs in data/ beside this file.
-title: CIFAR-10 with six public checkpoints
-data: {npz: data/cifar10.npz, train_size: 20000, validation_size: 1000, test_size: 1000}
+title: CIFAR-10 with public checkpoints
+data: {npz: data/cifar10.npz, public_size: 10000, train_size: 10000, validation_size: 500, test_size: 500}
 epsilon: 8/255
 steps: 10
-attacks: [pgd, mpgd, di, na, apgd-dlr, mpgd-decoy-runner-up, mpgd-decoy-random, mpgd-mixed]
-white_box: false
+attacks: [pgd, mpgd, di, mpgd-decoy-runner-up]
 
 sources:
   resnet20:
@@ -13,28 +12,17 @@ sources:
     weights: data/weights/resnet20-12fca82f.th
     accuracy: 91.73
   resnet32: {<<: *imagenet, architecture: resnet32, weights: data/weights/resnet32-d509ac18.th, accuracy: 92.63}
-  resnet56: {<<: *imagenet, architecture: resnet56, weights: data/weights/resnet56-4bfd9763.th, accuracy: 93.39}
-  resnet4b:
-    <<: &verifiable {group: linf, mean: [0.4914, 0.4822, 0.4465], std: [0.2471, 0.2435, 0.2616]}
-    architecture: resnet4b
-    weights: data/weights/resnet4b.pth
-    accuracy: 77.2
-  resnet2b: {<<: *verifiable, architecture: resnet2b, weights: data/weights/resnet2b.pth, accuracy: 69.25}
-  cifar-small:
-    <<: *imagenet
-    std: [0.225, 0.225, 0.225]
-    architecture: cifar-small
-    weights: data/weights/cifar_small_36px.pth
-    group: l2
+  linf-a: {architecture: resnet20, weights: data/weights/cifar10_resnet20_linf_a.safetensors, group: linf, accuracy: 84.02}
+  noise: {architecture: resnet20, weights: data/weights/cifar10_resnet20_noise.safetensors, group: corruption, accuracy: 86.17}
 
-training: {init: resnet32, epochs: 8, batch_size: 64, learning_rate: 0.015, validate_every: 2}
+training: {init: resnet32, epochs: 4, batch_size: 64, learning_rate: 0.015, validate_every: 4}
 training_attacks: {steps: 5, copies: 1}
 validation_images: 500
 defenses:
-  undefended: {method: standard, epochs: 1, learning_rate: 0.001}
-  adversarial: {method: adversarial, epochs: 4, attack_steps: 2, stride: 1.5}
-  pubdef: &pubdef
-    method: pubdef
-    against: [resnet20/mpgd, resnet32/pgd, resnet4b/pgd, resnet4b/mpgd]
-    cutmix: false
-  pubdef-hardened: {<<: *pubdef, method: pubdef-hardened, tune: {decoy_share: [0, 0.25]}, validation_sources: [resnet20, resnet4b]}
+  adversarial:
+    method: pretrained
+    model: {architecture: resnet20, weights: data/weights/cifar10_resnet20_linf_b.safetensors, accuracy: 83.96}
+    ancestor: false
+  pubdef: &pubdef {method: pubdef, against: [resnet32/mpgd, linf-a/pgd, noise/pgd], cutmix: false}
+  pubdef-at: {<<: *pubdef, method: pubdef-at, decoy_share: 0}
+twins: [pubdef, pubdef-at]

@@ -11,9 +11,8 @@ white_box: false
 sources:
   resnet18: {timm: resnet18.a1_in1k}
   mobilenet: {timm: mobilenetv3_large_100.ra_in1k}
-  efficientnet: {timm: efficientnet_b0.ra_in1k}
-  ensemble: {ensemble: [resnet18, mobilenet, efficientnet]}
+  hf-resnet18: {huggingface: microsoft/resnet-18}
+  ensemble: {ensemble: [resnet18, mobilenet, hf-resnet18]}
 defenses:
   resnet50: {method: pretrained, model: {timm: resnet50.a1_in1k}}
-  resnet18-tv: {method: pretrained, model: {timm: resnet18.tv_in1k}}
-  vit-tiny: {method: pretrained, model: {timm: vit_tiny_patch16_224.augreg_in21k_ft_in1k}}
+  swin-tiny: {method: pretrained, model: {huggingface: microsoft/swin-tiny-patch4-window7-224}}
