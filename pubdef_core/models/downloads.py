@@ -5,6 +5,8 @@ import shutil
 import time
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from textwrap import shorten
 from urllib.parse import urlsplit
@@ -122,9 +124,14 @@ def snapshot(repository: str, revision: str | None) -> tuple[Path, list[Path]]:
 def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
+    download = partial(snapshot_download, repository, revision=revision, allow_patterns=patterns)
     try:
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+        return Path(download())
     except Exception as error:  # Its HTTP library, and so its error classes, differ between releases.
+        with suppress(
+            OSError, ValueError
+        ):  # A hub that fails halfway must not cost an audit a cached source.
+            return Path(download(local_files_only=True))
         raise PubDefError(
             f"Could not get '{repository}' from Hugging Face: {shorten(str(error), 160)} "
             "Check the name, the 'revision' and the network. A private model needs HF_TOKEN."

@@ -53,3 +53,19 @@ def test_a_bad_download_leaves_nothing(server, tmp_path, answer, sha256, message
     with pytest.raises(PubDefError, match=message):
         downloads.download(url, sha256)
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and file.suffix != ".lock"]
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_a_failing_hub_falls_back_on_the_cache(tmp_path, monkeypatch, cached):
+    def hub(repository, *, local_files_only=False, **_):
+        if not (local_files_only and cached):
+            raise FileNotFoundError("Not cached." if local_files_only else "404 Not Found.")
+        return tmp_path
+
+    (weights := tmp_path / "model.safetensors").touch()
+    monkeypatch.setattr("huggingface_hub.snapshot_download", hub)
+    if cached:
+        assert downloads.snapshot("owner/model", None) == (tmp_path, [weights])
+    else:
+        with pytest.raises(PubDefError, match="404 Not Found"):
+            downloads.snapshot("owner/model", None)
