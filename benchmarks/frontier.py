@@ -19,15 +19,17 @@ from pubdef_core.plan.results import plan_file
 from pubdef_core.plan.twins import ATTACKS, LEAST_STEPS
 
 STUDY = Path(__file__).parent / "studies/frontier.yaml"
+PUBLIC = ("mpgd", "mpgd-decoy-runner-up")
 
 
 def measure(results: Path) -> dict[str, tuple[float, float]]:
-    """The worst case is over M-PGD from each source, and the twin's attacks."""
+    """The worst case is over the sources' attacks and the twin's."""
     study, store = plan_file(STUDY).study, ImageStore(results / "data/validation.zarr")
     x = to_float(np.concatenate([store.read(block) for block in store.blocks]), torch.device("cpu"))
     y = torch.from_numpy(store.labels).long()
     sources = [load_model(results / "models" / name) for name in study.sources]
-    public, found = [attack(source, x, y, "mpgd", study.epsilon, study.steps) for source in sources], {}
+    public = [attack(source, x, y, name, study.epsilon, study.steps) for source in sources for name in PUBLIC]
+    found = {}
     row("Defense", "Clean", "Worst with the twin")
     for path in sorted(results.glob("twins/defenses/*")):
         model, twin = load_model(results / "defenses" / path.name), load_model(path)
@@ -46,10 +48,11 @@ def plot(points: dict[str, tuple[float, float]], output: Path) -> None:
         members = {name: point for name, point in points.items() if name.startswith(family)}
         axes.scatter(*zip(*members.values(), strict=True), marker=marker, label=family)
         for name, point in members.items():
-            label = name.removeprefix(family).lstrip("-") or "default"
-            axes.annotate(label, point, xytext=(5, 3), textcoords="offset points", fontsize=8)
+            shift = 5 if family == "pubdef-at" else -5
+            side = "left" if shift > 0 else "right"
+            axes.annotate(name, point, xytext=(shift, 3), textcoords="offset points", ha=side, fontsize=8)
     axes.set(xlabel="Clean accuracy (%)", ylabel="Worst case with the twin (%)")
-    axes.margins(0.15)
+    axes.margins(0.3, 0.1)
     axes.legend()
     figure.savefig(output, metadata={"Date": None})
 

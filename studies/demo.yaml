@@ -28,7 +28,7 @@ defenses:
   adversarial: {method: adversarial, attack_steps: 2, stride: 1.5, augment: false}
   pubdef: {method: pubdef}
   pubdef-hardened: {method: pubdef-hardened}
-  pubdef-at: {method: pubdef-at}
+  pubdef-at: {method: pubdef-at, augment: false}
   random-pool: {method: pool, size: 3, member: {method: standard, epochs: 3}}
   trs: {method: trs, init: random-pool, epochs: 1, learning_rate: 0.002, smoothness_steps: 1, smoothness_weight: 1000}
   dverge: {method: dverge, init: random-pool, epochs: 1, learning_rate: 0.002, distill_steps: 2, distill_epsilon: 0.1}

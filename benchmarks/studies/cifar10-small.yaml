@@ -24,5 +24,5 @@ defenses:
     model: {architecture: resnet20, weights: data/weights/cifar10_resnet20_linf_b.safetensors, accuracy: 83.96}
     ancestor: false
   pubdef: &pubdef {method: pubdef, against: [resnet32/mpgd, linf-a/pgd, noise/pgd], cutmix: false}
-  pubdef-at: {<<: *pubdef, method: pubdef-at, decoy_share: 0}
+  pubdef-at: {<<: *pubdef, method: pubdef-at}
 twins: [pubdef, pubdef-at]

@@ -130,7 +130,7 @@ def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> Pat
     except Exception as error:  # Its HTTP library, and so its error classes, differ between releases.
         with suppress(
             OSError, ValueError
-        ):  # A hub that fails halfway must not cost an audit a cached source.
+        ):  # The hub may fail where the cache has the files.
             return Path(download(local_files_only=True))
         raise PubDefError(
             f"Could not get '{repository}' from Hugging Face: {shorten(str(error), 160)} "

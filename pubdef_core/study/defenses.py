@@ -224,8 +224,8 @@ class PubDefAdversarial(Hardened):
     """Each stored attack is the start of a short white-box attack on the model in training."""
 
     method: Literal["pubdef-at"]  # type: ignore[assignment]
-    decoy_share: Annotated[Share, Field(lt=1)] | None = 0.35
-    """It is not tuned."""
+    decoy_share: Annotated[Share, Field(lt=1)] | None = 0.0
+    """It is not tuned, since the white-box step already keeps the label from leaking."""
     attack_steps: Count = 1
     """White-box steps from the stored attack."""
     stride: Positive = 1.0
