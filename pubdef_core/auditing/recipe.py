@@ -14,14 +14,15 @@ HARDENING = {
     "init": DEPLOYED,
     "attacks": ["dim"],
     "decoy_share": 0.1,
-    "clean_share": 0.3,
-    "epochs": 7,
-    "validate_every": 7,
+    "clean_share": 0.4,
+    "epochs": 9,
+    "validate_every": 9,
     "batch_size": 32,
     "optimizer": "adamw",
-    "learning_rate": 0.001,
+    "learning_rate": 0.0004,
+    "freeze_batch_norm": True,
     "cutmix": False,
-    "min_crop_area": 0.5,
+    "min_crop_area": 0.6,
 }
 
 
