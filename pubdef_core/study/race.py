@@ -3,9 +3,10 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-SCHEDULE = {50: 0.25, 200: 0.06, 800: 0.03}
-"""After so many images, this share of the cells goes on, for each target."""
-LEAST_KEPT = 3
+FINALISTS = 3
+SCHEDULE = {50: (0.25, 8), 200: (0.06, FINALISTS), 800: (0.03, FINALISTS)}
+"""After so many images, this share of the cells may go on for each target, or this number if that is more.
+Fifty images cannot order cells that are five points apart, and an audit has half a dozen of those."""
 
 
 class Heat(NamedTuple):
@@ -19,7 +20,8 @@ def heats(images: int, cells: int) -> list[Heat]:
     """A heat runs only where it is much shorter than the whole, and can drop a cell."""
     found: list[Heat] = []
     for start, stop in pairwise([0, *SCHEDULE]):
-        if 3 * stop > images or (found[-1].kept if found else cells) <= LEAST_KEPT:
+        if 3 * stop > images or (found[-1].kept if found else cells) <= FINALISTS:
             break
-        found.append(Heat(start, stop, max(LEAST_KEPT, round(SCHEDULE[stop] * cells))))
+        share, least = SCHEDULE[stop]
+        found.append(Heat(start, stop, min(cells, max(least, round(share * cells)))))
     return found

@@ -9,7 +9,7 @@ from tests.report.planted import cell, plant, right
 
 def test_the_schedule():
     assert heats(1000, 144) == [Heat(0, 50, 36), Heat(50, 200, 9)]
-    assert heats(300, 20) == [Heat(0, 50, 5)]
+    assert heats(300, 20) == [Heat(0, 50, 8)]
     assert heats(149, 144) == heats(10_000, 3) == []
 
 
