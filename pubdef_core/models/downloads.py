@@ -128,9 +128,7 @@ def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> Pat
     try:
         return Path(download())
     except Exception as error:  # Its HTTP library, and so its error classes, differ between releases.
-        with suppress(
-            OSError, ValueError
-        ):  # The hub may fail where the cache has the files.
+        with suppress(OSError, ValueError):  # The hub may fail where the cache has the files.
             return Path(download(local_files_only=True))
         raise PubDefError(
             f"Could not get '{repository}' from Hugging Face: {shorten(str(error), 160)} "
