@@ -19,6 +19,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> None:
     from pubdef_core.models.card import CARD
 
+    if not args.path.exists():
+        raise PubDefError(f"{args.path} does not exist.")
     output = args.output or Path(f"{args.path.resolve().name.removesuffix('.zarr')}-export")
     if (args.path / CARD).is_file():
         from pubdef_core.export.model import DESCRIPTION, ONNX, export_model

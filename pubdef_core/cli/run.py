@@ -147,8 +147,9 @@ def to_verdict(args: argparse.Namespace, judged: list[str] | None = None) -> int
         return process.returncode
     if not file.exists():
         raise PubDefError("--fail-below needs the verdict, which these targets do not make. Leave them out.")
-    if failure := _failure(json.loads(file.read_bytes()), judged, args.fail_below):
-        print(f"{failure}, so it does not pass --fail-below {args.fail_below:g}.", file=sys.stderr)
+    failure = _failure(json.loads(file.read_bytes()), judged, args.fail_below)
+    outcome = f"{failure}, so it does not pass" if failure else "The worst case passes"
+    print(f"{outcome} --fail-below {args.fail_below:g}.", file=sys.stderr)
     return FAILED if failure else 0
 
 

@@ -112,7 +112,8 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
     leads = " holds up best. It" if ranked[1:] and best["worst"] > rows[ranked[1]]["worst"] else ""
     yield (
         f"Against attacks from public models, {name}{leads} gets {best['worst']:.1f}% of the images right at "
-        f"worst, and {best['clean']:.1f}% with no attack."
+        f"worst (95% interval {best['worst_ci_low']:.0f} to {best['worst_ci_high']:.0f}), "
+        f"and {best['clean']:.1f}% with no attack."
     )
     attack, source = best["worst_attack"], best["worst_source"]
     how, where = facts.attack_words.get(attack, "an attack"), facts.source_words.get(source, "a source")
@@ -131,6 +132,8 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
             top = max(known, key=known.__getitem__)
             rival = f", and {top} does best with {known[top]:.1f}%" if known[top] > known[name] else ""
             yield f"Against an attacker {attacker}, {name} keeps {known[name]:.1f}%{rival}."
+    if best["twin_worst"] == best["worst"]:
+        yield "Its twin does no better than public models, though one trained on more images might."
     if facts.is_audit and (classes := best["weakest_classes"]):
         listed = ", ".join(
             f"{row['class']} (from {row['clean']:.0f}% to {row['worst']:.0f}%)" for row in classes
@@ -150,12 +153,15 @@ def _advice(results: Results, rows: Mapping[str, Row], kinds: set[str]) -> str:
         return "Choose a defense by the strongest attacker on the ladder whom you expect to face."
     if gained := [name for name, origin in facts.origins.items() if _gains(results, name, origin)]:
         best = max(gained, key=lambda name: rows[name]["worst"] or 0)
-        return f"If its clean accuracy will do, deploy {best}: `pubdef export RESULTS/defenses/{best}`."
+        return (
+            f"If its clean accuracy will do, deploy {best}. "
+            f"In the report's folder, run `pubdef export defenses/{best}`."
+        )
     if facts.origins:
         return "Keep the model that you have, or harden it for more epochs or on more images."
     if all(row["clean"] - (row["worst"] or 0) < SMALL_LOSS for row in rows.values()):
         return "These attackers do little harm. Keep the weights private, and audit each new release."
-    return "Harden the model: run `pubdef audit` with --harden, on the torch model and its training images."
+    return "If that is too low, run `pubdef audit` with --harden, on the torch model and its training images."
 
 
 def verdict(results: Results) -> dict[str, Any]:

@@ -58,7 +58,7 @@ class Training(Section):
     """How many pixels a small image's crop may move. By default an eighth of its side."""
     min_crop_area: Annotated[Share, Field(gt=0)] = 0.08
     """The least share of a large image that a crop keeps."""
-    freeze_batch_norm: bool = False
+    freeze_batch_norm: bool | None = None
     """Keep the statistics that `init` came with."""
     jitter: Share = 0.0
     """The strength of random brightness, contrast and saturation."""

@@ -86,6 +86,7 @@ def test_the_walk_through(world, capfd):
     )
     study.write_text(study.read_text().replace("defenses:\n", f"defenses:\n{exported}"))
     assert main(["run", str(study), "--cores", "1", "--fail-below", "0"]) == 0
+    assert "passes --fail-below 0" in capfd.readouterr().err
     rows = verdict("parts")["defenses"]
     assert (
         len({(rows[name]["clean"], rows[name]["worst"]) for name in ("hardened", "as-pt2", "as-onnx")}) == 1

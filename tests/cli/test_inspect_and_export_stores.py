@@ -145,6 +145,8 @@ def test_export_leaves_other_files_alone_and_nothing_half_done():
     for output in ("mine", "mine/labels.csv", "mine/labels.csv/out", ATTACK / "out"):
         with pytest.raises(PubDefError, match="with -o"):
             call(export, ATTACK, "-o", output)
+    with pytest.raises(PubDefError, match="absent does not exist"):
+        call(export, "absent")
     with pytest.raises(PubDefError, match="neither a store"):
         call(export, "mine")
     (ATTACK / "delta/c/0/1/0/0/0").write_bytes(b"damaged")

@@ -32,6 +32,23 @@ def test_a_model_that_resists_is_trusted_where_the_same_attacks_break_another(ju
     assert judged({"mine": (20, 85), "hardened": (85, 85)})["trusted"]
 
 
+def test_the_verdict_gives_its_interval(judged):
+    assert (
+        "60.0% of the images right at worst (95% interval 53 to 67)"
+        in judged({"mine": (60, 85)})["summary"][0]
+    )
+
+
+def test_a_twin_that_adds_nothing_is_named(tmp_path):
+    def summary(twin):
+        scores = plant(tmp_path / str(twin), 90, [(cell(), 60), (cell(source="twin", threat="twin"), twin)])
+        return " ".join(
+            verdict(Results(Facts(epsilon=0.03, methods={"m": "pubdef"}), {"m": scores}, {}))["summary"]
+        )
+
+    assert "no better than public models" in summary(70) and "no better" not in summary(50)
+
+
 def test_the_next_step(judged):
     own = {"own": ["mine"], "ancestors": {"mine": "resnet18"}}
     assert "which public backbone" in judged({"mine": (20, 85)}, own=["mine"])["advice"]
