@@ -41,10 +41,8 @@ def in_words(verdict: Mapping[str, Any]) -> str:
         [f"Accuracy (%) on {images} test images, by what the attacker has:", "", *_table(verdict["defenses"])]
     )
     paragraphs = [" ".join(verdict["summary"]), *(f"Warning: {text}" for text in verdict["warnings"])]
-    paragraphs.append(f"Next step: {verdict['advice']}")
-    return "\n\n".join(
-        [table, *(fill(p, 100, break_on_hyphens=False, break_long_words=False) for p in paragraphs)]
-    )
+    wrapped = (fill(p, 100, break_on_hyphens=False, break_long_words=False) for p in paragraphs)
+    return "\n\n".join([table, *wrapped, f"Next step: {verdict['advice']}"])  # Its command stays whole.
 
 
 def closing_words(results: Path, since: float = 0) -> str:
