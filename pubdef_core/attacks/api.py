@@ -64,7 +64,7 @@ def attack(
     A private copy of it is attacked, in eval mode and on its own device.
     `method` is any attack name that a study takes, and `options` are among `OPTIONS`.
     `steps` defaults to 10, and `step_size` to max(0.001, 2.5·epsilon/steps).
-    The method "cw" is not bound by `epsilon` or the grid, and defaults to 10,000 steps.
+    The method "cw" is not bound by `epsilon` or the grid, runs in float32, and defaults to 10,000 steps.
     """
     labels = torch.as_tensor(labels)
     check_images(images, labels)

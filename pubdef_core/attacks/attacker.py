@@ -31,9 +31,7 @@ class Attacker:
 
     def __init__(self, model: nn.Module, probe: Tensor, request: Request, *, white_box: bool = False) -> None:
         self.request, self.white_box, self.device = request, white_box, probe.device
-        # An attack that stops on the boundary must compute just as scoring does.
-        self.precision = request.precision if request.attack.threat.on_grid else "float32"
-        self.source = Surrogate(model, probe, self.precision, request.attack)
+        self.source = Surrogate(model, probe, request.precision, request.attack)
         if self.source.no_gradient and request.for_training:
             raise no_gradient_error(f"The source '{request.source}'", self.source.no_gradient)
         self._pieces = Batcher(block_size(probe.shape))

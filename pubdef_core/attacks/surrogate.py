@@ -48,6 +48,8 @@ class Surrogate:
         usual: int | None = None,
     ) -> None:
         self.attack = attack = attack or AttackSpec(name="pgd", method="pgd")
+        if attack.method == "cw":  # It stops on the boundary, so it must compute just as scoring does.
+            precision = "float32"
         policy = model.policy if isinstance(model, Committee) else None
         members = list(model.members) if isinstance(model, Committee) else [model]
         self.rule = policy.rule if policy and not policy.is_random else "random"

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from pubdef_core import attack
 from pubdef_core.attacks.carlini_wagner import carlini_wagner
 from pubdef_core.errors import PubDefError
 
@@ -106,3 +107,10 @@ def test_black_and_white_pixels_can_move_and_the_input_is_left_alone():
 def test_refuses_no_steps():
     with pytest.raises(PubDefError, match="steps"):
         carlini_wagner(*problem(), steps=0)
+
+
+@pytest.mark.parametrize("precision", ["auto", "bfloat16"])
+def test_the_library_call_fools_the_float32_model(precision):
+    model, images, labels = problem(40, hidden=32)
+    found = attack(model, images, labels, "cw", steps=100, searches=6, precision=precision)
+    assert (model(found).argmax(1) != labels).all()

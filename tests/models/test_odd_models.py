@@ -128,7 +128,7 @@ def test_a_random_model_gives_one_figure_for_each_seed_and_a_warning(name, image
 
 
 def test_carlini_wagner_sees_the_logits_behind_a_softmax():
-    options = {"method": "cw", "steps": 40, "searches": 4, "precision": "float32"}
+    options = {"method": "cw", "steps": 40, "searches": 4}
     models = odd_models.plain(), odd_models.softmax()
     on_logits, on_softmax = (attack(model, X[:8], Y[:8], **options) for model in models)
     assert (models[0](on_softmax).argmax(1) != Y[:8]).all()
