@@ -12,7 +12,10 @@ shard_size: 1e12  # Carlini-Wagner stops early, so the bound on its cost would c
 # The paper's network (Table 1). It gives no recipe, so this is that of Carlini and Wagner's same network.
 training: &training
   architecture: carlini
+  mean: 0.5
+  std: 1
   epochs: 50
+  validate_every: 50  # The last epoch counts, not the best.
   batch_size: 128
   learning_rate: 0.01
   nesterov: true

@@ -56,8 +56,9 @@ def _network(course: TrainingRun, task: Task, start: Path | None, number: int) -
             parameter.requires_grad_()
         return model
     torch.manual_seed(derive_seed(course.seed, course.name, "weights", number))
-    name, channels = course.recipe.architecture, task.shape[0]
-    preprocessing = Preprocessing(mean=[0.45] * channels, std=[0.25] * channels)
+    recipe, channels = course.recipe, task.shape[0]
+    name, mean, std = recipe.architecture, 0.45 if recipe.mean is None else recipe.mean, recipe.std or 0.25
+    preprocessing = Preprocessing(mean=[mean] * channels, std=[std] * channels)
     blueprint = Blueprint(hub="architecture", options={"name": name}, task=task, preprocessing=preprocessing)
     return Single(build_architecture(name, task.shape, len(task.classes)), blueprint)
 

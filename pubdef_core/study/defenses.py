@@ -30,6 +30,10 @@ class Training(Section):
 
     architecture: Architecture = "resnet18"
     """A built-in network."""
+    mean: Share | None = None
+    """A fresh `architecture` subtracts this from its [0, 1] pixels. By default 0.45."""
+    std: Positive | None = None
+    """Then it divides them by this. By default 0.25."""
     init: Init | None = None
     """Fine-tune this source, defense or model, in place of a fresh `architecture`."""
     epochs: Count = 20

@@ -181,6 +181,12 @@ def test_the_checkpoint_is_the_best_on_validation_images(toy, tmp_path, monkeypa
     ] == [10, 90, 50]
 
 
+@pytest.mark.parametrize(("keys", "white"), [({}, 2.2), ({"mean": 0.5, "std": 1}, 0.5), ({"mean": 0}, 4)])
+def test_a_fresh_network_keeps_the_scale_of_its_pixels(toy, validation, tmp_path, keys, white):
+    model = load_model(trained(toy, tmp_path / "model", {"method": "standard", "epochs": 1} | keys))
+    assert model.preprocess(torch.ones_like(validation[0])).unique().tolist() == pytest.approx([white])
+
+
 def test_fine_tuning_starts_from_the_given_weights_and_leaves_their_file_alone(toy, tmp_path):
     before = (toy / "a" / "weights.safetensors").read_bytes()
     tuned = load_model(
