@@ -36,11 +36,14 @@ def test_ready_studies_have_the_papers_columns(dataset):
             assert (store.request.attack.target is None) == name.endswith("untargeted")
 
 
-def test_the_benchmark_asks_for_the_l2_tables():
+def test_the_benchmark_asks_for_the_l2_tables_with_the_papers_recipe():
     plan = plan_file(Path(__file__).parents[2] / "benchmarks/studies/mnist-pool.yaml")
     assert {"zhou_linf_targeted", "zhou_ensembles"} <= Papers(plan).unavailable.keys()
     members = plan.models[Path("defenses/random-pool")].models
-    assert [plan.models[member].course.recipe.epochs for member in members] == [6] * 10
+    full_size = plan_file(STUDIES / "mnist-pool.yaml")
+    recipe = full_size.models[members[0]].course.recipe
+    assert [plan.models[member].course.recipe for member in members] == [recipe] * 10
+    assert (recipe.epochs, recipe.validate_every, recipe.mean, recipe.std) == (50, 50, 0.5, 1)
 
 
 def test_a_study_without_leaks_says_so():
