@@ -1,4 +1,4 @@
-# The ℓ2 tables of mnist-pool in five core-hours. docs/findings.md says what belongs in data/ beside this file.
+# The ℓ2 tables of mnist-pool in four core-hours. docs/findings.md says what belongs in data/ beside this file.
 extends: mnist-pool
 title: Ten of Zhou et al.'s networks on MNIST
 data: {npz: data/mnist.npz, flip: false, validation_size: 200}
