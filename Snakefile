@@ -1,6 +1,9 @@
 # PubDef: download → attack → train → score → game → tables.
 #
-# The rules are the graph. `pubdef_core.plan` answers their questions about the study.
+# Paths and targets start at the study's results folder, OUT:
+#     snakemake tables/summary.csv --cores 2 --config study=smoke
+# `run_script` calls the function that is named like the script, with the rule's inputs and the settings in the
+# job's file under settings/. A rule of your own needs neither, and can use plain `shell:` or `script:`.
 
 from snakemake.utils import min_version
 
@@ -20,31 +23,28 @@ rule all:
         OUT / "report.html",
         OUT / "tables/verdict.json",
         expand(OUT / "tables/{table}.csv", table=TABLES),
-        files(study_results, "games", "predictions", "game_defenders", "checks", "models"),
 
 
 include: "rules/data.smk"
 include: "rules/models.smk"
 include: "rules/attacks.smk"
 include: "rules/defenses.smk"
-include: "rules/twins.smk"
 include: "rules/evaluate.smk"
 include: "rules/race.smk"
-include: "rules/game.smk"
 include: "rules/report.smk"
 include: "rules/papers.smk"
 
 
 onstart:
     with plain_errors():
-        RUN.start()
+        RUN.start(forced(), on_cluster=workflow.non_local_exec)
 
 
 onsuccess:
-    RUN.finish()
+    release_kept(RUN.results)
     if closing := closing_words(RUN.results, since=STARTED):
         atexit.register(print, closing)  # After Snakemake's own last lines.
 
 
 onerror:
-    RUN.finish()
+    release_kept(RUN.results)

@@ -4,4 +4,4 @@ results: results    # the output goes to <results>/<study>/
 device: study       # what the study says; or auto, cpu, cuda
 jobs_per_gpu: auto  # on one machine: 1, or 4 for a study as light as the demo
 max_runtime: 1440   # on a cluster: the most minutes that a job asks for
-work_ahead: true    # start small jobs from a process that has imported torch already
+work_ahead: true    # start jobs from a process that has imported torch already

@@ -5,8 +5,8 @@ channels:
   - conda-forge
 dependencies:
   - python=3.11
-  - pytorch>=2.14
-  - torchvision>=0.29
+  - pytorch>=2.11
+  - torchvision>=0.26
   - pip
   - pip:
       - .

@@ -31,17 +31,20 @@ from benchmarks.bench import (
     use_device,
 )
 from pubdef_core import attack, load_model
-from pubdef_core.data.prepare import describe, prepare_split
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.data.tensors import to_float
-from pubdef_core.models.fetch import fetch_model
+from pubdef_core.devices import to_float
 from pubdef_core.study.data import DataSpec, Task
 from pubdef_core.study.models import ModelSpec
+from workflow_scripts.describe_data import describe_data
+from workflow_scripts.fetch_model import fetch_model
+from workflow_scripts.prepare_data import prepare_data
 
 Peer = Callable[[Tensor, Tensor], Tensor]
 METHODS = ("pgd", "mpgd", "di", "ti", "apgd-ce")
-SETTINGS = {"resnet20": (1000, 100), "resnet50": (16, 4), "wrn-28-10": (5000, 500)}
+SETTINGS = {"resnet20": (1000, 100), "resnet50": (16, 4), "wrn-28-10": (5000, 500), "convnet-3": (200, 100)}
 """Images, and the batch size that the other libraries are given."""
+OWN_TARGETS = {"wrn-28-10": "wrn-16-4", "convnet-3": "convnet-2"}
+"""The sources that are trained here, each with its target."""
 
 
 def peers(method: str, model: nn.Module, steps: int, device: torch.device) -> dict[str, Peer]:
@@ -111,9 +114,9 @@ def public_models(root: Path, data: Path, name: str, count: int) -> tuple[list[P
     folders = [root / part for part in ("source", "target", "test.zarr")]
     for folder in folders:
         folder.mkdir()
-    describe(root, spec=spec)
+    describe_data(root, spec=spec)
     task = Task.model_validate_json((root / "task.json").read_bytes())
-    prepare_split(folders[2], spec=spec, split="test", task=task)
+    prepare_data(folders[2], spec=spec, split="test", task=task)
     for folder, model in zip(folders, models, strict=False):
         fetch_model(folder, spec=model, task=task)
     return folders[:2], folders[2]
@@ -123,7 +126,8 @@ def own_models(root: Path, name: str, count: int) -> tuple[list[Path], Path]:
     images, labels = colour_images(root, 15_000 + count, None)
     training = image_store(root / "train.zarr", images[:15_000], labels[:15_000])
     models = [
-        trained_model(root / architecture, training, architecture, 3) for architecture in (name, "wrn-16-4")
+        trained_model(root / architecture, training, architecture, 3)
+        for architecture in (name, OWN_TARGETS[name])
     ]
     torch.backends.cudnn.benchmark = False
     return models, image_store(root / "test.zarr", images[15_000:], labels[15_000:])
@@ -136,6 +140,7 @@ def main() -> None:
     parser.add_argument("model", choices=SETTINGS)
     parser.add_argument("--data", type=Path, help="a folder with cifar10.npz, weights/ and photos/")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--images", type=int)
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
@@ -143,10 +148,10 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--profile", action="store_true", help="show where our M-PGD spends its time")
     options = parser.parse_args()
-    device, (count, batch) = use_device(options.device), SETTINGS[options.model]
+    device, (count, batch) = use_device(options.device, options.threads), SETTINGS[options.model]
     with tempfile.TemporaryDirectory() as scratch:
         root, count = Path(scratch), options.images or count
-        if options.model == "wrn-28-10":
+        if options.model in OWN_TARGETS:
             folders, path = own_models(root, options.model, count)
         else:
             folders, path = public_models(root, options.data.resolve(), options.model, count)

@@ -9,33 +9,33 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from pubdef_core.attacks.generate import generate
 from pubdef_core.data.layout import block_size
 from pubdef_core.data.stores import write_images
-from pubdef_core.defenses.train import train
 from pubdef_core.devices import DEVICE_VARIABLE, job_device
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import DataSpec, Task
-from pubdef_core.study.requests import Request, TrainingRun
+from pubdef_core.study.requests import Request, TrainingConfig
 from pubdef_core.study.threats import Linf
+from workflow_scripts.generate_attack import generate_attack
+from workflow_scripts.train import train
 
 T = TypeVar("T")
 EPSILON = 8 / 255
 
 
-def use_device(name: str) -> torch.device:
+def use_device(name: str, threads: int = 1) -> torch.device:
     os.environ[DEVICE_VARIABLE] = name
     if name == "cpu":
-        torch.set_num_threads(1)
+        torch.set_num_threads(threads)
     return job_device()
 
 
 def timed(work: Callable[[], T], device: torch.device) -> tuple[float, T]:
-    """On a CPU this is the process's CPU time, reading and writing threads included. On a GPU, wall time."""
+    """On one core this is the process's CPU time, reading and writing threads included. Else wall time."""
 
     def now() -> float:
         if device.type == "cpu":
-            return time.process_time()
+            return time.process_time() if torch.get_num_threads() == 1 else time.perf_counter()
         torch.cuda.synchronize()
         return time.perf_counter()
 
@@ -79,8 +79,8 @@ def image_store(path: Path, images: np.ndarray, labels: np.ndarray) -> Path:
     return path
 
 
-def course(images: Path, recipe: dict[str, Any], **options: Any) -> TrainingRun:
-    return TrainingRun(
+def config(images: Path, recipe: dict[str, Any], **options: Any) -> TrainingConfig:
+    return TrainingConfig(
         recipe=recipe,
         name="benchmark",
         seed=0,
@@ -94,7 +94,7 @@ def course(images: Path, recipe: dict[str, Any], **options: Any) -> TrainingRun:
 def trained_model(folder: Path, images: Path, architecture: str, epochs: int) -> Path:
     folder.mkdir()
     recipe = {"method": "standard", "architecture": architecture, "epochs": epochs, "optimizer": "adam"}
-    train(folder, course=course(images, recipe))
+    train(folder, config=config(images, recipe))
     return folder
 
 
@@ -103,5 +103,5 @@ def attack_store(path: Path, model: Path, images: Path, method: str, steps: int,
     request = Request(
         attack=attack, source=path.stem, split=split, seed=0, crop=split == "train", flip=split == "train"
     )
-    generate(path, request=request, model=model, images=images)
+    generate_attack(path, request=request, model=model, images=images)
     return path

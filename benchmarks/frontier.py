@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from benchmarks.bench import row
 from pubdef_core import attack, load_model
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.data.tensors import to_float
+from pubdef_core.devices import to_float
 from pubdef_core.plan.results import plan_file
 from pubdef_core.plan.twins import ATTACKS, LEAST_STEPS
 

@@ -17,10 +17,10 @@ from torchvision.transforms.functional import center_crop, resize, to_tensor
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 from pubdef_core.imagenet import imagenet_names
-from pubdef_core.models.fetch import fetch_model
 from pubdef_core.models.folder import load_model
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
+from workflow_scripts.fetch_model import fetch_model
 
 MODELS = [
     ModelSpec(timm="resnet18.a1_in1k"),

@@ -20,7 +20,7 @@ from PIL import Image
 from benchmarks.bench import (
     attack_store,
     colour_images,
-    course,
+    config,
     image_store,
     row,
     timed,
@@ -30,13 +30,13 @@ from benchmarks.bench import (
 from pubdef_core import devices, load_attack, load_model
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.data.tensors import to_float
 from pubdef_core.defenses.loop import Trainer
 from pubdef_core.defenses.optimiser import make_optimiser
 from pubdef_core.defenses.pubdef import PubDef
-from pubdef_core.evaluation.score import score
-from pubdef_core.models.frozen import Frozen
+from pubdef_core.devices import to_float
+from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.study.requests import Cell, Stream
+from workflow_scripts.score import score
 
 STREAMS = 4
 
@@ -85,7 +85,7 @@ class Bench:
         streams = [Stream(source="", attack="", weight=1, store=store) for store in self.stores["train"]]
         recipe = {"method": "pubdef", "batch_size": self.options.batch_size, "learning_rate": 0.01}
         trainer = Trainer(
-            PubDef(load_model(self.model), course(self.images, recipe, streams=streams)), self.device
+            PubDef(load_model(self.model), config(self.images, recipe, streams=streams)), self.device
         )
         model = load_model(self.model).to(self.device).to(memory_format=torch.channels_last).train()
         optimiser = make_optimiser(model, trainer.recipe)
@@ -108,7 +108,7 @@ class Bench:
 
     def scoring(self) -> None:
         cells = [Cell(source="", attack="", store=store) for store in self.stores["test"]]
-        network = Frozen(load_model(self.model), self.x[:1], torch.float32)
+        network = InferenceCopy(load_model(self.model), self.x[:1], torch.float32)
 
         def job() -> None:
             shutil.rmtree(self.root / "kept", ignore_errors=True)
@@ -122,7 +122,7 @@ class Bench:
             )
 
         def bare() -> None:
-            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            with devices.exact_float32():
                 for _ in range(STREAMS + 1):
                     network.logits(self.x)
 

@@ -20,10 +20,11 @@ from benchmarks.attacks import peers
 from benchmarks.bench import row, timed, use_device
 from pubdef_core import load_model
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.data.tensors import to_float
+from pubdef_core.devices import to_float
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.evaluation.race import heat_rows, lowest
-from pubdef_core.study.race import heats
+from pubdef_core.evaluation.race import lowest
+from pubdef_core.study.race import rungs
+from workflow_scripts.draw_rung import rung_rows
 
 STUDY = Path(__file__).parent / "studies/race.yaml"
 BASELINE_IMAGES = 50
@@ -38,11 +39,11 @@ def replay(results: Path) -> None:
         for seed in range(ORDERS):
             order, seen = np.random.default_rng(seed).permutation(count), np.empty(0, int)
             running, cost = {(str(cell), ""): cell for cell in cells}, 0
-            for heat in heats(count, len(cells)):
-                seen = np.concatenate([seen, order[heat_rows(scores.labels[order], heat)]])
-                cost += len(running) * (heat.stop - heat.start)
+            for rung in rungs(count, len(cells)):
+                seen = np.concatenate([seen, order[rung_rows(scores.labels[order], rung)]])
+                cost += len(running) * (rung.stop - rung.start)
                 correct = {key: scores.correct[cell, seen] for key, cell in running.items()}
-                running = {key: running[key] for key in lowest(correct, heat.kept)}
+                running = {key: running[key] for key in lowest(correct, rung.kept)}
             gaps.append(min(map(scores.accuracy, running.values())) - min(map(scores.accuracy, cells)))
             costs.append(len(cells) * count / (cost + len(running) * count))
         row(path.stem, np.mean(gaps), np.quantile(gaps, 0.95), max(gaps), np.mean(costs))

@@ -17,7 +17,7 @@ This page is made from the schema that checks a [study file](study.md). A dash m
 that its meaning gives the default."""
 SECTIONS: dict[str, list[type[Section]]] = {
     "The top level": [schema.Study],
-    "`data`": [data.DataSpec],
+    "`data`": [data.DataSpec, data.Reading],
     "A ready-made model": [models.ModelSpec],
     "A source": [sources.Placed, sources.TrainedSource, sources.EnsembleSource, sources.LeakedSource],
     "An attack": [attacks.AttackSpec],
@@ -29,7 +29,7 @@ SECTIONS: dict[str, list[type[Section]]] = {
     "`pubdef-hardened`, besides those": [defenses.Hardened],
     "`pubdef-at`, besides those": [defenses.PubDefAdversarial],
     "`custom`": [defenses.Custom],
-    "TRS and DVERGE": [defenses.Ensemble, defenses.Trs, defenses.Dverge],
+    "TRS and DVERGE": [defenses.EnsembleTraining, defenses.Trs, defenses.Dverge],
     "`ensemble-at` and `ensemble-adtrain`": [defenses.Retrained],
     "`pool`": [defenses.Pool],
     "`game`": [schema.Game],

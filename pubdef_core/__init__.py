@@ -3,6 +3,7 @@
 The names in `__all__` are the library's whole public surface. Every submodule is internal.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 
 __all__ = ["PubDefError", "attack", "audit", "load_attack", "load_model", "solve_game"]
 __version__ = "0.1.0"
+
+# Both libraries report their use to their makers, and read these when they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that planning a study never pays for torch.
 _HOMES = {

@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from pubdef_core.errors import DamagedArtifactError
 from pubdef_core.provenance import digest, file_digest
 
 STAMP = ".job.json"
-"""A folder's inputs, a fingerprint of what it was built from and, once it is whole, its content's hash."""
+"""A fingerprint of what a folder was built from and, once it is whole, its content's hash."""
+EARLIER = "earlier"
+"""In an audit's results: the verdicts and trained models that a later audit took the place of."""
 _BOOKKEEPING = (STAMP, ".snakemake_timestamp")
 
 
@@ -47,7 +49,8 @@ def link_file(source: str | Path, target: str | Path) -> None:
 
 
 def link_tree(source: Path, target: Path, without: tuple[str, ...] = (), *, stamped: bool = False) -> None:
-    ignore = shutil.ignore_patterns(*_BOOKKEEPING[stamped:], *without, "__pycache__")
+    left_out = _BOOKKEEPING[1:] if stamped else _BOOKKEEPING
+    ignore = shutil.ignore_patterns(*left_out, *without, "__pycache__")
     shutil.copytree(source, target, ignore=ignore, copy_function=link_file, dirs_exist_ok=True)
 
 
@@ -74,7 +77,7 @@ def is_whole(folder: Path, fingerprint: str | None = None) -> bool:
 def artifacts(results: Path) -> Iterator[Path]:
     """The whole folders among the results."""
     for parent, folders, files in os.walk(results):
-        hidden = ("logs", "benchmarks", "outdated") if parent == str(results) else ()
+        hidden = ("logs", "benchmarks", "settings", "outdated", EARLIER) if parent == str(results) else ()
         folders[:] = [
             name
             for name in folders
@@ -82,13 +85,8 @@ def artifacts(results: Path) -> Iterator[Path]:
         ]
         if STAMP in files:
             folders.clear()
-            yield from [Path(parent)] * is_whole(Path(parent))
-
-
-def revoke(folder: Path) -> None:
-    """Its job must compute it again, whatever its settings and inputs."""
-    if stamp := read_stamp(folder):
-        write_json(folder / STAMP, stamp | {"fingerprint": None})
+            if is_whole(Path(parent)):
+                yield Path(parent)
 
 
 def complete_partial(output: Path, stamp: Mapping[str, Any], work: Callable[[Path], object]) -> None:
@@ -100,13 +98,33 @@ def complete_partial(output: Path, stamp: Mapping[str, Any], work: Callable[[Pat
         remove(partial)
         write_json(partial / STAMP, stamp)
     work(partial)
-    hashes = {}
-    for file in [file for file in partial.rglob("*") if file.is_file()]:
-        if file.suffix == ".partial":
-            file.unlink()  # A write that was killed.
-        elif file.name not in _BOOKKEEPING:
-            hashes[file.relative_to(partial).as_posix()] = file_digest(file)
-    write_json(partial / STAMP, {**stamp, "content": digest(hashes)})
+    for file in [file for file in partial.rglob("*.partial") if file.is_file()]:
+        file.unlink()  # A write that was killed.
+    write_json(partial / STAMP, {**stamp, "content": _hash_files(partial)})
+
+
+def _hash_files(folder: Path) -> str:
+    files = (file for file in folder.rglob("*") if file.is_file() and file.name not in _BOOKKEEPING)
+    return digest({file.relative_to(folder).as_posix(): file_digest(file) for file in files})
+
+
+def is_intact(folder: Path) -> bool:
+    return _hash_files(folder) == content_digest(folder)
+
+
+def adopt(output: Path, stamp: Mapping[str, Any], others: Iterable[Path]) -> None:
+    """Take as `<output>.partial` one of `others` that is this user's, fits `stamp`, and is undamaged."""
+    partial = partial_path(output)
+    for other in others:
+        if is_whole(other, stamp["fingerprint"]) and not is_whole(partial, stamp["fingerprint"]):
+            remove(draft := partial_path(partial))
+            with suppress(OSError, DamagedArtifactError):  # Its own run may be replacing it.
+                if other.stat().st_uid == os.getuid():
+                    link_tree(other, draft)
+                    if (content := _hash_files(draft)) == content_digest(other):
+                        write_json(draft / STAMP, {**stamp, "content": content})
+                        move(draft, partial)
+            remove(draft)
 
 
 def move(source: Path, target: Path) -> None:

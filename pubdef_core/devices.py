@@ -1,10 +1,15 @@
 """Which device and precision a job uses, and what it does when a batch does not fit."""
 
 import os
-from collections.abc import Callable
-from typing import TypeVar
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from pubdef_core.errors import PubDefError
 
@@ -13,11 +18,13 @@ DEVICE_VARIABLE = "PUBDEF_DEVICE"
 PIECES_VARIABLE = "PUBDEF_PIECES"
 SPLIT_AND_RESTART = 75
 """A torchrun worker's exit status when its part of a batch does not fit. All of them must split alike."""
+_REDUCED = ("tf32", "bf16")
 _NO_MEMORY = (
     "can't allocate memory",
     "CUDA error: out of memory",
     "CUBLAS_STATUS_ALLOC_FAILED",
     "CUDNN_STATUS_ALLOC_FAILED",
+    "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
     "was unable to find an engine",
 )
 """The CPU's allocator, CUDA and its libraries raise a plain RuntimeError."""
@@ -31,20 +38,55 @@ def keep_freed_memory() -> None:
     torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
+def gpu_problem() -> str | None:
+    """Why torch cannot compute on a GPU here. A build may see one that it has no code for."""
+    if not torch.cuda.is_available():
+        return "torch finds no GPU here"
+    try:
+        torch.ones(2, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}").sum().item()
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        return f"torch cannot use the GPU here ({str(error).splitlines()[0]})"
+    return None
+
+
 def job_device() -> torch.device:
     """The device that the workflow asked for. Only jobs call this, so it may change torch's settings."""
     wanted = os.environ.get(DEVICE_VARIABLE, "auto")
-    if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
-        torch.set_flush_denormal(True)  # Confident models breed denormals, which are slow and carry nothing.
-        keep_freed_memory()
-        return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise PubDefError(
-            "device: cuda was asked for, and torch finds no GPU here. "
-            "Run where there is one, or accept the CPU's speed with --config device=cpu."
-        )
-    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-    return torch.device("cuda", torch.cuda.current_device())
+    if wanted != "cpu":
+        if not (problem := gpu_problem()):
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+            return torch.device("cuda", torch.cuda.current_device())
+        if wanted == "cuda":
+            raise PubDefError(
+                f"device: cuda was asked for, and {problem}. Run where there is a GPU that this build of "
+                "torch supports, or accept the CPU's speed with --config device=cpu."
+            )
+        if os.environ.get("CUDA_VISIBLE_DEVICES"):  # As a cluster sets it for a job that was given a GPU.
+            print(f"Warning: {problem}, so this job runs on the CPU.", file=sys.stderr)
+    torch.set_flush_denormal(True)  # Confident models breed denormals, which are slow and carry nothing.
+    keep_freed_memory()
+    return torch.device("cpu")
+
+
+@contextmanager
+def exact_float32(exact: bool = True) -> Iterator[None]:
+    """No TF32 in the block. cuDNN uses it by default, and a caller may have turned it on elsewhere.
+
+    Its rounding is enough to undo an attack that stops on the decision boundary.
+    """
+    backends: Any = torch.backends
+    kinds = [backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]
+    kinds += [backends.mkldnn.conv, backends.mkldnn.rnn, backends.mkldnn.matmul]
+    inexact = [(kind, kind.fp32_precision) for kind in kinds if exact and kind.fp32_precision in _REDUCED]
+    for kind, _ in inexact:
+        kind.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for kind, precision in inexact:
+            kind.fp32_precision = precision
 
 
 def reduced_dtype(device: torch.device, precision: str) -> torch.dtype:
@@ -102,3 +144,26 @@ class Batcher:
                     raise too_large(error) from error
                 self.size = count * copies // 2
         return results
+
+
+def to_float(images: Tensor | np.ndarray, device: torch.device | None = None) -> Tensor:
+    """0..255 to [0, 1]. The bytes travel to the device before they grow to floats."""
+    return torch.as_tensor(images, device=device) / 255
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch's, NumPy's and Python's generators for the block, and then put them back as they were."""
+    python, numpy = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)

@@ -1,5 +1,7 @@
 """Errors that a user can put right. Commands print them without a traceback."""
 
+import errno
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -33,3 +35,15 @@ def check_format(artifact: Path, found: object, supported: int) -> None:
         raise PubDefError(
             f"{artifact} has format version {found}, and this PubDef reads up to {supported}. Upgrade PubDef."
         )
+
+
+_CAUSES = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+
+
+def no_room(error: BaseException | str, what: str) -> str | None:
+    """The message for `error` if it means that `what` could not be written."""
+    # By its text, since safetensors and torch wrap the system's error in their own.
+    for cause in _CAUSES:
+        if cause in str(error):
+            return f"no room to write {what} ({cause}). Free some space and run again; finished work is kept."
+    return None

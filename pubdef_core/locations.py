@@ -1,7 +1,15 @@
 """Where the workflow's own files lie: inside the installed package, or at the root of a checkout."""
 
+import os
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
 WORKFLOW = _PACKAGE / "workflow" if (_PACKAGE / "workflow" / "Snakefile").exists() else _PACKAGE.parent
 STUDIES = WORKFLOW / "studies"
+
+
+def cache_folder() -> Path:
+    """Of downloads, for all studies."""
+    import pooch
+
+    return Path(os.environ.get("PUBDEF_CACHE") or pooch.os_cache("pubdef")).expanduser()

@@ -1,116 +1,87 @@
-def store(wildcards):
-    if wildcards.split in ("test", "validation", "train") and "@eps-" not in wildcards.attack:
-        return attacks.store_named(PLAN, wildcards.split, wildcards.source, wildcards.attack)
-    return defined(PLAN.stores, "attacks/{split}/{source}/{attack}.zarr")(wildcards)
+# An attack's method, steps and budget are in its `settings` file, under `request`. They come from the study's
+# `attacks`, `steps` and `epsilon`, and on training images from `training_attacks`.
+
+store = Planned("attacks/{split}/{source}/{attack}.zarr")
+shard = Planned("shards/attacks/{split}/{source}/{attack}.zarr/{shard}")
+imported = Planned("attacks/imported/{source}.zarr")
 
 
-def imported(wildcards):
-    return defined(PLAN.imports, "attacks/imported/{source}.zarr")(wildcards)
-
-
-def shard(wildcards):
-    return json.dumps({"shard": [int(wildcards.shard), store(wildcards).pieces]})
-
-
-def whole_store(wildcards):
-    """What is left to do for a store that has shards is to join them."""
-    return None if store(wildcards).shards else store(wildcards)
-
-
-rule attack_test_images:
-    """One attack from one source. A blend combines its `parts`, and a large store joins its `shards`."""
+rule attack:
+    """One attack from one source. `parts` are the attacks that a mixed one combines, and `shards` the pieces of a
+    large one. Both are usually empty."""
     input:
         model=OUT / "models/{source}",
         images=OUT / "data/{split}.zarr",
-        parts=files(store, "parts"),
-        shards=files(store, "shards"),
-        checks=files(store, "checks"),
+        parts=store.input("parts"),
+        shards=store.input("shards"),
+        checks=store.checks,
+        settings=store.settings,
     output:
         directory(OUT / "attacks/{split}/{source}/{attack}.zarr"),
     log:
         OUT / "logs/attacks/{split}/{source}/{attack}.zarr.log",
-    benchmark:
-        OUT / "benchmarks/attacks/{split}/{source}/{attack}.zarr.tsv"
     wildcard_constraints:
-        split="test",
-    threads: cores(whole_store)
+        split=r"test|heat-\d",
+    threads: store.threads
     resources:
-        **needs(whole_store),
-    params:
-        request=setting(store, "request"),
-        revision=1,
-        job=job(white_box=store),
-    shell:
-        script("attack")
+        **store.resources,
+    run:
+        run_script("workflow_scripts/generate_attack.py", rule, input, output, log, threads)
 
 
-use rule attack_test_images as attack_validation_images with:
+# What defenses train and are validated on. Twins train on the public images.
+use rule attack as attack_training_images with:
     wildcard_constraints:
-        split="validation",
+        split="train|validation|public",
 
 
-use rule attack_test_images as attack_training_images with:
-    wildcard_constraints:
-        split="train",
-
-
-# White-box PGD, with the defense as its own source.
-use rule attack_test_images as attack_defense with:
+# On test images, from a model that is no source: the defense itself, an attacker's copy of it, some members of
+# a pool, or one of the paper's ensembles. Here {split} says which.
+use rule attack as attack_from_defense with:
     input:
-        model=OUT / "defenses/{source}",
+        model=store.input("model"),
         images=OUT / "data/test.zarr",
-        parts=files(store, "parts"),
-        shards=files(store, "shards"),
-        checks=files(store, "checks"),
+        parts=store.input("parts"),
+        shards=store.input("shards"),
+        checks=store.checks,
+        settings=store.settings,
     wildcard_constraints:
-        split="white-box",
+        split="white-box|twin|leaked|ensembles",
+
+
+rule attack_shard:
+    """Every nth block of a large store."""
+    input:
+        model=shard.input("model"),
+        images=shard.input("images"),
+        parts=shard.input("parts"),
+        checks=shard.checks,
+        settings=shard.settings,
+    output:
+        directory(OUT / "shards/attacks/{split}/{source}/{attack}.zarr/{shard}"),
+    log:
+        OUT / "logs/shards/attacks/{split}/{source}/{attack}.zarr/{shard}.log",
+    wildcard_constraints:
+        split="[^/]+",
+        shard=r"\d+",
+    threads: shard.threads
+    resources:
+        **shard.resources,
+    run:
+        run_script("workflow_scripts/generate_attack.py", rule, input, output, log, threads)
 
 
 rule import_images:
     """Adversarial images that were made elsewhere."""
     input:
         images=OUT / "data/test.zarr",
+        settings=imported.settings,
     output:
         directory(OUT / "attacks/imported/{source}.zarr"),
     log:
         OUT / "logs/attacks/imported/{source}.zarr.log",
-    benchmark:
-        OUT / "benchmarks/attacks/imported/{source}.zarr.tsv"
-    threads: cores(imported)
+    threads: imported.threads
     resources:
-        **needs(imported),
-    params:
-        content=setting(imported, "content"),
-        request=setting(imported, "request"),
-        revision=1,
-        job=job(origin=imported),
-    shell:
-        script("import_images")
-
-
-rule attack_shard:
-    """Every nth block of a large store."""
-    input:
-        model=file(store, "model"),
-        images=file(store, "images"),
-        parts=files(store, "parts"),
-        checks=files(store, "checks"),
-    output:
-        directory(OUT / "shards/attacks/{split}/{source}/{attack}.zarr/{shard}"),
-    log:
-        OUT / "logs/shards/attacks/{split}/{source}/{attack}.zarr/{shard}.log",
-    benchmark:
-        OUT / "benchmarks/shards/attacks/{split}/{source}/{attack}.zarr/{shard}.tsv"
-    wildcard_constraints:
-        split="[^/]+",
-        shard=r"\d+",
-    threads: cores(store)
-    resources:
-        **needs(store),
-    params:
-        request=setting(store, "request"),
-        shard=shard,
-        revision=1,
-        job=job(white_box=store),
-    shell:
-        script("attack")
+        **imported.resources,
+    run:
+        run_script("workflow_scripts/import_images.py", rule, input, output, log, threads)

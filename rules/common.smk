@@ -1,29 +1,26 @@
-# A *question* is a function from a rule's wildcards to what the study says of that job.
+# Plans the study, and gives the rules their input functions. PLAN.jobs holds one record for each output.
 
 import atexit
-import json
 import os
 import re
 import sys
 import time
 from contextlib import contextmanager
-from operator import attrgetter
+from functools import partial
 from pathlib import Path
 
-from pubdef_core.disk import no_room
-from pubdef_core.errors import PubDefError, suggest
-from pubdef_core.papers.targets import NAMES as PAPER_TARGETS
-from pubdef_core.papers.targets import Papers
-from pubdef_core.plan import attacks, data, definitions, models, race
-from pubdef_core.plan.definitions import Cost
-from pubdef_core.plan.queries import queries
-from pubdef_core.plan.results import TABLES, Game, naming, results
-from pubdef_core.report.console import closing_words
+from pubdef_core.errors import PubDefError, no_room
+from pubdef_core.plan.job import Cost, paths_in
+from pubdef_core.plan.papers.targets import NAMES as PAPER_TARGETS
+from pubdef_core.plan.papers.targets import Papers
+from pubdef_core.plan.race import narrowed
+from pubdef_core.plan.results import SUMMARY, TABLES, job_for, naming
+from pubdef_core.running.console import closing_words
+from pubdef_core.running.results_folder import release_kept
 from pubdef_core.running.workflow import Run
-from pubdef_core.study.identity import paths_in, resolved
 
 STARTED = time.time()
-IMPORTED = bool(__name__)  # A module is read in a namespace of its name.
+IMPORTED = bool(__name__)  # It is empty in the main Snakefile, and a module's name in a module.
 
 
 @contextmanager
@@ -40,7 +37,7 @@ with plain_errors():
     RUN = Run(config, imported=IMPORTED)
     PLAN, OUT = RUN.plan, RUN.prefix
     with naming(RUN.file):
-        RESULTS, QUERIES, PAPERS = results(PLAN), queries(PLAN), Papers(PLAN)
+        PAPERS = Papers(PLAN)
 
 
 if not IMPORTED:
@@ -49,114 +46,77 @@ if not IMPORTED:
     workdir: RUN.results
 
 
-with plain_errors():
-    RECORDS = RUN.inspect()
-
-
 wildcard_constraints:
     source="[^/]+",
     defense="[^/]+",
     attack="[^/]+",
+    result="[^/]+",
 
 
-def defined(table, *patterns):
-    """The question that looks a job's output up in `table`. The first pattern that has its wildcards counts."""
+class Planned:
+    """Input functions that look a rule's job up in the plan, by the pattern of its output."""
 
-    def question(wildcards):
-        values = dict(wildcards.items())
-        pattern = next(p for p in patterns if set(re.findall(r"{(\w+)}", p)) <= set(values))
-        if (path := Path(pattern.format(**values))) not in table:
-            near = [str(known) for known in table if known.parent == path.parent]
-            raise PubDefError(f"The study has no {path}. {suggest(path, near[:50])}")
-        return table[path]
+    def __init__(self, pattern):
+        self.pattern = pattern
+        self.resources = {name: partial(self.resource, name) for name in RUN.resources.asked(Cost(), 1)}
 
-    return question
+    def output(self, wildcards):
+        return Path(self.pattern.format(**wildcards))
 
+    def planned(self, wildcards):
+        with plain_errors():
+            if "result" in wildcards.keys():
+                PAPERS.folders(wildcards.result)  # Says why, if the study cannot make it.
+            return job_for(PLAN, self.output(wildcards))
 
-def ask(question, wildcards, field):
-    with plain_errors():
-        return attrgetter(field)(question(wildcards))
+    def job(self, wildcards):
+        """In a race, this waits for the shortlist of cells."""
+        job = self.planned(wildcards)
+        if shortlist := job.extras.get("shortlist"):
+            return narrowed(job, Path(checkpoints.shortlist.get(split=shortlist.name).output[0]))
+        return job
 
+    def input(self, name):
+        return lambda wildcards: [OUT / path for path in paths_in(self.job(wildcards)[name])]
 
-def files(question, *fields):
-    """An input function: the artifacts that these fields name."""
-    return lambda wildcards: [OUT / p for p in paths_in([ask(question, wildcards, f) for f in fields])]
+    def checks(self, wildcards):
+        """The models' checks of clean accuracy must pass first. With ancient(), a check that reruns would hide
+        every change behind it."""
+        return [OUT / path for path in self.planned(wildcards).checks]
 
+    def settings(self, wildcards):
+        """settings/<output>/<hash>.json: every setting that decides the result."""
+        job = self.job(wildcards)
+        with plain_errors():
+            return RUN.settings_file(self.output(wildcards), job)
 
-def file(question, field):
-    return lambda wildcards: OUT / ask(question, wildcards, field)
+    def threads(self, wildcards):
+        return RUN.resources.threads(self.planned(wildcards).cost)
 
-
-def setting(question, field):
-    """A parameter, with its defaults filled in. Snakemake reruns the job when it changes."""
-    return lambda wildcards: json.dumps({field: resolved(ask(question, wildcards, field))})
-
-
-def study_digest(wildcards):
-    """A parameter of whatever shows figures. See `withdraw_reports`."""
-    return json.dumps({"study": RUN.context.study})
-
-
-def job(stem=None, **located):
-    """The parameter that names the job's files for its script. `located` questions answer with what decides
-    no result, such as where a user's own files lie."""
-
-    def facts(wildcards, input, output, resources):
-        def inside(paths):
-            return os.path.relpath(paths, OUT) if isinstance(paths, str) else list(map(inside, paths))
-
-        values = {
-            "results": str(OUT),
-            "output": stem.format(**wildcards) if stem else inside(output[0]),
-            "names": [os.path.relpath(path) for path in output],
-            "inputs": {name: inside(paths) for name, paths in input.items()},
-            "located": {name: resolved(ask(question, wildcards, name)) for name, question in located.items()},
-            "devices": resources.devices,
-        }
-        return json.dumps({"job": values})
-
-    return facts
+    def resource(self, name, wildcards, attempt):
+        return RUN.resources.asked(self.planned(wildcards).cost, attempt)[name]
 
 
-def cost_of(question, wildcards):
-    with plain_errors():
-        return getattr(question(wildcards), "cost", Cost())
+def made_by(script, pattern="(.+)"):
+    """A wildcard constraint that allows the outputs of one script, or what `pattern` captures of them."""
+    found = (re.fullmatch(pattern, str(path)) for path in PLAN.made_by(script))
+    return "|".join(re.escape(match[1]) for match in found if match) or "(?!)"
 
 
-def cores(question):
-    return lambda wildcards: RUN.resources.threads(cost_of(question, wildcards))
+def paper_folders(target):
+    def folders(wildcards):
+        with plain_errors():
+            return [OUT / folder for folder in PAPERS.folders(target)]
+
+    return folders
 
 
-def needs(question):
-    """gpu, mem_mb and runtime for a cluster, and the estimates that `pubdef plan` adds up."""
-
-    def resource(name):
-        return lambda wildcards, attempt: RUN.resources.asked(cost_of(question, wildcards), attempt)[name]
-
-    return {name: resource(name) for name in RUN.resources.asked(Cost(), 1)}
+def run_script(script, rule, input, output, log, threads):
+    """Call the script's function with the planned job's arguments, in a process that has imported torch."""
+    RUN.run_job(script, set(map(Path, input)), Path(input.settings), [rule, *output], Path(log[0]), threads)
 
 
-def script(name):
-    """The script reads the rule's parameters, a line each. They can be longer than an argument may be."""
-    call = f'"$PUBDEF_PYTHON" -P "$PUBDEF_SCRIPTS/{name}.py"'
-    return " ".join(["printf '%s\\n' {params:q} |", call, "{rule:q} 2>&1 | tee {log:q}"])
-
-
-def either(names):
-    return "|".join(map(re.escape, dict.fromkeys(names))) or "(?!)"
-
-
-def having(kind, pattern="(.+)"):
-    """A wildcard constraint: of the models that are defined so and fit `pattern`, the part in its brackets."""
-    found = (
-        re.fullmatch(pattern, str(path)) for path, entry in PLAN.models.items() if isinstance(entry, kind)
-    )
-    return either(match[1] for match in found if match)
-
-
-SOURCE, DEFENSE, PART = "models/(.+)", "defenses/(.+)", "((?!models/|defenses/).+)"
-model = defined(PLAN.models, "models/{source}", "defenses/{defense}", "{model}")
-
-
-def study_results(wildcards):
-    return RESULTS
+def forced():
+    """The rules and outputs that -R, --force or --forceall ask to compute anew."""
+    asked = workflow.dag_settings
+    return ["*"] if asked.forceall else [*asked.forcerun, *(asked.targets if asked.forcetargets else ())]

@@ -1,50 +1,36 @@
-def images(wildcards):
-    return data.images(PLAN, wildcards.get("split"))
+task = Planned("data/task")
+split = Planned("data/{split}.zarr")
 
 
 rule describe_data:
     """The classes and the image shape. A named data set is downloaded here."""
     input:
-        records=RECORDS,
+        settings=task.settings,
     output:
         directory(OUT / "data/task"),
     log:
         OUT / "logs/data/task.log",
-    benchmark:
-        OUT / "benchmarks/data/task.tsv"
     localrule: True
-    threads: cores(images)
+    threads: task.threads
     resources:
-        **needs(images),
-    params:
-        identity=setting(images, "identity"),
-        signature=setting(images, "signature"),
-        revision=1,
-        job=job(spec=images),
-    shell:
-        script("describe_data")
+        **task.resources,
+    run:
+        run_script("workflow_scripts/describe_data.py", rule, input, output, log, threads)
 
 
 rule prepare_data:
     """One split's images, as uint8."""
     input:
         task=OUT / "data/task",
+        settings=split.settings,
     output:
         directory(OUT / "data/{split}.zarr"),
     log:
         OUT / "logs/data/{split}.zarr.log",
-    benchmark:
-        OUT / "benchmarks/data/{split}.zarr.tsv"
     wildcard_constraints:
         split="train|validation|public|test",
-    threads: cores(images)
+    threads: split.threads
     resources:
-        **needs(images),
-    params:
-        identity=setting(images, "identity"),
-        signature=setting(images, "signature"),
-        split=setting(images, "split"),
-        revision=1,
-        job=job(spec=images),
-    shell:
-        script("prepare_data")
+        **split.resources,
+    run:
+        run_script("workflow_scripts/prepare_data.py", rule, input, output, log, threads)

@@ -1,113 +1,100 @@
-use rule train_source as train_defense with:
-    output:
-        directory(OUT / "defenses/{defense}"),
-    log:
-        OUT / "logs/defenses/{defense}.log",
-    benchmark:
-        OUT / "benchmarks/defenses/{defense}.tsv"
-    wildcard_constraints:
-        defense=having(definitions.Training, DEFENSE),
-
-
-# A defender of the simple game, against one strategy.
-use rule train_source as train_game_defender with:
-    output:
-        directory(OUT / "{model}"),
-    log:
-        OUT / "logs/{model}.log",
-    benchmark:
-        OUT / "benchmarks/{model}.tsv"
-    wildcard_constraints:
-        model=having(definitions.Training, "(game/.+)"),
-
-
-# A pool's member, a tuning candidate, or a model that training starts from.
-use rule train_source as train_part with:
-    output:
-        directory(OUT / "{model}"),
-    log:
-        OUT / "logs/{model}.log",
-    benchmark:
-        OUT / "benchmarks/{model}.tsv"
-    wildcard_constraints:
-        model=having(definitions.Training, "(parts/.+)"),
-
-
-rule respond:
-    """The attacker's best response on validation images, with the training attacks that it calls for."""
+rule train:
+    """defenses/<defense>, or a tuning candidate, pool member, twin or ablation. `settings` holds the recipe."""
     input:
-        model=file(model, "model"),
-        predictions=file(model, "predictions"),
-        sources=files(model, "models"),
-        images=OUT / "data/train.zarr",
+        images=model.input("images"),
+        validation=OUT / "data/validation.zarr",
+        init=model.input("init"),
+        sources=model.input("sources"),
+        attacks=model.input("attacks"),
+        settings=model.settings,
     output:
         directory(OUT / "{model}"),
     log:
         OUT / "logs/{model}.log",
-    benchmark:
-        OUT / "benchmarks/{model}.tsv"
     wildcard_constraints:
-        model=having(definitions.Response),
-    threads: cores(model)
+        model=made_by("train", "((?!models/).+)"),
+    threads: model.threads
     resources:
-        **needs(model),
-    params:
-        swap=setting(model, "swap"),
-        recipe=setting(model, "recipe"),
-        models=setting(model, "models"),
-        attacks=setting(model, "attacks"),
-        template=setting(model, "template"),
-        first=setting(model, "first"),
-        revision=1,
-        job=job(),
-    shell:
-        script("respond")
-
-
-rule retrain:
-    """The defender's answer to that response."""
-    input:
-        model=file(model, "model"),
-        response=file(model, "response"),
-        images=OUT / "data/train.zarr",
-    output:
-        directory(OUT / "{model}"),
-    log:
-        OUT / "logs/{model}.log",
-    benchmark:
-        OUT / "benchmarks/{model}.tsv"
-    wildcard_constraints:
-        model=having(definitions.Retraining),
-    threads: cores(model)
-    resources:
-        **needs(model),
-    params:
-        revision=1,
-        job=job(),
-    shell:
-        script("retrain")
+        **model.resources,
+    run:
+        run_script("workflow_scripts/train.py", rule, input, output, log, threads)
 
 
 rule choose:
     """The best of several candidates on validation images."""
     input:
-        scored=files(model, "candidates"),
-        notes=files(model, "notes"),
+        scored=model.input("scored"),
+        notes=model.input("notes"),
         task=OUT / "data/task",
+        settings=model.settings,
     output:
         directory(OUT / "{model}"),
     log:
         OUT / "logs/{model}.log",
-    benchmark:
-        OUT / "benchmarks/{model}.tsv"
     wildcard_constraints:
-        model=having(definitions.Choice),
-    threads: cores(model)
+        model=made_by("choose"),
+    threads: model.threads
     resources:
-        **needs(model),
-    params:
-        candidates=setting(model, "candidates"),
-        revision=1,
-        job=job(),
-    shell:
-        script("choose")
+        **model.resources,
+    run:
+        run_script("workflow_scripts/choose.py", rule, input, output, log, threads)
+
+
+rule train_tuned_twin:
+    """An attacker's copy of a tuned defense, trained with the values that the `original` chose."""
+    input:
+        original=model.input("original"),
+        needed=model.input("needed"),
+        settings=model.settings,
+    output:
+        directory(OUT / "{model}"),
+    log:
+        OUT / "logs/{model}.log",
+    wildcard_constraints:
+        model=made_by("train_tuned_twin"),
+    threads: model.threads
+    resources:
+        **model.resources,
+    run:
+        run_script("workflow_scripts/train_tuned_twin.py", rule, input, output, log, threads)
+
+
+rule respond:
+    """The attacker's best response on validation images, with the training attacks that it calls for."""
+    input:
+        model=model.input("model"),
+        predictions=model.input("predictions"),
+        sources=model.input("sources"),
+        images=OUT / "data/train.zarr",
+        settings=model.settings,
+    output:
+        directory(OUT / "{model}"),
+    log:
+        OUT / "logs/{model}.log",
+    wildcard_constraints:
+        model=made_by("respond"),
+    threads: model.threads
+    resources:
+        **model.resources,
+    run:
+        run_script("workflow_scripts/respond.py", rule, input, output, log, threads)
+
+
+rule retrain:
+    """The defender's answer to that response."""
+    input:
+        model=model.input("model"),
+        response=model.input("response"),
+        images=OUT / "data/train.zarr",
+        settings=model.settings,
+    output:
+        directory(OUT / "{model}"),
+    log:
+        OUT / "logs/{model}.log",
+    wildcard_constraints:
+        model=made_by("retrain"),
+    threads: model.threads
+    resources:
+        **model.resources,
+    run:
+        run_script("workflow_scripts/retrain.py", rule, input, output, log, threads)

@@ -1,104 +1,68 @@
-def check(wildcards):
-    return models.check(PLAN, Path(wildcards.model))
+# {model} is a model's path: models/<source>, defenses/<defense>, or a part of one under parts/.
+
+model = Planned("{model}")
+source = Planned("models/{source}")
+check = Planned("checks/{model}")
 
 
-rule fetch_source:
-    """A public model, stored so that no later job needs the network."""
+rule fetch_model:
+    """A ready-made source, defense or backbone, stored so that no later job needs the network."""
     input:
         task=OUT / "data/task",
-    output:
-        directory(OUT / "models/{source}"),
-    log:
-        OUT / "logs/models/{source}.log",
-    benchmark:
-        OUT / "benchmarks/models/{source}.tsv"
-    wildcard_constraints:
-        source=having(definitions.Download, SOURCE),
-    localrule: True
-    threads: cores(model)
-    resources:
-        **needs(model),
-    params:
-        identity=setting(model, "identity"),
-        revision=1,
-        job=job(spec=model),
-    shell:
-        script("fetch_model")
-
-
-# A `pretrained` defense.
-use rule fetch_source as fetch_defense with:
-    output:
-        directory(OUT / "defenses/{defense}"),
-    log:
-        OUT / "logs/defenses/{defense}.log",
-    benchmark:
-        OUT / "benchmarks/defenses/{defense}.tsv"
-    wildcard_constraints:
-        defense=having(definitions.Download, DEFENSE),
-
-
-# A backbone, or a model that training starts from.
-use rule fetch_source as fetch_init with:
+        settings=model.settings,
     output:
         directory(OUT / "{model}"),
     log:
         OUT / "logs/{model}.log",
-    benchmark:
-        OUT / "benchmarks/{model}.tsv"
     wildcard_constraints:
-        model=having(definitions.Download, PART),
+        model=made_by("fetch_model"),
+    localrule: True
+    threads: model.threads
+    resources:
+        **model.resources,
+    run:
+        run_script("workflow_scripts/fetch_model.py", rule, input, output, log, threads)
 
 
 rule fit_head:
     """A public backbone with a linear head for the data's classes."""
     input:
-        backbone=file(model, "backbone"),
-        images=file(model, "images"),
+        backbone=model.input("backbone"),
+        images=model.input("images"),
+        settings=model.settings,
     output:
         directory(OUT / "{model}"),
     log:
         OUT / "logs/{model}.log",
-    benchmark:
-        OUT / "benchmarks/{model}.tsv"
     wildcard_constraints:
-        model=having(definitions.Fitting),
-    threads: cores(model)
+        model=made_by("fit_head"),
+    threads: model.threads
     resources:
-        **needs(model),
-    params:
-        folds=setting(model, "folds"),
-        revision=1,
-        job=job(),
-    shell:
-        script("fit_head")
+        **model.resources,
+    run:
+        run_script("workflow_scripts/fit_head.py", rule, input, output, log, threads)
 
 
 rule train_source:
     """A source that is trained here, as an attacker would."""
     input:
-        images=file(model, "course.images"),
+        images=source.input("images"),
         validation=OUT / "data/validation.zarr",
-        init=files(model, "course.init"),
-        sources=files(model, "course.fixed"),
-        attacks=files(model, "course.streams"),
+        init=source.input("init"),
+        sources=source.input("sources"),
+        attacks=source.input("attacks"),
+        settings=source.settings,
     output:
         directory(OUT / "models/{source}"),
     log:
         OUT / "logs/models/{source}.log",
-    benchmark:
-        OUT / "benchmarks/models/{source}.tsv"
     wildcard_constraints:
-        source=having(definitions.Training, SOURCE),
-    threads: cores(model)
+        source=made_by("train", "models/(.+)"),
+    threads: source.threads
     resources:
-        **needs(model),
-    params:
-        course=setting(model, "course"),
-        revision=1,
-        job=job(),
-    shell:
-        script("train")
+        **source.resources,
+    run:
+        run_script("workflow_scripts/train.py", rule, input, output, log, threads)
 
 
 rule check_model:
@@ -106,47 +70,35 @@ rule check_model:
     input:
         model=OUT / "{model}",
         images=OUT / "data/test.zarr",
+        settings=check.settings,
     output:
         directory(OUT / "checks/{model}"),
     log:
         OUT / "logs/checks/{model}.log",
-    benchmark:
-        OUT / "benchmarks/checks/{model}.tsv"
     wildcard_constraints:
-        model=either(str(c.relative_to("checks")) for checks in PLAN.checks.values() for c in checks),
+        model=made_by("check_model", "checks/(.+)"),
     priority: 1
-    threads: cores(check)
+    threads: check.threads
     resources:
-        **needs(check),
-    params:
-        published=setting(check, "published"),
-        trained=setting(check, "trained"),
-        revision=1,
-        job=job(),
-    shell:
-        script("check_model")
+        **check.resources,
+    run:
+        run_script("workflow_scripts/check_model.py", rule, input, output, log, threads)
 
 
 rule assemble:
     """An ensemble, a pool or a leaked member, made of saved models."""
     input:
-        models=files(model, "models"),
+        models=model.input("models"),
         task=OUT / "data/task",
+        settings=model.settings,
     output:
         directory(OUT / "{model}"),
     log:
         OUT / "logs/{model}.log",
-    benchmark:
-        OUT / "benchmarks/{model}.tsv"
     wildcard_constraints:
-        model=having(definitions.Assembly),
-    threads: cores(model)
+        model=made_by("assemble"),
+    threads: model.threads
     resources:
-        **needs(model),
-    params:
-        policy=setting(model, "policy"),
-        members=setting(model, "members"),
-        revision=1,
-        job=job(),
-    shell:
-        script("assemble")
+        **model.resources,
+    run:
+        run_script("workflow_scripts/assemble.py", rule, input, output, log, threads)

@@ -1,50 +1,45 @@
 """`--logger pubdef`: a line for each finished job, and errors. Snakemake's log file still gets everything."""
 
-import json
 import logging
+import os
 import sys
 import time
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
-from snakemake_interface_logger_plugins.settings import LogHandlerSettingsBase
 
 TAIL_LINES = 12
 QUIET_SECONDS = 30
 
 
-@dataclass
-class LogHandlerSettings(LogHandlerSettingsBase):
-    jobs: bool = field(default=False, metadata={"help": "Print just each job's rule and resources, as JSON."})
-
-
 class Clock:
-    """Guesses the time left from how long each rule's finished jobs took."""
+    """Guesses the time left of a default run, from how fast its finished jobs made their gradient passes."""
 
     def __init__(self) -> None:
-        self.began, self.planned = time.monotonic(), Counter[str]()
-        self.running: dict[int, tuple[str, float]] = {}
-        self.seconds: dict[str, list[float]] = defaultdict(list)
+        self.began, self.planned, self.passes, self.seconds = time.monotonic(), 0.0, 0.0, 0.0
+        self.running: dict[int, tuple[float, float]] = {}
+
+    def start(self, job: int, passes: float) -> None:
+        from pubdef_core.plan.estimate import JOB_PASSES  # Every Snakemake run imports this plugin.
+
+        self.running[job] = passes + JOB_PASSES, time.monotonic()
 
     def finish(self, job: int) -> None:
         if job in self.running:
-            rule, start = self.running.pop(job)
-            self.seconds[rule].append(time.monotonic() - start)
+            passes, start = self.running.pop(job)
+            self.passes, self.seconds = self.passes + passes, self.seconds + time.monotonic() - start
 
     def left(self) -> str:
-        now, every = time.monotonic(), [each for rule in self.seconds.values() for each in rule]
-        if now - self.began < QUIET_SECONDS or not every:
+        """Nothing until a tenth is done, since the first jobs are mostly downloads."""
+        now = time.monotonic()
+        if now - self.began < QUIET_SECONDS or not 0 < self.planned / 10 < self.passes:
             return ""
         spent = sum(now - start for _, start in self.running.values())
-        to_do = self.planned - Counter({rule: len(times) for rule, times in self.seconds.items()})
-        work = sum(count * fmean(self.seconds.get(rule, every)) for rule, count in to_do.items()) - spent
-        minutes = round(work * (now - self.began) / (sum(every) + spent) / 60)
-        return f", about {minutes} min left" * (minutes > 0)
+        work = (self.planned - self.passes) * self.seconds / self.passes - spent
+        minutes = round(work * (now - self.began) / (self.seconds + spent) / 60)
+        return f", about {minutes} min left" if minutes > 0 else ""
 
 
 class LogHandler(LogHandlerBase):
@@ -53,7 +48,7 @@ class LogHandler(LogHandlerBase):
 
     def __post_init__(self) -> None:
         logging.raiseExceptions = False  # Or a full disk brings a trace for every line of the log file.
-        self.calm = self.failed = False
+        self.calm = self.table_only = self.failed = False
         self.preamble: list[str] | None = []
         """What Snakemake says before a run. If none follows, as under --unlock, it is what was asked for."""
         self.total, self.clock = 0, Clock()
@@ -62,17 +57,19 @@ class LogHandler(LogHandlerBase):
 
     def emit(self, record: logging.LogRecord) -> None:
         fields, shown = vars(record), self.common_settings
-        if getattr(self.settings, "jobs", False) and record.levelno <= logging.WARNING:
-            if fields.get("event") == LogEvent.JOB_INFO:
-                print(json.dumps({"rule": fields["rule_name"], **fields["resources"]}), flush=True)
-            return
         if fields.get("event") == LogEvent.WORKFLOW_STARTED:
-            self.calm = not (shown.dryrun or shown.printshellcmds or shown.verbose or shown.quiet)
+            brief = not (shown.printshellcmds or shown.verbose or shown.quiet)
+            self.calm, self.table_only = brief and not shown.dryrun, brief and shown.dryrun
             self.preamble = None
         if self.preamble is not None and record.levelno == logging.INFO:
             self.preamble.append(self.format(record))
         elif self.calm:
             self._print(self._briefly(record))
+        elif self.table_only and fields.get("event") in (LogEvent.JOB_INFO, LogEvent.SHELLCMD):
+            return
+        elif self.table_only and fields.get("event") == LogEvent.RUN_INFO:
+            self._print(None if self.total else self.format(record))  # Snakemake gives the table twice.
+            self.total = fields["stats"]["total"]
         else:
             self._print("\n" * (fields.get("event") == LogEvent.JOB_INFO) + self.format(record))
 
@@ -85,11 +82,13 @@ class LogHandler(LogHandlerBase):
         match fields.get("event"):
             case LogEvent.RUN_INFO:
                 self.total = fields["stats"]["total"]
-                self.clock.planned = Counter({**fields["stats"], "total": 0})
+                self.clock.planned = (
+                    float(os.environ.get("PUBDEF_PASSES", 0)) if "all" in fields["stats"] else 0
+                )
             case LogEvent.PROGRESS:
                 self.total = fields["total"]  # A race adds jobs as it goes.
             case LogEvent.JOB_INFO:
-                self.clock.running[fields["jobid"]] = fields["rule_name"], time.monotonic()
+                self.clock.start(fields["jobid"], dict(fields["resources"]).get("passes", 0))
                 again = fields["jobid"] in self.outputs
                 self.outputs[fields["jobid"]] = output = next(iter(fields["output"]), fields["rule_name"])
                 return f"Trying {output} again." if again else None
@@ -103,7 +102,7 @@ class LogHandler(LogHandlerBase):
                 self.failed = True
                 return self._failure(fields)
             case _ if record.levelno >= logging.ERROR:
-                from pubdef_core.disk import no_room  # Every Snakemake run imports this plugin.
+                from pubdef_core.errors import no_room
 
                 if full := no_room(record.getMessage(), "the results"):
                     return f"Error: {full}"

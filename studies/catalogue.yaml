@@ -131,6 +131,60 @@ cifar10:
   pubdef-released:
     released: cifar10_wideresnet34-10_pubdef
     accuracy: 96.1
+  # Small checkpoints that a CPU can attack, from akamaster/pytorch_resnet_cifar10.
+  akamaster-resnet20:
+    architecture: resnet20
+    weights: https://raw.githubusercontent.com/akamaster/pytorch_resnet_cifar10/d5489e8995e81e91ce6b1d69dcc98ad579b0b153/pretrained_models/resnet20-12fca82f.th
+    sha256: 12fca82f0bebc4135bf1f32f6e3710e61d5108578464b84fd6d7f5c1b04036c8
+    mean: [0.485, 0.456, 0.406]
+    std: [0.229, 0.224, 0.225]
+    accuracy: 91.73
+  akamaster-resnet32:
+    architecture: resnet32
+    weights: https://raw.githubusercontent.com/akamaster/pytorch_resnet_cifar10/d5489e8995e81e91ce6b1d69dcc98ad579b0b153/pretrained_models/resnet32-d509ac18.th
+    sha256: d509ac1820d7f25398913559d7e81a13229b1e7adc5648e3bfa5e22dc137f850
+    mean: [0.485, 0.456, 0.406]
+    std: [0.229, 0.224, 0.225]
+    accuracy: 92.63
+  akamaster-resnet56:
+    architecture: resnet56
+    weights: https://raw.githubusercontent.com/akamaster/pytorch_resnet_cifar10/d5489e8995e81e91ce6b1d69dcc98ad579b0b153/pretrained_models/resnet56-4bfd9763.th
+    sha256: 4bfd97631478d6b638d2764fd2baff3edb1d7d82252d54439343b6596b9b5367
+    mean: [0.485, 0.456, 0.406]
+    std: [0.229, 0.224, 0.225]
+    accuracy: 93.39
+  # From adam-dziedzic/bandlimited-cnns. Three had ℓ∞ adversarial training. Three trained with Gaussian noise
+  # before each convolution, and run here without it.
+  bandlimited-linf-a:
+    architecture: resnet20-bandlimited
+    weights: https://raw.githubusercontent.com/adam-dziedzic/bandlimited-cnns/81aaa27f1dd9ea3d7d62b661dac40cac6c1ef77a/cnns/nnlib/robustness/pni/code/save/adv_train.pth.tar
+    sha256: 9ecebaaa8649a3f8e541c7d1727d86915083e6fc3e22749be84c263df3ef018c
+    accuracy: 84.02
+  bandlimited-linf-b:
+    architecture: resnet20-bandlimited
+    weights: https://raw.githubusercontent.com/adam-dziedzic/bandlimited-cnns/81aaa27f1dd9ea3d7d62b661dac40cac6c1ef77a/cnns/nnlib/robustness/pni/code/save/cifar10_vanilla_resnet20_pgd_attack_40_iters_acc_83.960.pth.tar
+    sha256: e886a0334abf6072f17490b1af52e445489ef6c04d6f47ae85ac2d8bd3d091fd
+    accuracy: 83.96
+  bandlimited-linf-c:
+    architecture: resnet20-bandlimited
+    weights: https://raw.githubusercontent.com/adam-dziedzic/bandlimited-cnns/81aaa27f1dd9ea3d7d62b661dac40cac6c1ef77a/cnns/nnlib/robustness/pni/code/save/cifar10_vanilla_resnet20_adv_train_100_iters_pgd_accuracy_83-690.pth.tar
+    sha256: 8ac2ef6cdee3d2a1a29f22e21dfde7d67ced2a6f1d86d74b1511ba473516f9c5
+    accuracy: 83.69
+  bandlimited-noise:
+    architecture: resnet20-bandlimited
+    weights: https://raw.githubusercontent.com/adam-dziedzic/bandlimited-cnns/81aaa27f1dd9ea3d7d62b661dac40cac6c1ef77a/cnns/nnlib/robustness/pni/code/save/cifar10_noise_resnet20_robust_01input-01inner_160_SGD_train_layerwise_3e-4decay-no-adv-robust_acc_86-170.pth.tar
+    sha256: 7ae07ff00b15122742d6c1c96d172332ce323e24893b36b4f2d08d4c994cc28c
+    accuracy: 86.17
+  bandlimited-noise-b:
+    architecture: resnet20-bandlimited
+    weights: https://raw.githubusercontent.com/adam-dziedzic/bandlimited-cnns/81aaa27f1dd9ea3d7d62b661dac40cac6c1ef77a/cnns/nnlib/robustness/pni/code/save/cifar10_noise_resnet20_robust_013_160_SGD_train_layerwise_3e-4decay-no-adv_roubst_net-acc-84-5.pth.tar
+    sha256: e255c46de9ddf4ae7735e29d2596ed2b5c8c97e1c41a50fd474ceaae8761e37f
+    accuracy: 84.5
+  bandlimited-noise-strong:
+    architecture: resnet20-bandlimited
+    weights: https://raw.githubusercontent.com/adam-dziedzic/bandlimited-cnns/81aaa27f1dd9ea3d7d62b661dac40cac6c1ef77a/cnns/nnlib/robustness/pni/code/save/cifar10_noise_resnet20_robust_02_robustnet_acc_80-380.pth.tar
+    sha256: 934337c18d6af2dc92941c67ee7251e4f765a1ad5ce38059b96f7a1699f70e4e
+    accuracy: 80.38
 
 cifar100:
   vit-base:

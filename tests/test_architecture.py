@@ -11,15 +11,14 @@ import pytest
 import pubdef_core
 
 PACKAGE = Path(pubdef_core.__file__).parent
-LAYERS = ("study", "data", "models", "attacks", "defenses", "evaluation", "report")
+LAYERS = ("study", "data", "models", "attacks", "defenses", "evaluation")
 MAY_IMPORT = {
     **{layer: set(LAYERS[:number]) for number, layer in enumerate(LAYERS)},
     "export": set(LAYERS),
     "plan": {"study", "data", "models"},
-    "papers": {*LAYERS, "plan"},
-    "auditing": {*LAYERS, "plan"},
-    "running": {"study", "data", "plan"},
-    "cli": {*LAYERS, "export", "plan", "running", "papers", "auditing"},
+    "auditing": {*LAYERS, "plan", "running"},
+    "running": {"study", "data", "models", "plan"},
+    "cli": {*LAYERS, "export", "plan", "running", "auditing"},
 }
 
 
@@ -40,7 +39,7 @@ def test_imports_point_one_way():
         home = file.relative_to(PACKAGE).parts[0]
         forbidden = MAY_IMPORT.keys() - MAY_IMPORT.get(home, set()) - {home}
         prefixes = [f"pubdef_core.{layer}." for layer in forbidden]
-        prefixes += ["snakemake"]
+        prefixes += ["snakemake", "workflow_scripts"]
         wrong += [f"{file}: {name}" for name in imported(file) if f"{name}.".startswith(tuple(prefixes))]
     assert wrong == []
 
@@ -50,7 +49,7 @@ def test_planning_imports_no_torch_and_no_hub():
         "import sys, pubdef_core.running.workflow\n"
         "from pubdef_core.locations import STUDIES\n"
         "from pubdef_core.plan.results import plan_file\n"
-        "from pubdef_core.papers.targets import Papers\n"
+        "from pubdef_core.plan.papers.targets import Papers\n"
         "assert Papers(plan_file(STUDIES / 'cifar10.yaml')).results\n"
         "print(*sys.modules)"
     )

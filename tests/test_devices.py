@@ -1,9 +1,12 @@
 """Everything stays on the model's device. The meta device shows that without a GPU, because it refuses
 both to mix with CPU tensors and to hand a value to the host. With a GPU, the same runs for real."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from pubdef_core import PubDefError, attack, devices, load_attack, load_model
 from pubdef_core.attacks import surrogate
@@ -15,14 +18,17 @@ from pubdef_core.defenses.loop import Trainer
 from pubdef_core.defenses.method import TrainingState
 from pubdef_core.defenses.registry import LOSSES
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.evaluation.score import score
 from pubdef_core.models.card import Policy
-from pubdef_core.models.committee import Committee
+from pubdef_core.models.copying import WorkingCopy, is_quantised, plain_copy
+from pubdef_core.models.ensemble import Ensemble
+from pubdef_core.models.hubs.factory import call
+from pubdef_core.models.predict import Predictor
 from pubdef_core.study.attack_methods import COMPOSITIONS
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.requests import Cell, Stream
 from pubdef_core.study.threats import Linf
-from tests.toys import attack_store, course, grid_images, image_store, levels, small_network, trained
+from tests.toys import attack_store, config, fetched, grid_images, image_store, levels, small_network, trained
+from workflow_scripts.score import score
 
 DEVICES = ["meta", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -68,19 +74,19 @@ def test_an_attack_never_leaves_the_device(device, never_waits, method):
     "recipe",
     [{"method": name} for name in ("corruption", "frozen-trs", "ensemble-at")]
     + [{"method": name, "attack_steps": 1} for name in ("adversarial", "trs-at", "dverge-at")]
-    + [{"method": "pubdef", "loss": loss} for loss in ("random", "top-k", "dynamic-acc")],
+    + [{"method": "pubdef", "loss": loss} for loss in ("random", "sampled", "top-k", "dynamic-acc")],
     ids=lambda recipe: recipe.get("loss", recipe["method"]),
 )
 def test_a_training_step_never_leaves_the_device(device, never_waits, toy, streams, recipe):
     name, device = recipe["method"], torch.device(device)
     short = {"smoothness_steps": 1} if "trs" in name else {"distill_steps": 1} if "dverge" in name else {}
     model = (
-        Committee([load_model(toy / n) for n in "ab"], Policy(rule="mean"))
+        Ensemble([load_model(toy / n) for n in "ab"], Policy(rule="mean"))
         if name.startswith(("trs", "dverge"))
         else load_model(toy / "b")
     )
     fixed = {"a": toy / "a"} if name in ("frozen-trs", "ensemble-at") else {}
-    settings = course(
+    settings = config(
         toy,
         recipe | short | {"optimizer": "sgd", "augment": True, "cutmix": True},
         streams=streams,
@@ -152,3 +158,102 @@ def test_jobs_on_the_gpu_train_attack_and_score(toy, streams, tmp_path):
     )
     assert store.attributes["device"] == "cuda" and predictions.accuracy(0) > 90
     assert np.array_equal(predictions.predicted(1)[0], on_cpu.argmax(1))
+
+
+@pytest.fixture
+def callers_precision(request):
+    """As a caller may have set it, by the switch that torch recommends."""
+    torch.backends.fp32_precision = request.param
+    yield
+    torch.backends.fp32_precision = "none"
+
+
+def precisions():
+    return torch.backends.cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision
+
+
+@pytest.mark.parametrize("callers_precision", ["none", "tf32", "ieee"], indirect=True)
+def test_scoring_and_cw_run_without_tf32_and_leave_the_callers_setting(callers_precision):
+    network, images, seen, before = small_network(), grid_images(4, 3, 8, 8), [], precisions()
+    labels = network(images).argmax(1)
+    network.register_forward_hook(lambda *_: seen.append(precisions()))
+    attack(network, images, labels, "cw", steps=2, searches=1)
+    assert "tf32" not in seen[-1] and precisions() == before
+    predicted = Predictor(network, images)((images * 255).round().byte().numpy())
+    assert "tf32" not in seen[-1] and precisions() == before and predicted[0].tolist() == labels.tolist()
+
+
+def test_a_gpu_that_torch_has_no_code_for_is_not_used(monkeypatch, capsys):
+    def refuse(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", refuse)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setenv("PUBDEF_DEVICE", "auto")
+    assert devices.job_device().type == "cpu" and "no kernel image" in capsys.readouterr().err
+    monkeypatch.setenv("PUBDEF_DEVICE", "cuda")
+    with pytest.raises(PubDefError, match="no kernel image"):
+        devices.job_device()
+
+
+def test_cudnn_9_running_out_of_memory_halves_the_batch():
+    def work(rows):
+        if rows.stop - rows.start > 2:
+            raise RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED")
+        return rows.stop - rows.start
+
+    assert devices.Batcher(8).map(work, 8) == [2] * 4
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("scripted", [False, True])
+def test_a_quantised_model_is_never_tried_off_the_cpu(scripted, monkeypatch):
+    plain = nn.Sequential(nn.Flatten(), nn.Linear(12, 3))
+    model, tried, fresh = torch.ao.quantization.quantize_dynamic(plain), [], WorkingCopy.fresh
+    model = torch.jit.trace(model, torch.rand(1, 3, 2, 2)) if scripted else model
+    monkeypatch.setattr(WorkingCopy, "fresh", lambda self: tried.append(self.device.type) or fresh(self))
+    with suppress(PubDefError):  # A meta tensor cannot come to the CPU, as a GPU's would.
+        WorkingCopy(model, torch.rand(1, 3, 2, 2, device="meta"))
+    assert set(tried) == {"cpu"} and not is_quantised(plain)
+
+
+def test_a_factory_may_return_data_parallel_on_a_host_with_gpus(tmp_path):
+    (tmp_path / "nets.py").write_text(
+        "import torch\n"
+        "def build():\n"
+        "    model = torch.nn.DataParallel(torch.nn.Linear(2, 3))\n"
+        "    model.device_ids, model.src_device_obj = [0, 1], torch.device('cuda:0')\n"
+        "    return model\n"
+    )
+    assert call(tmp_path / "nets.py", "build")[0](torch.ones(1, 2)).shape == (1, 3)
+
+
+class Rows(nn.Module):
+    """Reads an image row by row, and makes a tensor on a device that tracing writes down."""
+
+    def __init__(self, recurrent):
+        super().__init__()
+        self.lstm = nn.LSTM(8, 8, 2, batch_first=True, dropout=0.5) if recurrent else None
+        self.head, self.offset = nn.Linear(8, 3), torch.ones(3)
+
+    def forward(self, x):
+        rows = self.lstm(x[:, 0])[0] if self.lstm else x[:, 0] + torch.arange(8, device=x.device)
+        return self.head(rows[:, -1]) + (0 if self.lstm else self.offset)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_exported_program_moves_to_the_device(device, tmp_path):
+    images = grid_images(2, 1, 8, 8)
+    torch.export.save(torch.export.export(Rows(False), (images,)), tmp_path / "model.pt2")
+    store = image_store(tmp_path / "test.zarr", 6, classes=3)
+    model = load_model(fetched(tmp_path / "model", store, file=str(tmp_path / "model.pt2")))
+    assert plain_copy(model, torch.device(device))(images.to(device)).device.type == device
+
+
+@pytest.mark.parametrize("device", ["cpu", DEVICES[1]])
+def test_an_lstm_is_attacked_in_the_mode_that_cudnn_differentiates_and_without_dropout(device):
+    model, images = Rows(True).eval().to(device), grid_images(4, 1, 8, 8).to(device)
+    source = Surrogate(model, images, "float32")
+    assert source.members[0].eval().model.lstm.training and not source.no_gradient
+    torch.testing.assert_close(source.logits(images), model(images), atol=1e-3, rtol=0)

@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from pubdef_core.attacks.generate import generate
 from pubdef_core.data.layout import block_size, stored_training_shape
 from pubdef_core.data.stores import ImageStore, write_images
-from pubdef_core.defenses.train import train
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.evaluation.score import score
-from pubdef_core.models.check import check_model
-from pubdef_core.models.fetch import fetch_model
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
-from pubdef_core.study.requests import Cell, Request, TrainingRun
+from pubdef_core.study.requests import Cell, Request, TrainingConfig
 from pubdef_core.study.threats import Linf
+from workflow_scripts.check_model import check_model
+from workflow_scripts.fetch_model import fetch_model
+from workflow_scripts.generate_attack import generate_attack
+from workflow_scripts.score import score
+from workflow_scripts.train import train
 
 
 def small_network(channels=3, classes=5, seed=0):
@@ -74,7 +74,8 @@ def fetched(folder, images, **keys):
 
 
 def checked(model, images, published=None):
-    check_model(model.with_name("check"), model=model, images=images, published=published, trained=False)
+    spec = ModelSpec(factory="nets:build")
+    check_model(model.with_name("check"), model=model, images=images, published=published, spec=spec)
     return json.loads((model.with_name("check") / "accuracy.json").read_bytes())
 
 
@@ -102,11 +103,11 @@ def attack_store(
 ):
     spec = AttackSpec.model_validate(attack).resolved(Linf(epsilon), steps)
     request = Request(attack=spec, source=model.name, split=split, seed=0, precision="float32", **options)
-    generate(path, request=request, model=model, images=images, parts=parts, white_box=white_box)
+    generate_attack(path, request=request, model=model, images=images, parts=parts, white_box=white_box)
     return path
 
 
-def course(root, recipe, name="model", **options):
+def config(root, recipe, name="model", **options):
     """Trains on `root`/train.zarr and validates on `root`/validation.zarr."""
     quick = {
         "architecture": "convnet-3",
@@ -117,10 +118,10 @@ def course(root, recipe, name="model", **options):
     }
     paths = {"images": root / "train.zarr", "validation": root / "validation.zarr"}
     settings = {"seed": 0, "precision": "float32", "epsilon": 24 / 255, "validation_images": 64} | paths
-    return TrainingRun(recipe=quick | recipe, name=name, **settings | options)
+    return TrainingConfig(recipe=quick | recipe, name=name, **settings | options)
 
 
 def trained(root, folder, recipe, **options):
     folder.mkdir(parents=True, exist_ok=True)
-    train(folder, course=course(root, recipe, folder.name, **options))
+    train(folder, config=config(root, recipe, folder.name, **options))
     return folder

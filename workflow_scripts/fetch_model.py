@@ -1,3 +1,135 @@
-from pubdef_core.running.script import run
+"""Stores a ready-made model, so that no later job needs the network.
 
-run("pubdef_core.models.behaviour:fetch")
+A user's code can open any file, also through a library that Python cannot watch. So such a model gets a
+record of the files that it read and of its answers, and each run builds it again and compares. Run as a
+program, this reads folders and their keys, and prints those that are unchanged.
+"""
+
+import json
+import os
+import random
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec, source_from_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import pubdef_core
+from pubdef_core.artifacts import write_json
+from pubdef_core.models.card import BEHAVIOUR, read_card
+from pubdef_core.models.fetch import fetched
+from pubdef_core.models.folder import load_model, save_single
+from pubdef_core.provenance import file_digest
+from pubdef_core.study.data import Task
+from pubdef_core.study.models import ModelSpec
+from pubdef_core.user_code import package_root
+
+
+def _download(folder: Path, *, spec: ModelSpec, task: Task) -> None:
+    model, provenance, identities = fetched(spec, task, folder)
+    save_single(model, folder, provenance, identities)
+
+
+TOLERANCE = 1e-4
+"""Of the largest output. Another processor rounds otherwise, and that is no change."""
+
+
+@contextmanager
+def _files_read() -> Iterator[set[Path]]:
+    files: set[Path] = set()
+    watching = [True]
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if (
+            watching
+            and event == "open"
+            and not isinstance(arguments[0], int)
+            and not arguments[2] & os.O_ACCMODE
+        ):
+            name = os.fsdecode(arguments[0])
+            with suppress(ValueError):
+                name = source_from_cache(name) if name.endswith(".pyc") else name
+            files.add(Path(name).absolute())
+
+    sys.addaudithook(hook)  # Python offers no way to remove one.
+    try:
+        yield files
+    finally:
+        watching.clear()
+
+
+def _own_files(files: set[Path], factory: str, folder: Path) -> list[Path]:
+    """Those in the factory's project. Caches and libraries vary, and show in the answers if they matter."""
+    origin = factory.rpartition(":")[0]
+    top = None if origin.endswith(".py") else find_spec(origin.partition(".")[0])
+    project = Path(next(iter(top.submodule_search_locations or ()), None) or str(top.origin)) if top else None
+    root = (project or package_root(Path(origin))).resolve()
+    others = [
+        Path(place).resolve()
+        for place in (
+            folder,
+            Path.cwd(),
+            sys.prefix,
+            Path(pubdef_core.__file__).parent,
+            Path(__file__).parent,
+        )
+    ]
+    others = [place for place in others if not root.is_relative_to(place)]
+    inside = {file for file in map(Path.resolve, files) if file.is_relative_to(root) and file.is_file()}
+    return [file for file in inside if not any(map(file.is_relative_to, others))]
+
+
+def _answers(folder: Path, task: Task) -> list[float]:
+    """On noise of four grains, since a network may give all fine noise one answer."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    grains = [torch.rand(2, task.shape[0], side, side) for side in (2, 4, 8, max(task.shape[1:]))]
+    images = torch.cat([F.interpolate(grain, task.shape[1:], mode="bilinear") for grain in grains])
+    with torch.no_grad():
+        return load_model(folder)(images).double().nan_to_num().flatten().tolist()
+
+
+def fetch_model(folder: Path, *, spec: ModelSpec, task: Task) -> None:
+    if not spec.may_read_files:
+        return _download(folder, spec=spec, task=task)
+    with _files_read() as files:
+        _download(folder, spec=spec, task=task)
+        answers = _answers(folder, task)
+    read = sorted(
+        {file_digest(file) for file in _own_files(files, spec.factory, folder)} if spec.factory else ()
+    )
+    write_json(folder / BEHAVIOUR, {"files": read, "answers": answers})
+
+
+def is_unchanged(folder: Path, spec: ModelSpec, task: Task) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        fetch_model(Path(scratch), spec=spec, task=task)
+        card, saved = read_card(Path(scratch)), read_card(folder)
+        if not spec.may_read_files:
+            return bool(card["digest"] == saved["digest"])
+        now = json.loads(Path(scratch, BEHAVIOUR).read_bytes())
+    if card["weights_sha256"] != saved["weights_sha256"] or (spec.file and card["digest"] != saved["digest"]):
+        return False
+    then = json.loads((folder / BEHAVIOUR).read_bytes())
+    if now["files"] != then["files"] or len(now["answers"]) != len(then["answers"]):
+        return False
+    return np.allclose(
+        now["answers"], then["answers"], rtol=0, atol=TOLERANCE * np.abs(then["answers"]).max()
+    )
+
+
+if __name__ == "__main__":
+    study_task, unchanged = Task.model_validate_json(Path("data/task/task.json").read_bytes()), []
+    for path, keys in json.load(sys.stdin).items():
+        with suppress(Exception):  # Its job meets the same fault, and reports it.
+            if is_unchanged(Path(path), ModelSpec(**keys), study_task):
+                unchanged.append(path)
+    print(f"\n{json.dumps(unchanged)}", flush=True)
+    os._exit(0)

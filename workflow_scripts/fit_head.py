@@ -1,3 +1,83 @@
-from pubdef_core.running.script import run
+"""Fits a backbone's new head, by logistic regression on its frozen features."""
 
-run("pubdef_core.models.fit_head:fit_head")
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pubdef_core.artifacts import link_tree
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.devices import Batcher, job_device, to_float
+from pubdef_core.models.card import BEHAVIOUR, CARD, WEIGHTS, read_card
+from pubdef_core.models.classifier import SingleModel
+from pubdef_core.models.folder import load_model, save_single
+from pubdef_core.models.heads import FOLDS, HEAD, Headed, folds_of
+from pubdef_core.progress import track
+
+IMAGES = 5000
+"""The most that a head is fitted on, unless there are so many classes that it takes ten for each."""
+PENALTY = 0.003
+"""On the squared weights, for features that are centred and have a mean length of 1."""
+
+
+def logistic_regression(features: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """(class, feature + 1) weights, with the bias last."""
+    head = features.new_zeros(classes, features.shape[1] + 1)
+    if not len(labels):
+        return head
+    centre = features.mean(0)
+    scale = (features - centre).norm(dim=1).mean().clamp_min(1e-12)
+    inputs = F.pad((features - centre) / scale, (0, 1), value=1.0)
+    optimiser = torch.optim.LBFGS([head.requires_grad_()], max_iter=60, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        value = F.cross_entropy(inputs @ head.T, labels) + PENALTY / classes * head.square().sum()
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    weights = head.detach()[:, :-1] / scale
+    return torch.cat([weights, head.detach()[:, -1:] - weights @ centre[:, None]], 1)
+
+
+def fitted(
+    model: SingleModel, blocks: Iterable[np.ndarray], labels: np.ndarray, device: torch.device, *, folds: bool
+) -> SingleModel:
+    """`blocks` are uint8 images in the order of `labels`. Larger ones are cropped at their centre."""
+    network, (_, height, width) = model.network, model.task.shape
+    assert isinstance(network, Headed)
+    model.to(device).eval()
+    classes, batcher, parts, numbers = len(model.classes), Batcher(50), [], []
+
+    def encode(images: np.ndarray) -> list[Tensor]:
+        top, left = (images.shape[2] - height) // 2, (images.shape[3] - width) // 2
+        x = to_float(images[..., top : top + height, left : left + width], device)
+        x = x.contiguous(memory_format=torch.channels_last)
+        with torch.no_grad():
+            return batcher.map(lambda rows: network.features(model.preprocess(x[rows])), len(x))
+
+    for block in blocks:
+        parts += encode(block)
+        numbers += folds_of(block).tolist()
+        if len(numbers) >= max(IMAGES, 10 * classes):
+            break
+    features, y = torch.cat(parts).float(), torch.from_numpy(labels[: len(numbers)]).to(device)
+    network.use(logistic_regression(features, y, classes))
+    if folds:
+        others = [torch.tensor(numbers, device=device) != fold for fold in range(FOLDS)]
+        network.fold_heads = torch.stack([logistic_regression(features[r], y[r], classes) for r in others])
+    options = model.config.options | {HEAD: model.config.options[HEAD] | {"folds": folds}}
+    return SingleModel(network, model.config.model_copy(update={"options": options})).cpu().eval()
+
+
+def fit_head(folder: Path, *, backbone: Path, images: Path, folds: bool) -> None:
+    store, model = ImageStore(images), load_model(backbone)
+    assert isinstance(model, SingleModel)
+    blocks = map(store.read, track(store.blocks, f"features of {backbone}, block"))
+    model = fitted(model, blocks, store.labels, job_device(), folds=folds)
+    link_tree(backbone, folder, without=(CARD, WEIGHTS, BEHAVIOUR))  # Its hub may keep files beside these.
+    save_single(model, folder, read_card(backbone)["provenance"] | {"fitted_on": images.as_posix()})

@@ -1,3 +1,12 @@
-from pubdef_core.running.script import run
+"""Writes the folder of one table or figure of a paper."""
 
-run("pubdef_core.papers.render:render")
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from pydantic import validate_call
+
+
+def paper_result(folder: Path, *, renderer: str, arguments: dict[str, Any]) -> None:
+    """`renderer` is "module:function" under `papers`. A table need not wait for matplotlib."""
+    validate_call(resolve_name(f"workflow_scripts.papers.{renderer}"))(folder, **arguments)

@@ -1,3 +1,68 @@
-from pubdef_core.running.script import run
+"""Stores one split's images as uint8."""
 
-run("pubdef_core.data.prepare:prepare_split")
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from pubdef_core.data.copies import fingerprints
+from pubdef_core.data.dataset import Picture
+from pubdef_core.data.layout import block_size, stored_training_shape
+from pubdef_core.data.pixels import DEFAULT, WHITE, fit
+from pubdef_core.data.prepare import own_transform
+from pubdef_core.data.readers import read_dataset
+from pubdef_core.data.splits import select_splits
+from pubdef_core.data.stores import write_images
+from pubdef_core.errors import PubDefError
+from pubdef_core.progress import track
+from pubdef_core.study.data import DataSpec, Split, Task
+from pubdef_core.study.models import ModelSpec
+
+MAX_NAMED_FILES = 20_000
+"""A store up to this size lists its images' file names. Every job that opens it reads the list."""
+_AT_ONCE = 50
+"""Images in memory at their original size."""
+
+
+def prepare_data(
+    folder: Path, *, spec: DataSpec, split: Split, task: Task, owner: ModelSpec | None = None
+) -> None:
+    """Write one split's store into `folder`. Every seed sees the same images."""
+    dataset = read_dataset(spec)
+    if dataset.classes.names != task.classes:
+        raise PubDefError("The data's classes changed while the study ran. Run it again.")
+    splits = select_splits(dataset.parts, spec, partial(fingerprints, dataset, spec))
+    if split not in splits:
+        way_out = "Set data.public_size" if "train" in splits else "Add training images to train a model"
+        raise PubDefError(f"The data has no {split} images. {way_out}.")
+    origin, index = splits[split].part, splits[split].index
+    part = dataset.parts[origin]
+    shape = stored_training_shape(task.shape) if split in ("train", "public") else task.shape
+    attributes: dict[str, object] = {"split": split, "taken_from": origin}
+    if part.files and len(index) <= MAX_NAMED_FILES:
+        attributes["files"] = [part.files[i] for i in index]
+    own, white = own_transform(dataset, spec, owner, task.shape), spec.white_level or WHITE
+    to_shape = partial(
+        fit, task=task.shape, stored=shape, white=white, reading=task.reading or DEFAULT, own=own
+    )
+    blocks = _blocks(part.pictures(index, folder), len(index), to_shape, task, f"{split} images, block")
+    write_images(
+        folder, blocks, labels=part.labels[index], index=index, shape=shape, task=task, attributes=attributes
+    )
+
+
+def _blocks(
+    pictures: Iterator[Picture], count: int, to_shape: Callable[[Picture], np.ndarray], task: Task, what: str
+) -> Iterator[np.ndarray]:
+    size, threads = block_size(task.shape), int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1)
+    with ThreadPoolExecutor(max(1, threads)) as pool:
+        for start in track(range(0, count, size), what):
+            block: list[np.ndarray] = []
+            while len(block) < (wanted := min(size, count - start)):
+                batch = list(islice(pictures, min(_AT_ONCE, wanted - len(block))))
+                block += (pool.map if isinstance(batch[0], Path) else map)(to_shape, batch)
+            yield np.stack(block)

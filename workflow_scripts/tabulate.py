@@ -1,3 +1,43 @@
-from pubdef_core.running.script import run
+"""Writes the tables and the verdict."""
 
-run("pubdef_core.report.tabulate:tabulate", folder=False)
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pubdef_core.artifacts import write_json
+from pubdef_core.study.facts import Facts
+from pubdef_core.tables import FORMATS, write_csv, write_table, write_text
+from workflow_scripts.report.records import junit, model_card
+from workflow_scripts.report.results import CAPTIONS, Results, Sweep
+from workflow_scripts.report.verdict import verdict
+
+
+def tabulate(
+    summary: Path,
+    *,
+    facts: Facts,
+    predictions: Mapping[str, Path],
+    accuracies: Sequence[Path],
+    models: Mapping[str, Path],
+    images: Path,
+    queries: Sequence[Path] = (),
+    sweep: Sweep = (),
+) -> None:
+    results = Results.read(facts, predictions, accuracies, queries, sweep, models, images)
+    folder, tables, found = summary.parent, results.tables, verdict(results)
+    for name, frame in tables.items():
+        for suffix in (*FORMATS, ".png", ".pdf"):
+            (folder / f"{name}{suffix}").unlink(missing_ok=True)
+        if len(frame):
+            decimals = None if name in ("distortion", "epsilon") else 1
+            write_table(frame, folder / name, CAPTIONS[name], decimals=decimals)
+    write_csv(results.images, folder / "images.csv")
+    if sweep or len(tables["effort"]):
+        from workflow_scripts.report import figures
+
+        if sweep:
+            figures.save_figure(figures.budget_curves(tables["epsilon"], facts), folder / "epsilon")
+        if len(tables["effort"]):
+            figures.save_figure(figures.effort_curves(tables["effort"]), folder / "effort")
+    write_text(folder / "junit.xml", junit(found))
+    write_text(folder / "model-card.md", model_card(found, facts))
+    write_json(folder / "verdict.json", found)

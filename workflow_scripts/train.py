@@ -1,3 +1,133 @@
-from pubdef_core.running.script import run
+"""Trains one model, from its training config to its folder."""
 
-run("pubdef_core.defenses.train:train")
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from pubdef_core.artifacts import link_tree, partial_path
+from pubdef_core.attacks.surrogate import no_gradient_error
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.defenses import loop
+from pubdef_core.defenses.loop import Trainer
+from pubdef_core.defenses.registry import LOSSES
+from pubdef_core.devices import exact_float32, job_device
+from pubdef_core.errors import PubDefError
+from pubdef_core.models.architectures import build_architecture
+from pubdef_core.models.card import CARD, OTHER_STATE, WEIGHTS, Policy, member_folders
+from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
+from pubdef_core.models.ensemble import Ensemble
+from pubdef_core.models.folder import load_model, save_single, write_ensemble_card
+from pubdef_core.models.inference import InferenceCopy
+from pubdef_core.models.predict import Predictor, example_from
+from pubdef_core.provenance import derive_seed
+from pubdef_core.study.data import Task
+from pubdef_core.study.defenses import EnsembleTraining
+from pubdef_core.study.requests import TrainingConfig
+
+PER_CLASS = 100
+LOSS = 0.1
+"""The share of its right answers that a class may lose in the mirror."""
+
+
+def keeps_labels(model: nn.Module, images: ImageStore, device: torch.device) -> bool:
+    """Whether a mirrored image keeps its label. Not mirroring costs little, so one class in doubt decides."""
+    predictor, (_, height, width) = Predictor(model, example_from(images, device)), images.task.shape
+    classes = len(images.task.classes)
+    asked = np.zeros(len(images), bool)
+    for label in range(classes):
+        asked[np.flatnonzero(images.labels == label)[:PER_CLASS]] = True
+    right = np.zeros((2, classes))
+    for block in images.blocks:
+        if (rows := asked[images.rows(block)]).any():
+            pixels, labels = images.read(block)[rows], images.labels[images.rows(block)][rows]
+            top, left = (pixels.shape[2] - height) // 2, (pixels.shape[3] - width) // 2
+            plain = pixels[..., top : top + height, left : left + width]
+            for counts, view in zip(right, (plain, plain[..., ::-1]), strict=True):
+                counts += np.bincount(labels, predictor(view.copy())[-1] == labels, classes)
+    plain_right, mirrored_right = right[:, np.unique(images.labels)]
+    return bool(np.all((plain_right > 0) & (mirrored_right >= (1 - LOSS) * plain_right)))
+
+
+def _starting_folders(config: TrainingConfig) -> list[Path | None]:
+    """For each network to train, the saved model that it starts from."""
+    recipe = config.recipe
+    count = recipe.members if isinstance(recipe, EnsembleTraining) and recipe.method != "frozen-trs" else 1
+    folders = [member for model in config.init for member in member_folders(model)]
+    if not folders:
+        return [None] * count
+    if len(folders) not in (1, count) and (count == 1 or len(folders) < count):
+        raise PubDefError(
+            f"init: {config.init[0]} has {len(folders)} members, and this method trains {count}."
+        )
+    return [folders[number % len(folders)] for number in range(count)]
+
+
+def _network(config: TrainingConfig, task: Task, start: Path | None, number: int) -> SingleModel:
+    if start:
+        model = load_model(start)
+        if not isinstance(model, SingleModel):
+            raise PubDefError(
+                f"init: {start} is itself an ensemble. Name a single network, or a pool of them."
+            )
+        example = torch.rand(1, *task.shape, generator=torch.Generator().manual_seed(0))
+        if cause := InferenceCopy(
+            model, example, torch.float32, rewrite=False, check_gradient=True
+        ).no_gradient:
+            raise no_gradient_error(f"init: {start}", cause)
+        for parameter in model.parameters():  # TorchScript modules lack `requires_grad_`.
+            parameter.requires_grad_()
+        return model
+    torch.manual_seed(derive_seed(config.seed, config.name, "weights", number))
+    recipe, channels = config.recipe, task.shape[0]
+    name, mean, std = recipe.architecture, 0.45 if recipe.mean is None else recipe.mean, recipe.std or 0.25
+    preprocessing = Preprocessing(mean=[mean] * channels, std=[std] * channels)
+    described = ModelConfig(
+        hub="architecture", options={"name": name}, task=task, preprocessing=preprocessing
+    )
+    return SingleModel(build_architecture(name, task.shape, len(task.classes)), described)
+
+
+def _save(network: SingleModel, start: Path | None, folder: Path, provenance: dict[str, Any]) -> None:
+    if start:  # Its hub may keep code or a configuration beside the weights.
+        link_tree(start, folder, without=(CARD, WEIGHTS, OTHER_STATE, "selection.json"))
+    save_single(network, folder, provenance)
+
+
+def train(folder: Path, *, config: TrainingConfig) -> None:
+    if (folder / CARD).exists() and not (folder / loop.FILE).exists():
+        return  # Killed after its last step.
+    device = job_device()
+    torch.backends.cudnn.benchmark = True
+    starts, task = _starting_folders(config), ImageStore(config.images).task
+    networks = [_network(config, task, start, number) for number, start in enumerate(starts)]
+    if config.check_flip:
+        flip = bool(config.init) and keeps_labels(networks[0], ImageStore(config.images), device)
+        config = config.model_copy(update={"flip": flip})
+    policy = Policy(rule="mean")
+    model: nn.Module = networks[0] if len(networks) == 1 else Ensemble(networks, policy)
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "TORCHELASTIC_RUN_ID" in os.environ:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+
+    trainer = Trainer(LOSSES[config.recipe.method](model.to(device), config), device)
+    with exact_float32(config.precision == "float32"):
+        history = trainer.fit(folder)
+    if trainer.rank == 0:
+        against = [[stream.source, stream.attack] for stream in config.streams] + [
+            [name, ""] for name in config.fixed
+        ]
+        provenance = {"course": config.settings(), "against": against, "history": history}
+        if len(networks) == 1:
+            _save(networks[0], starts[0], folder, provenance)
+        else:
+            for number, (network, start) in enumerate(zip(networks, starts, strict=True)):
+                _save(network, start, folder / "members" / str(number), {})
+            write_ensemble_card(folder, len(networks), policy, provenance)
+        partial_path(folder / loop.FILE).unlink(missing_ok=True)
+        (folder / loop.FILE).unlink()
+    if dist.is_initialized():
+        dist.destroy_process_group()

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pubdef_core import devices
-from pubdef_core.attacks.blend import blend
-from pubdef_core.attacks.perturb import Perturbed, perturb
+from pubdef_core.attacks.perturb import Perturbed, blend, perturb
 from pubdef_core.attacks.surrogate import Surrogate, no_gradient_error
 from pubdef_core.data.layout import block_size
 from pubdef_core.errors import PubDefError

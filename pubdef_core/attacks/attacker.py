@@ -1,4 +1,4 @@
-"""One attack from one model, a block of images at a time. Jobs store what it gives, and `audit` scores it."""
+"""One attack from one model, a block of images at a time."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,15 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pubdef_core.attacks.blend import blend
-from pubdef_core.attacks.perturb import Perturbed, perturb
+from pubdef_core.attacks.perturb import Perturbed, blend, perturb
 from pubdef_core.attacks.surrogate import Surrogate, no_gradient_error
 from pubdef_core.data.layout import block_size
-from pubdef_core.data.tensors import to_float
-from pubdef_core.devices import Batcher, is_out_of_memory
+from pubdef_core.devices import Batcher, is_out_of_memory, seeded, to_float
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.heads import by_fold
-from pubdef_core.models.randomness import seeded
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study.requests import Request
 
@@ -24,8 +21,9 @@ Columns = dict[str, np.ndarray]
 
 
 class Attacker:
-    """`probe` is always the first images, so that every shard and resumed job choose one precision.
+    """Turns blocks of uint8 images into the arrays of a store.
 
+    `probe` is always the first images, so that every shard and resumed job choose one precision.
     A model with no gradient leaves test images as they are.
     """
 
@@ -75,6 +73,7 @@ class Attacker:
         """A blend combines the attacked images in `parts`. Too large a block is attacked in pieces."""
         request, pieces, order = self.request, [], []
         seed = derive_seed(request.seed, request.split, request.source, request.attack.name, copy, block)
+        # There is one group of rows, unless a head was fitted on these very images.
         for number, rows in enumerate(by_fold(self.source.members, images)):
             arrays = [array[rows] for array in (images, labels, *parts)]
             own = derive_seed(seed, "fold", number) if number else seed

@@ -9,9 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pubdef_core.attacks.objectives import log_cross_entropy
-from pubdef_core.devices import is_out_of_memory, reduced_dtype
-from pubdef_core.models.frozen import Frozen
-from pubdef_core.models.randomness import seeded
+from pubdef_core.devices import is_out_of_memory, reduced_dtype, seeded
+from pubdef_core.models.inference import InferenceCopy
 
 PROBE_IMAGES = 4
 SAME = 0.9
@@ -43,9 +42,9 @@ def _agreement(model: Forward, x: Tensor, exact: Tensor, labels: Tensor) -> floa
 
 def freeze(
     model: nn.Module, images: Tensor, precision: str, usual: int | None, depth: float | None
-) -> Frozen:
+) -> InferenceCopy:
     """In bfloat16 if that keeps the gradient's direction, else rewritten in float32, else as it is."""
-    copy = partial(Frozen, model, images[:1], usual=usual, depth=depth)
+    copy = partial(InferenceCopy, model, images[:1], usual=usual, depth=depth)
     fast = copy(reduced_dtype(images.device, precision), check_gradient=True)
     if not fast.rewritten or images.is_meta or fast.no_gradient:
         return fast
@@ -61,7 +60,7 @@ def freeze(
 class Compiled:
     """Each size of batch is compiled anew, so each is checked on first use. One failure ends it all."""
 
-    def __init__(self, eager: Frozen) -> None:
+    def __init__(self, eager: InferenceCopy) -> None:
         self.eager, self.checked = eager, set[int]()
         self.run: Forward = torch.compile(eager, dynamic=False)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pubdef_core.attacks.objectives import Aim, Objective, log_odds_against
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.frozen import Frozen
+from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.tracing import first_tensor
 
 PATH_POINTS = 30
@@ -71,7 +71,7 @@ class Tap:
         return self._per_image(gradient, len(path)).unflatten(0, (PATH_POINTS, -1)).sum(0)
 
 
-def _of_one_model(kind: str, model: Frozen, layer: str | None, clean: Tensor, aim: Aim) -> Objective:
+def _of_one_model(kind: str, model: InferenceCopy, layer: str | None, clean: Tensor, aim: Aim) -> Objective:
     tap, batches = Tap(model, model.feature_layer(layer)), model.batcher.map
     if kind == "attribution":
         # NA (Zhang et al. 2022) descends Σ A⊙(F(x) − F(0)). F(0) is constant, so it drops out.
@@ -88,7 +88,9 @@ def _of_one_model(kind: str, model: Frozen, layer: str | None, clean: Tensor, ai
     return lambda views, rows: (tap.features(views[0]) - anchors[rows]).square().sum(1)
 
 
-def on_features(kind: str, models: list[Frozen], layer: str | None, clean: Tensor, aim: Aim) -> Objective:
+def on_features(
+    kind: str, models: list[InferenceCopy], layer: str | None, clean: Tensor, aim: Aim
+) -> Objective:
     """An ensemble's objective is the sum of its members'."""
     parts = [_of_one_model(kind, model, layer, clean, aim) for model in models]
     return lambda views, rows: torch.stack([part(views, rows) for part in parts]).sum(0)

@@ -1,27 +1,49 @@
 """From an attack's settings to its images: assembles the parts and runs them on one block."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pubdef_core import devices
 from pubdef_core.attacks.budget import around
 from pubdef_core.attacks.carlini_wagner import carlini_wagner
+from pubdef_core.attacks.external import autoattack, run_function
 from pubdef_core.attacks.features import on_features
-from pubdef_core.attacks.function import run_function
-from pubdef_core.attacks.gradients import Smoothing
 from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.objectives import Aim, on_logits, wrong_labels
 from pubdef_core.attacks.surrogate import Surrogate, no_gradient_error
-from pubdef_core.attacks.transforms import TRANSFORMS, Served, Transform
+from pubdef_core.attacks.transforms import TRANSFORMS, Served, Smoothing, Transform
 from pubdef_core.attacks.updates import UPDATES
 from pubdef_core.attacks.white_box import until_wrong
-from pubdef_core.models.randomness import seeded
+from pubdef_core.devices import seeded
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study.attack_methods import COMPOSITIONS, FEATURE_ATTACKS
 from pubdef_core.study.attacks import AttackSpec
+
+PATCHES = 4
+"""`patches` cuts the image into this many along each side."""
+
+
+def blend(attack: AttackSpec, x: Tensor, parts: Sequence[Tensor], seed: int) -> Tensor:
+    """`parts` are the attacked versions of the block `x`, in the order of `attack.of`."""
+    budget = around(x, attack.threat)
+    weights = x.new_tensor(list(attack.of.values()))
+    deltas = torch.stack(list(parts)) - x
+    if attack.combine in ("sum", "sign"):
+        total = (weights.view(-1, 1, 1, 1, 1) * deltas).sum(0)
+        if attack.combine == "sign":  # Where the parts cancel, the first one decides.
+            total = (total + 1e-3 * weights[0] * deltas[0]).sign()
+        return budget.quantise(x + total)
+    # Each pixel or patch takes one part whole, drawn by the weights' sizes.
+    cells = (len(x), 1, *(x.shape[-2:] if attack.combine == "pixels" else (PATCHES, PATCHES)))
+    lots = torch.rand(cells, generator=devices.generator(x.device, seed), device=x.device)
+    thresholds = (weights.abs().cumsum(0) / weights.abs().sum())[:-1]
+    chosen = torch.bucketize(F.interpolate(lots, x.shape[-2:]), thresholds).expand_as(x)
+    return budget.quantise(x + weights.sign()[chosen] * deltas.gather(0, chosen[None])[0])
 
 
 class Perturbed(NamedTuple):
@@ -42,7 +64,8 @@ def _aims(
     wrong = wrong_labels(rule, source.logits(x), y, generator)
     if attack.target:
         return [Aim(wrong, -1.0)]
-    return [Aim(wrong, attack.decoy_weight)] + [Aim(y, 1 - attack.decoy_weight)] * (attack.decoy_weight < 1)
+    decoy = Aim(wrong, attack.decoy_weight)
+    return [decoy, Aim(y, 1 - attack.decoy_weight)] if attack.decoy_weight < 1 else [decoy]
 
 
 def _minimum_norm(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, aim: Aim) -> Tensor:
@@ -73,9 +96,12 @@ def perturb(
     if source.no_gradient and attack.method != "noise":
         raise no_gradient_error("The model", source.no_gradient)
     # Not `seed` itself, or a random source would draw the very numbers that the attack does.
-    with seeded(derive_seed(seed, "source"), x.device):
+    with seeded(derive_seed(seed, "source"), x.device), devices.exact_float32(source.exact):
         generator = devices.generator(x.device, seed)
         source.redraw(generator)
+        if attack.method == "autoattack":
+            made = around(x, attack.threat).quantise(autoattack(attack, source, x, y, seed))
+            return Perturbed(made, torch.zeros_like(y, dtype=torch.bool))
         if white_box and source.answers_alike(x):
             return Perturbed(*until_wrong(attack, source, x, y, generator))
         aims, none_stuck = _aims(attack, source, x, y, generator), torch.zeros_like(y, dtype=torch.bool)
@@ -93,27 +119,28 @@ def _ascend(
     attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, aims: list[Aim], generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
     budget = around(x, attack.threat)
-    parts = COMPOSITIONS[attack.method]
+    method = COMPOSITIONS[attack.method]
     if attack.method in FEATURE_ATTACKS:
-        objective = on_features(parts.objective, source.members, attack.layer, x, aims[0])
+        objective = on_features(method.objective, source.members, attack.layer, x, aims[0])
     else:
-        objective = on_logits(parts.objective, source.outputs, aims)
+        objective = on_logits(method.objective, source.outputs, aims)
     transforms: list[Transform] = [Served(attack.through)] if attack.through else []
-    transforms += [TRANSFORMS[name](x, y, budget.per_pixel, generator) for name in parts.transforms]
+    transforms += [TRANSFORMS[name](x, y, budget.per_pixel, generator) for name in method.transforms]
     ascent = GradientAscent(
         objective,
         source.batcher,
         transforms=transforms,
-        copies=parts.views,
-        gradient_filter=Smoothing(x) if parts.smooth else None,
+        copies=method.views,
+        gradient_filter=Smoothing(x) if method.smooth else None,
         before_step=lambda: source.redraw(generator),
     )
 
     def attempt() -> Tensor:
         assert attack.steps and attack.step_size
-        start = x if parts.steps and attack.restarts == 1 else budget.start(generator)
+        # A method with a fixed number of steps, such as FGSM, has no random start.
+        start = x if method.steps and attack.restarts == 1 else budget.start(generator)
         return budget.quantise(
-            ascent.run(UPDATES[parts.update](start, budget, attack.steps, attack.step_size))
+            ascent.run(UPDATES[method.update](start, budget, attack.steps, attack.step_size))
         )
 
     best = attempt()
@@ -122,4 +149,4 @@ def _ascend(
         best = other.where((ascent.loss(other) > ascent.loss(best)).view(-1, 1, 1, 1), best)
     assert ascent.moved is not None
     # DLR is flat where the label ranks third, and such an image is fooled, not stuck.
-    return best, ~ascent.moved & (ascent.loss(best) <= 0) if parts.objective == "dlr" else ~ascent.moved
+    return best, ~ascent.moved & (ascent.loss(best) <= 0) if method.objective == "dlr" else ~ascent.moved

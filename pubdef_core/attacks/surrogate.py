@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from pubdef_core.attacks.fast_copies import Compiled, Forward, freeze
 from pubdef_core.devices import Batcher
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.committee import Committee, log_mean_softmax, noisy_weights
-from pubdef_core.models.frozen import Frozen
+from pubdef_core.models.ensemble import Ensemble, log_mean_softmax, noisy_weights
+from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.study.attack_methods import COMPOSITIONS, FEATURE_ATTACKS, PRUNED_VARIANTS
 from pubdef_core.study.attacks import AttackSpec
 
@@ -48,10 +48,14 @@ class Surrogate:
         usual: int | None = None,
     ) -> None:
         self.attack = attack = attack or AttackSpec(name="pgd", method="pgd")
-        if attack.method == "cw":  # It stops on the boundary, so it must compute just as scoring does.
+        if attack.method in (
+            "cw",
+            "autoattack",
+        ):  # They stop on the boundary, so must compute as scoring does.
             precision = "float32"
-        policy = model.policy if isinstance(model, Committee) else None
-        members = list(model.members) if isinstance(model, Committee) else [model]
+        self.exact = precision == "float32"
+        policy = model.policy if isinstance(model, Ensemble) else None
+        members = list(model.members) if isinstance(model, Ensemble) else [model]
         self.rule = policy.rule if policy and not policy.is_random else "random"
         self.copies = len(members)
         """Networks that one pass runs."""
@@ -65,13 +69,15 @@ class Surrogate:
                 PRUNED_VARIANTS * self.copies,
             )
         if self._vary or attack.function:  # These need the layers as they were trained, with nothing folded.
-            plain = partial(Frozen, rewrite=False, check_gradient=True, usual=usual, depth=attack.depth)
+            plain = partial(
+                InferenceCopy, rewrite=False, check_gradient=True, usual=usual, depth=attack.depth
+            )
             self.members = [plain(member, images[:1], torch.float32) for member in members]
         else:
             self.members = [freeze(member, images, precision, usual, attack.depth) for member in members]
         self.no_gradient = next(filter(None, (member.no_gradient for member in self.members)), None)
         """Why it cannot be attacked, if it cannot."""
-        self.draws: list[tuple[Frozen, dict[str, Tensor]]] = []
+        self.draws: list[tuple[InferenceCopy, dict[str, Tensor]]] = []
         self.batcher = Batcher(min(member.batcher.size for member in self.members) // self.copies)
         self._run: Sequence[Forward] = self.members
 

@@ -9,10 +9,33 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pubdef_core.attacks.gradients import normalise
 from pubdef_core.models.serving import through
 from pubdef_core.study.attack_methods import TRANSFORM_COPIES
 from pubdef_core.study.base import Serving
+
+
+def normalise(gradient: Tensor) -> Tensor:
+    """N(g) = g / mean|g| for each image. A zero gradient stays zero."""
+    return gradient / gradient.abs().mean((-3, -2, -1), keepdim=True).clamp_min(1e-35)
+
+
+class Smoothing:
+    """TI (Dong et al. 2019): a zero-padded 5×5 Gaussian on each channel.
+
+    The kernel is an outer product, so it is two banded matrices, which beat a depthwise convolution.
+    """
+
+    def __init__(self, like: Tensor) -> None:
+        self.rows, self.columns = (self._band(size, like.device) for size in like.shape[-2:])
+
+    @staticmethod
+    def _band(size: int, device: torch.device) -> Tensor:
+        density = torch.exp(-(torch.linspace(-3, 3, 5, device=device) ** 2) / 2)
+        offset = torch.arange(size, device=device) - torch.arange(size, device=device)[:, None]
+        return (density / density.sum())[offset.clamp(-2, 2) + 2] * (offset.abs() <= 2)
+
+    def __call__(self, gradient: Tensor) -> Tensor:
+        return self.rows @ gradient @ self.columns
 
 
 class Transform:
@@ -63,13 +86,31 @@ class Diverse(Transform):
             lost = ((shrink * max(side // 8, 1)).floor() + 1).clamp(max=side - 1) * (applied < 0.7)
             position = torch.arange(side, device=lost.device) - (shift * (lost + 1)).floor()
             self.inside.append((position >= 0) & (position < side - lost))
-            self.sources.append((position * side / (side - lost)).floor().clamp(0, side - 1).long())
+            self.sources.append(self.source(position, side, side - lost))
+
+    def source(self, position: Tensor, side: int, shrunk: Tensor) -> Tensor:
+        """The nearest pixel of the whole image, for each position in the shrunk one."""
+        return (position * side / shrunk).floor().clamp(0, side - 1).long()
 
     def apply(self, views: Tensor, rows: slice) -> Tensor:
         (ys, xs), (inside_y, inside_x) = self.sources, self.inside
         index = (ys[rows, :, None] * views.shape[-1] + xs[rows, None, :]).flatten(1)[:, None]
         flat = views.flatten(-2)
         moved = flat.gather(-1, index.expand_as(flat)).view(views.shape)
+        return moved * (inside_y[rows, None, :, None] & inside_x[rows, None, None, :])
+
+
+class BilinearDiverse(Diverse):
+    """DI with a bilinear shrink, which drops no row or column from the gradient."""
+
+    def source(self, position: Tensor, side: int, shrunk: Tensor) -> Tensor:
+        """The weight of every pixel of the whole image, for each position in the shrunk one."""
+        centres = ((position + 0.5) * side / shrunk - 0.5)[..., None]
+        return (1 - (centres - torch.arange(side, device=position.device)).abs()).clamp_min(0)
+
+    def apply(self, views: Tensor, rows: slice) -> Tensor:
+        (ys, xs), (inside_y, inside_x) = self.sources, self.inside
+        moved = ys[rows, None] @ views @ xs[rows, None].mT
         return moved * (inside_y[rows, None, :, None] & inside_x[rows, None, None, :])
 
 
@@ -162,6 +203,7 @@ TRANSFORMS: dict[str, type[Transform]] = {
     "scale": Scale,
     "admix": Admix,
     "diverse": Diverse,
+    "bilinear": BilinearDiverse,
     "shuffle-rotate": ShuffleRotate,
     "neighbours": Neighbours,
 }

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pubdef_core.attacks.budget import Budget
-from pubdef_core.attacks.gradients import normalise
+from pubdef_core.attacks.transforms import normalise
 
 
 class Sign:

@@ -1,5 +1,6 @@
 """`pubdef_core.audit`: the audit of `pubdef audit`, on a model and tensors of your own."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,22 +13,25 @@ from torch import Tensor, nn
 
 from pubdef_core import devices
 from pubdef_core.attacks.api import check_images
-from pubdef_core.auditing.backbones import choose
-from pubdef_core.auditing.in_memory import InMemory
+from pubdef_core.auditing import backbones, in_process
 from pubdef_core.auditing.recipe import DEPLOYED, audit_study
 from pubdef_core.data.dataset import Part
 from pubdef_core.data.splits import select_splits
 from pubdef_core.errors import PubDefError
 from pubdef_core.models import ancestry
-from pubdef_core.models.frozen import Frozen
-from pubdef_core.plan.plan import Plan
-from pubdef_core.report.console import in_words
-from pubdef_core.report.verdict import verdict
-from pubdef_core.study.data import DataSpec, Outline, Task
+from pubdef_core.models.alternatives import Keys, Subject
+from pubdef_core.models.inference import InferenceCopy
+from pubdef_core.models.setup_check import uselessness, verify
+from pubdef_core.plan.results import SUMMARY, make_plan
+from pubdef_core.running.console import VERDICT, in_words
+from pubdef_core.study.data import DatasetInfo, DataSpec, Task
 from pubdef_core.study.messages import validate
+from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.schema import Study
 
-IN_MEMORY = {"npz": "images"}
+DATA = {"npz": "images"}
+CALLER: Keys = {"factory": "caller:model", "accuracy": 0}
+"""They stand in the study for what the caller holds. `_check` has seen the model already."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,17 +46,24 @@ class Audit:
 
     @property
     def trusted(self) -> bool:
-        """False where the audit is too weak for `worst` to mean anything."""
+        """False where `worst` may be far too high. The warnings say why."""
         return bool(self.verdict["trusted"])
 
+    @property
+    def passed(self) -> bool | None:
+        """Whether it passes `fail_below`, as the command would judge it. None without one."""
+        return self.verdict["passed"]
+
     def __repr__(self) -> str:
-        return in_words(self.verdict)
+        return "\n\n".join([in_words(self.verdict), *self.verdict["reasons"]])
 
 
 def _task(model: Callable[[Tensor], Any], example: Tensor, labels: np.ndarray) -> Task:
     """A module with a thousand outputs is taken to have ImageNet's classes."""
     outputs = (
-        Frozen(model, example, torch.float32, rewrite=False).classes if isinstance(model, nn.Module) else 0
+        InferenceCopy(model, example, torch.float32, rewrite=False).classes
+        if isinstance(model, nn.Module)
+        else 0
     )
     if labels.min() < 0 or labels.max() >= (outputs or 100_000):
         raise PubDefError("labels must be indices of the model's outputs, from 0.")
@@ -60,6 +71,25 @@ def _task(model: Callable[[Tensor], Any], example: Tensor, labels: np.ndarray) -
     _, channels, height, width = example.shape
     indices = list(classes) if outputs == 1000 else None
     return Task(classes=list(map(str, classes)), shape=(channels, height, width), imagenet_indices=indices)
+
+
+def _check(
+    model: Any, task: Task, pixels: np.ndarray, labels: np.ndarray, device: torch.device, stated: float | None
+) -> list[str]:
+    """Returns warnings."""
+
+    def spell(keys: Keys) -> str:
+        return f"pass accuracy={keys['accuracy']}" if "accuracy" in keys else f"build this into it: {keys}"
+
+    subject, spec = (
+        Subject(model, task, pixels, device, None),
+        validate(ModelSpec, CALLER | {"accuracy": stated}),
+    )
+    rows = np.arange(len(subject.images))
+    again = (lambda: subject) if isinstance(model, nn.Module) else None  # A function may be a service.
+    verify("The model", answers := subject.answers({}, rows), labels[rows], task, spec, again, spell)
+    useless = uselessness(answers.clip(max=len(task.classes)), labels[rows], task.classes)
+    return [useless] if useless else []
 
 
 def audit(
@@ -71,48 +101,63 @@ def audit(
     seed: int = 0,
     *,
     backbone: str | None = None,
+    fail_below: float | None = None,
+    default_sources: bool = True,
+    accuracy: float | None = None,
 ) -> Audit:
     """How `model` fares against transfer attacks on `images`, which are rounded to 8 bits.
 
-    `model` is any callable from [0, 1] NCHW floats to logits, probabilities or labels. `sources` are the
-    attacker's models for the same classes; by default they are public backbones, which are downloaded.
+    `model` is any callable from [0, 1] NCHW floats to logits, probabilities or labels. `sources` are
+    models for the same classes. They join its ancestor and the default backbones, which are downloaded.
     `backbone` names the one that `model` was fine-tuned from, or is "none" if it was trained from scratch.
+    `accuracy` is the clean accuracy that you measured, in percent. It settles doubts about the set-up.
     """
     check_images(images, labels := torch.as_tensor(labels))
     if not len(images):
         raise PubDefError("There are no images to audit on.")
+    if fail_below is not None and not 0 <= fail_below <= 100:
+        raise PubDefError("fail_below is a percentage from 0 to 100.")
     if wrong := [name for name, source in (sources or {}).items() if not isinstance(source, nn.Module)]:
         raise PubDefError(f"The source '{wrong[0]}' must be an nn.Module, since attacks need its gradient.")
     is_module, y = isinstance(model, nn.Module), labels.long().cpu().numpy()
-    device = torch.device("cuda") if is_module and torch.cuda.is_available() else images.device
-    order = select_splits({"test": Part(y, lambda *_: iter(()))}, validate(DataSpec, IN_MEMORY))["test"].index
+    device = torch.device("cuda") if is_module and not devices.gpu_problem() else images.device
+    order = select_splits({"test": Part(y, lambda *_: iter(()))}, validate(DataSpec, DATA))["test"].index
     pixels = (images.detach().float().clamp(0, 1) * 255).round().byte().cpu().numpy()[order]
 
     # The caller may be inside no_grad, inference_mode or autocast, and none of them suits an attack.
     with torch.inference_mode(False), torch.enable_grad(), devices.autocast(device, torch.float32):
         example = torch.from_numpy(pixels[:1]).to(device) / 255
         task, scratch = _task(model, example, y), backbone == "none"
+        warnings = _check(model, task, pixels, y[order], device, accuracy)
         weights, size = {}, None
-        if isinstance(model, nn.Module) and not scratch:
+        if isinstance(model, nn.Module):
             weights, size = ancestry.of_module(model), ancestry.input_size(model, example)
         hint = None if scratch else backbone
-        choice = choose(
-            task, {} if sources else weights, input_size=size, backbone=hint, defaults=not sources
-        )
-        choice.others |= {name: {"factory": "caller:model"} for name in sources or {}}
-        if not (choice.ancestor or choice.others):
-            raise PubDefError(
-                f"No public backbone could be fetched, so give `sources`. {' '.join(choice.notes)}"
-            )
-        keys = audit_study(choice, {"factory": "caller:model"}, trains=False, scratch=scratch)
+        defaults = backbones.default_sources(default_sources, bool(sources))
+        picked = backbones.choose(task, weights, input_size=size, backbone=hint, defaults=defaults)
+        given = {Path("models", picked.add(name, CALLER)): source for name, source in (sources or {}).items()}
+        if not picked.singles:
+            lost = " ".join([*picked.doubts, *picked.notes])
+            raise PubDefError(f"No public backbone could be fetched, so give `sources`. {lost}")
+        keys = audit_study(picked, CALLER, trains=False, scratch=scratch)
         study = validate(
-            Study, keys | {"data": IN_MEMORY, "epsilon": epsilon, "seed": seed, "white_box": is_module}
+            Study, keys | {"data": DATA, "epsilon": epsilon, "seed": seed, "white_box": is_module}
         )
         sizes: Any = {"test": len(y), "train": 0, "validation": 0, "public": 0}
-        plan = Plan(study, Outline(classes=len(task.classes), shape=task.shape, sizes=sizes, signature=""))
-        given = {Path("models", name): source for name, source in (sources or {}).items()}
-        results = InMemory(
-            plan, task, given | {Path("defenses", DEPLOYED): model}, pixels, y[order], device
-        ).run()
-    row, found = results.tables["summary"].iloc[0], verdict(results)
-    return Audit(float(row["clean"]), float(row["worst"]), results.tables["grid"], found["warnings"], found)
+        dataset = DatasetInfo(classes=len(task.classes), shape=task.shape, sizes=sizes, signature="")
+        plan = make_plan(study, dataset, fail_below=fail_below)
+        target = model if is_module else lambda x: model(x.to(images.device))
+        with in_process.temporary_results(device) as results:
+            in_process.supply_images(results, task, pixels, y[order], order)
+            in_process.supply_model(results / "defenses" / DEPLOYED, target, warnings)
+            for path, source in given.items():
+                in_process.supply_model(results / path, source)
+            in_process.make(plan, results, SUMMARY)
+            grid, verdict = (
+                pd.read_csv(results / "tables/grid.csv"),
+                json.loads((results / VERDICT).read_bytes()),
+            )
+    row = verdict["defenses"][DEPLOYED]
+    return Audit(
+        row["clean"], np.nan if row["worst"] is None else row["worst"], grid, verdict["warnings"], verdict
+    )

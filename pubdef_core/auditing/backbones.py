@@ -1,21 +1,23 @@
 """The popular public backbones: which one a model comes from, and which others to attack it with."""
 
 import json
+import re
 import sys
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
+from pubdef_core.downloads import snapshot
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import STUDIES
 from pubdef_core.models import ancestry
-from pubdef_core.models.classifier import Single
-from pubdef_core.models.downloads import snapshot
+from pubdef_core.models.classifier import SingleModel
 from pubdef_core.models.fetch import fetched
 from pubdef_core.models.labels import match_classes
 from pubdef_core.study.data import Task
@@ -24,6 +26,7 @@ from pubdef_core.study.models import ModelSpec
 
 Keys = dict[str, Any]
 """A model's keys in a study."""
+Defaults = Literal["required", "optional", "none"]
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,19 @@ class Backbone:
             return "timm" if "architecture" in json.loads(config.read_bytes()) else "huggingface"
         return "huggingface" if "/" in self.name and not self.name.startswith("timm/") else "timm"
 
+    @property
+    def repository(self) -> str:
+        if "/" in self.name:
+            return self.name
+        import timm
+
+        with suppress(RuntimeError):  # An unknown tag.
+            if config := timm.get_pretrained_cfg(self.name):  # A name without a tag means its default one.
+                return str(config.hf_hub_id or f"timm/{self.name}")
+        return f"timm/{self.name}"
+
     def __str__(self) -> str:
-        return self.name + f" ({self.megabytes} MB)" * bool(self.megabytes)
+        return f"{self.name} ({self.megabytes} MB)" if self.megabytes else self.name
 
 
 @cache
@@ -66,7 +80,7 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def load_backbone(spec: ModelSpec, task: Task) -> Single:
+def load_backbone(spec: ModelSpec, task: Task) -> SingleModel:
     with tempfile.TemporaryDirectory() as scratch:
         return fetched(spec, task, Path(scratch))[0].eval()
 
@@ -89,19 +103,45 @@ def source_keys(backbone: Backbone, task: Task, input_size: tuple[int, int] | No
 
 
 @dataclass
-class Choice:
+class Sources:
     """The sources of an audit, by name, and what the user should know of how they were picked."""
 
     ancestor: Keys | None = None
-    others: dict[str, Keys] = field(default_factory=dict)
+    verified: bool = False
+    """Whether the model's weights show that ancestor."""
+    defaults: dict[str, Keys] = field(default_factory=dict)
+    added: dict[str, Keys] = field(default_factory=dict)
+    """What the user named."""
+    siblings: dict[str, Keys] = field(default_factory=dict)
+    """Of an ancestor that could not be checked."""
     notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+    @property
+    def singles(self) -> dict[str, Keys]:
+        return ({"ancestor": self.ancestor} if self.ancestor else {}) | self.defaults | self.added
+
+    def add(self, name: str, keys: Keys) -> str:
+        """Returns its name, which is none that the audit gives to a source of its own."""
+        taken = name in _catalogue()["defaults"] or re.match("ancestor|ensemble|outsider|sibling", name)
+        name = f"source-{name}" if taken or name.endswith("-finetuned") else name
+        self.added[name] = keys
+        return name
 
 
-def _match(weights: ancestry.Matrices, candidates: list[Backbone], notes: list[str]) -> Backbone | None:
+def find_ancestor(weights: ancestry.Matrices, hints: Sequence[str], notes: list[str]) -> Backbone | None:
+    """The likeliest of the `hints` and of the popular backbones that have the model's shapes."""
+    alike = [
+        backbone
+        for backbone in popular().values()
+        if all(len(weights.get(shape, ())) >= count for shape, count in backbone.shapes.items())
+    ]
+    candidates = [*map(named, hints), *sorted(alike, key=lambda backbone: -backbone.megabytes)]
     found, best, lost = None, ancestry.RELATED, []
-    for backbone in candidates:
+    for backbone in {b.name: b for b in candidates}.values() if weights else ():
+        say(f"Comparing the weights with {backbone}, which is downloaded unless it is cached.")
         try:
-            files = snapshot(backbone.name if "/" in backbone.name else f"timm/{backbone.name}", None)[1]
+            files = snapshot(backbone.repository, None)[1]
         except PubDefError:
             lost.append(backbone.name)
             continue
@@ -118,6 +158,41 @@ def _match(weights: ancestry.Matrices, candidates: list[Backbone], notes: list[s
     return found
 
 
+def _usable(backbones: Mapping[str, Backbone], task: Task, kind: str, lost: list[str]) -> dict[str, Keys]:
+    found = {}
+    for name, backbone in backbones.items():
+        try:
+            found[name] = source_keys(backbone, task)
+        except PubDefError as error:
+            lost.append(f"The {kind} {backbone.name} is left out. {error}")
+    return found
+
+
+def _take_named(picked: Sources, claimed: Backbone, keys: Keys, shows_weights: bool, task: Task) -> None:
+    """A backbone that the user named, and that the weights do not confirm, is a source all the same."""
+    if not shows_weights:
+        picked.ancestor = keys
+        family = [b for b in popular().values() if b.family == claimed.family and b != claimed]
+        siblings = {f"sibling-{number}": backbone for number, backbone in enumerate(family, 1)}
+        picked.siblings = _usable(siblings, task, "sibling", picked.notes)
+        return
+    picked.added["backbone"] = keys
+    if picked.ancestor:
+        picked.notes.append(
+            f"The weights do not come from {claimed.name}, which was named as their backbone."
+        )
+    else:
+        picked.doubts.append(
+            f"The weights do not resemble {claimed.name}. If the model comes from no public backbone's "
+            f"weights, give --backbone none, and --source {claimed.name} to attack from it."
+        )
+
+
+def default_sources(wanted: bool, has_own: bool) -> Defaults:
+    """A user who names sources may have no hub, so the default ones then join in only if they can be had."""
+    return "none" if not wanted else "optional" if has_own else "required"
+
+
 def choose(
     task: Task,
     weights: ancestry.Matrices,
@@ -125,30 +200,28 @@ def choose(
     input_size: tuple[int, int] | None = None,
     backbone: str | None = None,
     origin: str | None = None,
-    defaults: bool = True,
-) -> Choice:
-    """`backbone` is an ancestor that the user names. `origin` is the hub model that theirs was built as."""
-    choice, known = Choice(), popular().values()
-    alike = [b for b in known if all(len(weights.get(shape, ())) >= n for shape, n in b.shapes.items())]
-    alike = [] if backbone else sorted(alike, key=lambda b: (-b.megabytes, b.name != origin))
-    unlike = {name: named(model) for name, model in _catalogue()["defaults"].items()} if defaults else {}
-    if listed := dict.fromkeys(map(str, [*([named(backbone)] if backbone else alike), *unlike.values()])):
-        say(f"These public models are downloaded as they are needed, unless cached: {', '.join(listed)}.")
-    ancestor = (
-        named(backbone) if backbone else _match(weights, alike, choice.notes) or (origin and named(origin))
-    )
-    if ancestor:
+    defaults: Defaults = "required",
+) -> Sources:
+    """`backbone` is an ancestor that the user names. `origin` is the hub model that theirs was built as.
+
+    The weights are searched whatever the user says, so a hint can only add a source.
+    """
+    picked, claimed = Sources(), named(backbone) if backbone else None
+    try:
+        claimed_keys = source_keys(claimed, task, input_size) if claimed else {}
+    except PubDefError as error:
+        raise PubDefError(f"The backbone that you named cannot be used. {error}") from error
+    if match := find_ancestor(weights, [hint for hint in (backbone, origin) if hint], picked.notes):
         try:
-            choice.ancestor = source_keys(ancestor, task, input_size)
+            picked.ancestor, picked.verified = source_keys(match, task, input_size), True
         except PubDefError as error:
-            if backbone:
-                raise PubDefError(f"The backbone that you named cannot be used. {error}") from error
-            choice.notes.append(f"The ancestor seems to be {ancestor.name}, which cannot be used. {error}")
-            ancestor = replace(ancestor, name="", family="")
-    for name, other in unlike.items():
-        try:
-            if not ancestor or other.family != ancestor.family:
-                choice.others[name] = source_keys(other, task)
-        except PubDefError as error:
-            choice.notes.append(f"The default backbone {other.name} is left out. {error}")
-    return choice
+            picked.doubts.append(f"The ancestor seems to be {match.name}, which cannot be used. {error}")
+    if claimed and claimed != match:
+        _take_named(picked, claimed, claimed_keys, bool(weights), task)
+    unlike = {name: named(model) for name, model in _catalogue()["defaults"].items() if defaults != "none"}
+    unlike = {n: b for n, b in unlike.items() if not (match and picked.verified and b.family == match.family)}
+    if unlike:
+        say(f"Downloading these unless they are cached: {', '.join(map(str, unlike.values()))}.")
+    lost = picked.doubts if defaults == "required" else picked.notes
+    picked.defaults = _usable(unlike, task, "default backbone", lost)
+    return picked

@@ -15,10 +15,11 @@ HEADING = """\
 # Relative paths start at this file.
 """
 COMMENTS = {
-    "data": "A mirrored image is taken to keep its label. For signs, digits and text add `flip: false`.\n"
+    "data": "Training mirrors images only if your model is as right on them, unless you set `flip`.\n"
     "`public_size` images are kept from hardening, for the attackers who judge it.",
     "epsilon": "How far an attacker may move each pixel.",
     "search": "`race` stops the attacks that are far from the worst after a few images. `all` does not.",
+    "escalate": "The leading sources are combined, and their attacks lengthened, while that does harm.",
     "sources": "What an attacker can download. `adapt` fits a backbone to your classes.\n"
     "Add any other model for your task, as in `theirs: {huggingface: OWNER/NAME}`.",
     "attacks": "A decoy attack moves away from a wrong class, which a hardened model may not expect.\n"
@@ -26,6 +27,7 @@ COMMENTS = {
     "defenses": "A `factory` or `file` gets pixels in [0, 1]. To normalise them, give `mean` and `std`.\n"
     "A hardened model is deployed with: pubdef export results/<study>/defenses/hardened",
     "twins": "An attacker who knows the recipe trains a copy by it.",
+    "doubts": "What this audit lacks. While any is listed, no model passes a gate.",
     "notes": "The verdict repeats these.",
 }
 
@@ -53,7 +55,7 @@ def _section(key: str, value: Any, start: Path) -> str:
         ]
     elif key in ("data", "sources"):
         lines = [f"  {_line(name, start)}: {_line(item, start)}" for name, item in value.items()]
-    elif key in ("attacks", "notes"):
+    elif key in ("attacks", "doubts", "notes"):
         lines = [f"  - {_line(item, start)}" for item in value]
     else:
         return f"\n{comment}{key}: {_line(value, start)}\n"

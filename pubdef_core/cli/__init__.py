@@ -1,13 +1,15 @@
 """The `pubdef` command. A subcommand is a module with `add_arguments`, `main`, and a docstring as help."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 import pubdef_core
-from pubdef_core.disk import no_room
-from pubdef_core.errors import PubDefError
+from pubdef_core.credentials import scrub
+from pubdef_core.errors import PubDefError, no_room
 
 COMMANDS = ("audit", "init", "plan", "run", "inspect", "export")
 
@@ -26,6 +28,9 @@ def _parser(commands: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
+    # Importing torch makes a million objects that live for good. Searching them for garbage takes seconds.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # Only the command that is asked for is imported.
     parser = _parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS)
     args, unknown = parser.parse_known_args(argv)
@@ -37,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return import_module(f"{__name__}.{args.command}").main(args) or 0
     except (PubDefError, OSError) as error:
         full = no_room(error, "the results") if isinstance(error, OSError) else None
-        print(f"Error: {full or error}", file=sys.stderr)
+        print(scrub(f"Error: {full or error}"), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -28,7 +28,9 @@ def main(args: Namespace) -> None:
         is_random = export_model(args.path, output, program=not args.weights_only, onnx=not args.no_onnx)
         what = "weights" if args.weights_only else "weights and a checked torch.export program"
         what = "weights and checked torch.export and ONNX programs" if any(output.rglob(ONNX)) else what
-        print(f"Wrote {what}{' for each member' * is_random} to {output}.")
+        print(f"Wrote {what}{' for each member' if is_random else ''} to {output}.")
+        if (output / "native").is_dir():
+            print(f"{output / 'native'} loads in the model's own library.")
         if is_random:
             print(
                 "This model is random, and one program would freeze a single draw. "

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from pubdef_core.cli import wishes
+from pubdef_core.cli import audit_options
 from pubdef_core.errors import PubDefError
 
 
@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("study.yaml"), metavar="FILE", help="default: study.yaml"
     )
-    wishes.add_arguments(parser)
+    audit_options.add_arguments(parser)
 
 
 def planned_text(study: dict[str, Any], file: Path) -> str:
@@ -32,11 +32,7 @@ def planned_text(study: dict[str, Any], file: Path) -> str:
 def main(args: Namespace) -> None:
     if args.output.exists():
         raise PubDefError(f"{args.output} exists, and is left as it is. Name a new file with -o.")
-    wanted = wishes.wishes(args, harden=None)
-
-    from pubdef_core.auditing.starter import starter
-
-    study = starter(wanted)
+    study = audit_options.study(audit_options.parse(args, harden=None), args)
     try:
         text = planned_text(study, args.output)
         with args.output.open("x", encoding="utf-8") as opened:
@@ -45,6 +41,6 @@ def main(args: Namespace) -> None:
         raise PubDefError(
             f"{args.output} cannot be written: {error.strerror}. Name another with -o."
         ) from None
-    for note in study.get("notes", ()):
+    for note in (*study.get("doubts", ()), *study.get("notes", ())):
         print(f"Warning: {note}")
     print(f"Wrote {args.output}.\nRead it, then start it with: pubdef run {shlex.quote(str(args.output))}")

@@ -27,7 +27,8 @@ def _brief(value: Any) -> str:
     if isinstance(value, list):
         if any(isinstance(item, dict) for item in value):
             return f"{len(value):,} entries"
-        return ", ".join(map(_brief, value[:LISTED])) + f", … ({len(value):,} in all)" * (len(value) > LISTED)
+        listed = ", ".join(map(_brief, value[:LISTED]))
+        return f"{listed}, … ({len(value):,} in all)" if len(value) > LISTED else listed
     text = f"{value:g}" if isinstance(value, float) else str(value)
     return text if text.isprintable() else repr(text)  # A class's name must not drive the terminal.
 

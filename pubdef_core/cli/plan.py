@@ -1,41 +1,25 @@
 """Count a study's jobs, gradient passes, disk space and minutes, and write nothing."""
 
-import json
-import subprocess
-import tempfile
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
-from pubdef_core.cli.run import snakemake
 from pubdef_core.errors import PubDefError, suggest
+from pubdef_core.plan.estimate import Work, work_left
+from pubdef_core.plan.papers.targets import NAMES, Papers
+from pubdef_core.plan.results import PAGE, SUMMARY, job_for, naming, plan_file
+from pubdef_core.study.loading import find_study
 
-if TYPE_CHECKING:
-    from pubdef_core.plan.plan import Plan
-
-START_SECONDS = 0.5
 STAGES = {
-    "data": ("describe_", "prepare_", "draw_"),
-    "models": ("fetch_", "fit_", "check_", "assemble"),
-    "training": ("train_", "retrain", "choose"),
-    "attacks": ("attack_", "import_", "respond"),
-    "scoring": ("score_",),
-    "analyses and reports": ("",),
+    "data": ("describe_data", "prepare_data", "draw_rung"),
+    "models": ("fetch_model", "fit_head", "check_model", "assemble"),
+    "training": ("train", "train_tuned_twin", "retrain", "choose"),
+    "attacks": ("generate_attack", "import_images", "respond"),
+    "scoring": ("score",),
+    "analyses and reports": ("query", "shortlist", "write_game", "tabulate", "write_page", "paper_result"),
 }
-"""How the names of each stage's rules begin."""
-RACED = "Of the race, only the first heat is counted. The cells that go on cost about as much again."
-FOLDERS = {
-    "tables": "tables/summary.csv",
-    "tables/game": "tables/game.json",
-    "tables/simple_game": "tables/simple_game.json",
-}
-"""Outputs that stand for several files."""
-
-
-class Total(NamedTuple):
-    jobs: int
-    passes: float
-    disk: float
+"""Each stage's scripts."""
+RACED = "The race is counted as it usually goes."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -51,86 +35,74 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
     return f"{value:.3g} {units[power]}".strip()
 
 
-def _stage(rule: str) -> str:
-    return next(stage for stage, starts in STAGES.items() if rule.startswith(starts))
-
-
-def estimate(file: Path, targets: list[str]) -> dict[str, Total]:
-    """The stages that have work, then their sum, from a dry run in an empty folder."""
-    with tempfile.TemporaryDirectory() as scratch:
-        options = ["--dry-run", "--cores=1", "--logger-pubdef-jobs"]
-        command, environment = snakemake(file, Path(scratch), options, ["--", *targets])
-        run = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if run.returncode:
-        raise PubDefError(run.stderr.strip().removeprefix("Error: "))
-    jobs = [job for job in map(json.loads, run.stdout.splitlines()) if "passes" in job]
-    stages = {stage: [job for job in jobs if _stage(job["rule"]) == stage] for stage in STAGES} | {
-        "total": jobs
+def totals(work: list[Work]) -> dict[str, tuple[float, float, float]]:
+    """The jobs, passes and bytes of each stage that has work, and then their sums."""
+    stages = {
+        stage: [each for each in work if each.job.script in scripts] for stage, scripts in STAGES.items()
     }
     return {
-        stage: Total(len(each), sum(job["passes"] for job in each), sum(job["stored_bytes"] for job in each))
-        for stage, each in stages.items()
-        if each
+        stage: (
+            sum(each.chance for each in own),
+            sum(each.chance * each.job.cost.passes for each in own),
+            sum(each.chance * each.job.cost.disk for each in own),
+        )
+        for stage, own in (stages | {"total": list(work)}).items()
+        if own
     }
 
 
-def _minutes(plan: "Plan", totals: dict[str, Total]) -> tuple[dict[str, float], str]:
-    """Each stage's, and how they were found."""
-    import torch
-
-    from pubdef_core.cli.timing import Timing
-
-    on_gpu = plan.study.device != "cpu" and torch.cuda.is_available()
-    if plan.study.device == "cuda" and not on_gpu:
-        return {}, "The study asks for a GPU. Run this where there is one to get minutes."
-    torch.set_num_threads(1)
-    speeds = (timing := Timing(plan, torch.device("cuda" if on_gpu else "cpu"))).per_pass()
-    stages = {stage: total for stage, total in totals.items() if stage != "total"}
-    found = {s: (START_SECONDS * t.jobs + speeds.get(s, 0) * t.passes) / 60 for s, t in stages.items()}
-    how = f"Minutes are for one {'GPU' if on_gpu else 'core'} of this machine, from a short measurement."
-    guessed = " A network that is known only from its files counts as a ResNet-18." * timing.guessed
-    return found | {"total": sum(found.values())}, how + guessed
+def _outputs(target: str, papers: Papers) -> list[Path]:
+    path = Path(target)
+    if target in NAMES:
+        return papers.folders(target)
+    if path.parts[:1] == ("tables",):
+        return [Path(f"tables/{path.stem}.json") if path.stem.endswith("game") else SUMMARY]
+    if target not in ("all", "report.html") and "/" not in target:
+        raise PubDefError(f"'{target}' is neither a target nor an output. {suggest(target, ['all', *NAMES])}")
+    return [PAGE if target == "all" else path]
 
 
 def main(args: Namespace) -> None:
-    from pubdef_core.papers.targets import NAMES, Papers
-    from pubdef_core.plan.results import naming, plan_file, results
-    from pubdef_core.study.loading import find_study
-
     file, targets = find_study(args.study, Path.cwd()), args.targets or ["all"]
-    plan = plan_file(file)
-    planned = results(plan)
-    scorings = list(plan.scorings.values())  # Before the papers add theirs.
+    plan, minutes, notes = plan_file(file), dict[str, float](), []
+    scorings = list(plan.made_by("score").values())  # Before the papers add theirs.
     with naming(file):
-        unavailable, outline = Papers(plan).unavailable, plan.outline
-    for target in targets:
-        if target not in ("all", "report.html", *FOLDERS, *NAMES) and "/" not in target:
-            raise PubDefError(
-                f"'{target}' is neither a target nor an output. {suggest(target, ['all', *NAMES])}"
-            )
-    totals = estimate(file, [FOLDERS.get(path, path) for path in (target.rstrip("/") for target in targets)])
-    sizes = ", ".join(f"{size:,} {split}" for split, size in outline.sizes.items() if size)
+        papers, dataset = Papers(plan), plan.dataset
+    outputs = [output for target in targets for output in _outputs(target, papers)]
+    for output in outputs:
+        job_for(plan, output)
+    work = work_left(plan, outputs)
+    if not args.no_minutes:
+        from pubdef_core.cli.timing import in_words, measure
+
+        minutes, how = measure(plan, work)
+        notes.append(f"{how} {in_words(minutes, os.cpu_count() or 1)}" if minutes else how)
+    sizes = ", ".join(f"{size:,} {split}" for split, size in dataset.sizes.items() if size)
     print(f"{file.stem}: {' '.join(targets)}")
-    print(f"Images of {'×'.join(map(str, outline.shape))} in {outline.classes} classes: {sizes}\n")
-    minutes, how = ({}, "") if args.no_minutes else _minutes(plan_file(file), totals)
-    print(f"{'stage':<22}{'jobs':>7}{'gradient passes':>18}{'disk':>10}" + f"{'minutes':>13}" * bool(minutes))
-    for stage, total in totals.items():
-        passes = _scaled(total.passes, ("", "thousand", "million", "billion", "trillion"))
-        disk = _scaled(total.disk, ("B", "kB", "MB", "GB", "TB"))
-        print(
-            f"{stage:<22}{total.jobs:>7,}{passes:>18}{disk:>10}"
-            + (f"{minutes[stage]:>13,.1f}" if minutes else "")
-        )
+    print(f"Images of {'×'.join(map(str, dataset.shape))} in {dataset.classes} classes: {sizes}\n")
+    print(
+        f"{'stage':<22}{'jobs':>7}{'gradient passes':>18}{'disk':>10}"
+        + (f"{'minutes':>13}" if minutes else "")
+    )
+    for stage, (jobs, passes, disk) in totals(work).items():
+        counted = _scaled(passes, ("", "thousand", "million", "billion", "trillion"))
+        line = f"{stage:<22}{jobs:>7,.0f}{counted:>18}"
+        line += f"{_scaled(disk, ('B', 'kB', 'MB', 'GB', 'TB')):>10}"
+        scripts = STAGES.get(stage, minutes.keys() - {"escalation"})
+        print(line + (f"{sum(minutes.get(script, 0) for script in scripts):>13,.1f}" if minutes else ""))
     print("\nEstimates for a run from nothing. A pass is one image through one network, forward and back.")
-    for note in filter(None, [how, RACED * bool(planned.shortlists)]):
+    for note in [*notes, RACED] if plan.kept else notes:
         print(note)
-    for name, path in planned.models.items():
+    for name, path in plan.jobs[SUMMARY]["models"].items():
         if plan.is_function(path):
-            count = sum(round(3 * scoring.cost.passes) for scoring in scorings if scoring.model == path)
-            most = "at most " * (plan.study.search == "race")
-            print(f"The function of {name} is sent {most}{count:,} images in every run.")
-    if others := [name for name in ("all", *NAMES) if name not in (*targets, *unavailable)]:
+            count = sum(round(3 * job.cost.passes) for job in scorings if job["model"] == path)
+            most = "at most " if plan.study.search == "race" else ""
+            further = (
+                ", and its test images once more for each escalated attack" if plan.study.escalate else ""
+            )
+            print(f"The function of {name} is sent {most}{count:,} images in every run{further}.")
+    if others := [name for name in ("all", *NAMES) if name not in (*targets, *papers.unavailable)]:
         print(f"Other targets, which docs/papers.md explains: {', '.join(others)}")
     if plan.missing:
-        guessed = "The sizes are guesses, and a" if outline.missing else "A"
+        guessed = "The sizes are guesses, and a" if dataset.missing else "A"
         print(f"\n{guessed} run cannot start yet: {' '.join(dict.fromkeys(plan.missing))}")

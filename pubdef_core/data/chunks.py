@@ -3,7 +3,7 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,13 +37,13 @@ class Chunked:
         """`sizes` names the dimensions in order. One that `chunks` does not name is kept whole."""
         # Other programs read a missing chunk as the fill value, so that is one which real data never holds.
         kind: np.dtype[Any] = np.dtype(dtype)
-        fill = np.nan if kind.kind == "f" else np.iinfo(kind).min
+        fill = "" if dtype is str else np.nan if kind.kind == "f" else np.iinfo(kind).min
         zarr.create_array(
             store / name,
             shape=tuple(sizes.values()),
             chunks=tuple(min(chunks.get(dimension, size), size) for dimension, size in sizes.items()),
             dimension_names=tuple(sizes),
-            dtype=kind,
+            dtype=str if dtype is str else kind,
             fill_value=fill,
             compressors=(ZstdCodec(level=1), Crc32cCodec()),
             overwrite=True,
@@ -96,11 +96,24 @@ class Chunked:
         return checksums.hexdigest()
 
 
-def seal(store: Path, kind: str, attributes: Mapping[str, Any]) -> None:
-    """Write the group's attributes. Until then the folder is not a store."""
+def seal(
+    store: Path, kind: str, attributes: Mapping[str, Any], **coordinates: Mapping[str, Sequence[str]]
+) -> None:
+    """Write the group's attributes. Until then the folder is not a store.
+
+    `coordinates` are, for each dimension, the names by which xarray selects along it.
+    """
+    named = {
+        name: (dimension, values) for dimension, own in coordinates.items() for name, values in own.items()
+    }
+    for name, (dimension, values) in named.items():
+        Chunked.create(store, name, str, {dimension: len(values)}, {}).write(
+            np.array(values, np.dtypes.StringDType())
+        )
     for leftover in list(store.glob("*/**/*.partial")) + list(store.glob("zarr.*.partial")):
         leftover.unlink()  # A write that was killed.
     header = {"format_version": FORMAT, "kind": kind, "versions": library_versions()}
+    header |= {"coordinates": " ".join(named)} if named else {}
     (store / "zarr.json").unlink(missing_ok=True)
     zarr.create_group(store, attributes=header | dict(attributes))
     with warnings.catch_warnings():

@@ -32,9 +32,10 @@ class Batch(NamedTuple):
 class Feed:
     """Each image comes clean and in one stored copy of every stream.
 
-    With `pick`, it comes in just one stream, drawn with those weights. The images of `appended` stores
-    count as further clean ones. A `paired` image is that one stream alone, with the channels of the crop
-    that it was made from before its own, so that both are augmented alike.
+    With `pick`, it comes in just one stream, drawn with those weights. If they start with a weight for the
+    clean image, it comes only once, clean or not. The images of `appended` stores count as further clean
+    ones. A `paired` image is that one stream alone, with the channels of the crop that it was made from
+    before its own, so that both are augmented alike.
     """
 
     def __init__(
@@ -100,11 +101,12 @@ class Feed:
                 if (0, 0, block) in self.resident
                 else self._keep((0, 0, block), clean())
             )
-        images = torch.stack([first] * (not self.paired) + [*map(attacked, self.streams)], 1)
+        images = torch.stack(([] if self.paired else [first]) + [*map(attacked, self.streams)], 1)
         origin = np.tile(np.arange(images.shape[1]), (len(images), 1))
         if self.pick is not None:
             drawn = rng.choice(len(self.pick), len(images), p=self.pick)
-            origin = drawn[:, None] if self.paired else np.stack([origin[:, 0], 1 + drawn], 1)
+            alone = len(self.pick) == images.shape[1]
+            origin = drawn[:, None] if alone else np.stack([origin[:, 0], 1 + drawn], 1)
         sent = self._send(origin)
         if self.pick is not None:
             images = images[torch.arange(len(images), device=self.device)[:, None], sent]

@@ -26,8 +26,8 @@ def array_names(store: Path, attributes: Mapping[str, Any]) -> list[str]:
         "images": ["images", "labels", "index"],
         "predictions": ["predicted", "correct", "labels"],
         "perturbations": ["delta", "l2", "stuck"]
-        + ["crop"] * bool(attributes.get("cropped"))
-        + ["source_predicted"] * (attributes.get("split") not in TRAINING_SPLITS),
+        + (["crop"] if attributes.get("cropped") else [])
+        + ([] if attributes.get("split") in TRAINING_SPLITS else ["source_predicted"]),
     }.get(attributes["kind"], [])
     return list(dict.fromkeys([*required, *sorted(file.parent.name for file in store.glob("*/zarr.json"))]))
 

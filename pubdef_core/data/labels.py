@@ -16,11 +16,17 @@ Labels = Mapping[str, str]
 
 
 def resolve_labels(
-    labels: Labels, spec: DataSpec, *, own: list[str] | None = None, kind: str | None = None
+    labels: Labels,
+    spec: DataSpec,
+    *,
+    own: list[str] | None = None,
+    kind: str | None = None,
+    spelled: Mapping[str, str] | None = None,
 ) -> tuple[Classes, dict[str, int]]:
     """Give the classes and each label's index among them.
 
     `own` is the class list that comes with the data. `kind` is "name" or "index" where the format settles it.
+    `spelled` gives names as they are on disk, where a Mac writes an accent as a character of its own.
     """
     kind = spec.label_type or ("index" if spec.label_base is not None else kind)
     if spec.classes == "imagenet":
@@ -28,7 +34,7 @@ def resolve_labels(
         return classes, _match(labels, classes.names, imagenet_index, kind, spec.label_base or 0)
     if not (names := spec.classes or own):
         if kind == "name" or (kind is None and not any(_is_number(label) for label in labels)):
-            names = _names_from(labels)
+            names = _names_from(labels, spelled or {})
         else:
             names, kind = _numbered_from(labels, spec), "index"
     if len(names) < 2:
@@ -57,7 +63,7 @@ def _plain(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split()).rstrip(".")
 
 
-def _names_from(labels: Labels) -> list[str]:
+def _names_from(labels: Labels, spelled: Mapping[str, str]) -> list[str]:
     """The labels in the order that torchvision's ImageFolder gives them."""
     spellings: dict[str, str] = {}
     for label, place in labels.items():
@@ -66,7 +72,7 @@ def _names_from(labels: Labels) -> list[str]:
                 f"{place}: '{label}' and '{other}' may be one class or two. "
                 "Spell them alike, or list the classes under data.classes."
             )
-    return sorted(labels)
+    return sorted(labels, key=lambda label: spelled.get(label, label))
 
 
 def _numbered_from(labels: Labels, spec: DataSpec) -> list[str]:

@@ -1,12 +1,15 @@
 """The image files under a folder, without the strays that operating systems and people leave there."""
 
-import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from pubdef_core.artifacts import replacing
 from pubdef_core.data.dataset import MissingDataError, Part
 from pubdef_core.errors import PubDefError
+from pubdef_core.locations import cache_folder
+from pubdef_core.provenance import digest, file_digest
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
@@ -14,6 +17,8 @@ IMAGE_SUFFIXES = (
     # These cannot be decoded. They are listed so that they raise an error rather than vanish from the data.
     *(".heic", ".heif", ".jxl", ".jp2"),
 )
+ALWAYS_READ = 256 << 20
+"""Bytes of images that every run hashes anew."""
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 
 
@@ -50,16 +55,29 @@ def image_files(folder: Path, root: Path) -> list[str]:
     return list(walk(folder, "" if folder == root else f"{folder.relative_to(root).as_posix()}/", ()))
 
 
+def _content_signature(files: Mapping[str, Path]) -> str:
+    return digest([(name, file_digest(path)) for name, path in files.items()])
+
+
 def files_signature(root: Path, parts: Iterable[Part]) -> str:
-    """Hash the images' relative names, sizes and times of change."""
-    signature = hashlib.sha256()
-    for part in parts:
-        for file in part.files or ():
-            try:
-                status = (root / file).stat()
-            except OSError as error:
-                raise PubDefError(
-                    f"{root / file} cannot be read ({error.strerror}). Restore it or remove it."
-                ) from error
-            signature.update(os.fsencode(f"{file}\0{status.st_size}\0{status.st_mtime_ns}\0"))
-    return signature.hexdigest()
+    """Hash the images' relative names and their content.
+
+    That of a large folder is remembered until a file's inode changes, which no copy or `touch` can hide.
+    """
+    files = {file: root / file for part in parts for file in part.files or ()}
+    try:
+        statuses = [path.stat() for path in files.values()]
+        if sum(status.st_size for status in statuses) < ALWAYS_READ:
+            return _content_signature(files)
+        inodes = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in statuses]
+        memo = cache_folder() / "signatures" / digest(str(root), list(files), inodes)
+        with suppress(OSError):
+            return memo.read_text()
+        signature = _content_signature(files)
+    except OSError as error:
+        raise PubDefError(
+            f"{error.filename} cannot be read ({error.strerror}). Restore it or remove it."
+        ) from error
+    with suppress(OSError), replacing(memo) as draft:  # The cache may be read-only.
+        draft.write_text(signature)
+    return signature

@@ -1,6 +1,7 @@
 """One image, as people have it, into uint8 pixels of a task's shape."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,12 +9,15 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from pubdef_core.data.dataset import Picture
-from pubdef_core.data.layout import is_small, stored_training_shape
+from pubdef_core.data.layout import is_small
 from pubdef_core.errors import PubDefError
+from pubdef_core.study.data import Reading
 
 MAX_PIXELS = 80_000_000
 """A larger file is refused from its header, before it is decoded."""
 WHITE = 65535
+PHOTO_SHARE = 7 / 8
+DEFAULT = Reading()
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
 
@@ -37,11 +41,12 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         ) from error
 
 
-def file_shape(path: Path) -> tuple[int, int, int]:
-    """Channels, height and width of the upright image, from the file's header."""
+def file_shape(path: Path, upright: bool | None = None) -> tuple[int, int, int]:
+    """Channels, height and width, from the file's header."""
     with _opened(path) as image:
         # Pillow decodes a PNG to look for EXIF data after its pixels, and gives a TIFF's size upright.
-        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        tags = image.getexif() if upright and "exif" in image.info else {}
+        turned = tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         height, width = image.size if turned else image.size[::-1]
         return 1 if image.mode in _GREY_MODES else 3, height, width
 
@@ -67,49 +72,85 @@ def check_range(files: Sequence[Path]) -> None:
         )
 
 
-def _decode(path: Path, white: int) -> Image.Image:
-    """The image as a viewer shows it: upright, 8 bits deep, and on white where it is transparent."""
-    with _opened(path) as file:
-        image = ImageOps.exif_transpose(file)
+def decode(picture: Picture, reading: Reading = DEFAULT, white: int = WHITE) -> Image.Image:
+    """Grey or RGB with 8 bits, by default as torchvision's ImageFolder reads it."""
+    if not isinstance(picture, Path):
+        return Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
+    with _opened(picture) as file:
+        image = ImageOps.exif_transpose(file) if reading.upright else file.copy()
         if _is_deep(file):
             if (values := np.asarray(image)).max() > white:
-                raise PubDefError(f"{path} reaches {values.max()}, above data.white_level. Raise that.")
+                raise PubDefError(f"{picture} reaches {values.max()}, above data.white_level. Raise that.")
             return Image.fromarray(np.rint(values / np.float32(white / 255)).astype(np.uint8))
         if image.mode in ("I", "F"):
-            raise PubDefError(f"{path} has 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits.")
+            raise PubDefError(f"{picture} has 32-bit pixels, of unknown range. Save it with 8 or 16 bits.")
         if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+            image = image.convert("RGBA")
+            if reading.background:
+                image = Image.alpha_composite(Image.new("RGBA", image.size, reading.background), image)
         return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def _centre(size: tuple[int, int], cover: tuple[int, int], crop: tuple[int, int]) -> list[float]:
-    """The box of an image that is left by scaling it to cover `cover` and cropping its centre to `crop`.
+def with_defaults(reading: Reading, shape: tuple[int, ...]) -> Reading:
+    crop = reading.crop or ("stretch" if is_small(shape) else "centre")
+    share = reading.crop_share or (PHOTO_SHARE if crop == "centre" and not is_small(shape) else 1)
+    found = {"crop": crop, "crop_share": share, "interpolation": reading.interpolation or "bilinear"}
+    return reading.model_copy(update=found)
 
-    All are (width, height). The rounding is that of torchvision's Resize and CenterCrop.
-    """
-    tight = 0 if cover[0] * size[1] >= cover[1] * size[0] else 1
-    scaled = [side * cover[tight] // size[tight] for side in size]
-    start = [round((side - kept) / 2) for side, kept in zip(scaled, crop, strict=True)]
-    return [(start[axis] + end * crop[axis]) * size[axis] / scaled[axis] for end in (0, 1) for axis in (0, 1)]
+
+def scaled_size(size: tuple[int, ...], final: tuple[int, ...], reading: Reading) -> tuple[int, int]:
+    """What `size` is scaled to before its middle is cut to `final`. It rounds as torchvision does."""
+    cover = [int(side / (reading.crop_share or 1) + 0.01) for side in final]
+    if reading.crop == "centre":
+        tight = 0 if cover[0] * size[1] >= cover[1] * size[0] else 1
+        cover = [side * cover[tight] // size[tight] for side in size]
+    return cover[0], cover[1]
+
+
+def reshape(
+    image: Image.Image, final: tuple[int, int], kept: tuple[int, int], reading: Reading
+) -> Image.Image:
+    """Scale it for the size `final`, and cut out its middle, of the size `kept`. Both are (width, height)."""
+    way = with_defaults(reading, final)
+    scaled, resample = scaled_size(image.size, final, way), Image.Resampling[str(way.interpolation).upper()]
+    left, top = (round((side - wanted) / 2) for side, wanted in zip(scaled, kept, strict=True))
+    box = (left, top, left + kept[0], top + kept[1])
+    if reading.crop_share and math.prod(scaled) <= MAX_PIXELS:
+        return image.resize(scaled, resample).crop(box)
+    # Scaling the box alone is quicker. It may round a pixel otherwise than an owner's two steps do.
+    x0, y0, x1, y1 = (edge * image.size[n % 2] / scaled[n % 2] for n, edge in enumerate(box))
+    return image.resize(kept, resample, (x0, y0, x1, y1))
 
 
 def fit(
-    picture: Picture, *, task: tuple[int, int, int], stored: tuple[int, int, int], white: int = WHITE
+    picture: Picture,
+    *,
+    task: tuple[int, int, int],
+    stored: tuple[int, int, int],
+    white: int = WHITE,
+    reading: Reading = DEFAULT,
+    own: Callable[[Image.Image], Image.Image] | None = None,
 ) -> np.ndarray:
-    """Give uint8 CHW pixels of shape `stored`, which is the `task`'s shape or its training shape."""
+    """Give uint8 CHW pixels of shape `stored`, which is the `task`'s shape or its training shape.
+
+    `own` gives the picture that a model's own preprocessing shows to its network.
+    """
     channels, height, width = stored
-    if isinstance(picture, Path):
-        image = _decode(picture, white)
-    elif picture.shape == (height, width, channels):
+    as_it_is = not own and not reading.crop_share
+    if as_it_is and not isinstance(picture, Path) and picture.shape == (height, width, channels):
         return picture.transpose(2, 0, 1)
-    else:
-        image = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
-    image = image.convert("L" if channels == 1 else "RGB")
-    if image.size != (width, height):
-        left, top, right, bottom = (
-            (0, 0, *image.size)
-            if is_small(task)
-            else _centre(image.size, stored_training_shape(task)[:0:-1], (width, height))
+    image, final = decode(picture, reading, white), (task[2], task[1])
+    if own and (image := own(image)).size != final:
+        raise PubDefError(
+            f"The model's preprocessing makes {picture if isinstance(picture, Path) else 'an image'} "
+            f"{image.height}×{image.width}, and others {task[1]}×{task[2]}. Have it give one size, or set "
+            "data.crop."
         )
-        image = image.resize((width, height), Image.Resampling.BILINEAR, (left, top, right, bottom))
-    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+    image = image.convert("L" if channels == 1 else "RGB")
+    if not own and not (as_it_is and image.size == (width, height)):
+        has_margin = with_defaults(reading, task).crop == "centre" and not reading.crop_share
+        image = reshape(image, final, (width, height) if has_margin else final, reading)
+    pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+    # Where the picture leaves no margin for training to crop from, its mirror image is one.
+    lacking = [whole - side for whole, side in zip(stored, pixels.shape, strict=True)]
+    return np.pad(pixels, [(n // 2, n - n // 2) for n in lacking], "reflect") if any(lacking) else pixels

@@ -28,7 +28,7 @@ def chosen_shape(spec: DataSpec, default: tuple[int, int, int]) -> tuple[int, in
 def _shape_of_files(files: Iterable[Path], spec: DataSpec) -> tuple[int, int, int]:
     channels, sizes = 1, set()
     for file in files:
-        depth, height, width = file_shape(file)
+        depth, height, width = file_shape(file, spec.upright)
         channels = max(channels, depth)
         sizes.add((height, width))
         alike = len(sizes) == 1 and max(height, width) <= LARGEST_KEPT

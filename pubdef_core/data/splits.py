@@ -1,7 +1,7 @@
 """Which images go to which split, and in what order. Neither depends on the study's seed."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,8 @@ class Selection:
     part: Split
     index: np.ndarray
     """Positions in that part."""
+    copies: int = 0
+    """How many were left out, since they are among the training images."""
 
 
 def interleave(labels: np.ndarray) -> np.ndarray:
@@ -75,10 +77,22 @@ def _first(selection: Selection, count: int | None, split: Split) -> Selection:
             f"data.{split}_size is {count:,}, but the data has only {len(selection.index):,} {split} "
             f"images{after}. Lower it, or leave it out to use them all."
         )
-    return Selection(selection.part, selection.index[:count])
+    return replace(selection, index=selection.index[:count])
 
 
-def select_splits(parts: Mapping[Split, Part], spec: DataSpec) -> dict[Split, Selection]:
+def _unseen(test: Selection, training: _Queue, fingerprints: Callable[[Split], np.ndarray]) -> Selection:
+    seen = np.isin(fingerprints(test.part)[test.index], fingerprints(training.name)[training.left])
+    if seen.all():
+        raise PubDefError(
+            f"All {len(seen):,} test images are copies of training images. Test on images that the model "
+            "has never seen."
+        )
+    return Selection(test.part, test.index[~seen], int(seen.sum()))
+
+
+def select_splits(
+    parts: Mapping[Split, Part], spec: DataSpec, fingerprints: Callable[[Split], np.ndarray] | None = None
+) -> dict[Split, Selection]:
     """The splits that have images. Training images go to validation, then to public, then to train."""
     if spec.test_share and {"train", "test"} <= parts.keys():
         raise PubDefError(
@@ -91,6 +105,7 @@ def select_splits(parts: Mapping[Split, Part], spec: DataSpec) -> dict[Split, Se
         test = training.take(max(1, int(len(training.left) * (spec.test_share or HELD_OUT_TEST_SHARE))))
     else:
         test = _Queue(parts, "test").take_all()
+    test = _unseen(test, training, fingerprints) if training and fingerprints else test
     splits: dict[Split, Selection] = {"test": _first(test, spec.test_size, "test")}
     if training is None:
         for key in ("train_size", "validation_size", "public_size"):

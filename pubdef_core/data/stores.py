@@ -40,7 +40,11 @@ def write_images(
     Chunked.create(path, "labels", np.int64, samples, {}).write(labels)
     Chunked.create(path, "index", np.int64, samples, {}).write(index)
     described = {"classes": task.classes, "task": task.settings(), "digest": content.hexdigest()}
-    seal(path, "images", described | dict(attributes))
+    names = {
+        "class_name": [task.classes[label] for label in labels],
+        "file": attributes.get("files") or list(map(str, index)),
+    }
+    seal(path, "images", described | dict(attributes), sample=names)
 
 
 class ImageStore:
@@ -62,6 +66,18 @@ class ImageStore:
     def origins(self) -> np.ndarray:
         """Each image's position in the split that it was taken from."""
         return Chunked(self.path, "index").read_all()
+
+    @property
+    def files(self) -> list[str]:
+        """Each image's file name or, where there is none, its position."""
+        return list(self.attributes.get("files") or map(str, self.origins))
+
+    def coordinates(self, count: int) -> dict[str, list[str]]:
+        """Of its first images, for a store that derives from them."""
+        return {
+            "class_name": [self.task.classes[label] for label in self.labels[:count]],
+            "file": self.files[:count],
+        }
 
     def rows(self, block: int) -> slice:
         return slice(block * self.block_size, min((block + 1) * self.block_size, len(self)))

@@ -1,14 +1,13 @@
 """Writes a store of perturbations so that it can be resumed, and built by shards that share no file."""
 
-import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pubdef_core.artifacts import link_file, write_json
+from pubdef_core.artifacts import write_json
 from pubdef_core.data.chunks import Chunked, seal
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.provenance import digest
@@ -73,16 +72,9 @@ class DeltaWriter:
             "images_digest": self.clean.attributes["digest"],
             "digest": digest(content, self.clean.attributes["digest"]),
         }
-        seal(self.folder, "perturbations", described | dict(attributes))
-
-
-def merge_shards(folder: Path, *, request: Request, images: Path, shards: Sequence[Path]) -> None:
-    writer = DeltaWriter(folder, request, ImageStore(images))
-    for number, shard in enumerate(shards):
-        for name, array in writer.arrays.items():
-            part = Chunked(shard, name)
-            for index in list(array.indices())[number :: len(shards)]:
-                part.read(*index)  # Raises if the chunk is missing or corrupted.
-                array.file(*index).parent.mkdir(parents=True, exist_ok=True)
-                link_file(part.file(*index), array.file(*index))
-    writer.finish(json.loads((shards[0] / SHARD_NOTE).read_bytes()), whole=True)
+        seal(
+            self.folder,
+            "perturbations",
+            described | dict(attributes),
+            sample=self.clean.coordinates(self.samples),
+        )

@@ -15,28 +15,28 @@ from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
 from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.devices import Batcher
+from pubdef_core.models.copying import plain_copy
 from pubdef_core.models.folder import load_model
-from pubdef_core.models.frozen import plain_copy
 from pubdef_core.models.predict import Predictor
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import TrainingRun
+from pubdef_core.study.requests import TrainingConfig
 from pubdef_core.study.threats import ThreatModel
 
 
-def fixed_models(course: TrainingRun, like: nn.Module) -> list[nn.Module]:
+def fixed_models(config: TrainingConfig, like: nn.Module) -> list[nn.Module]:
     """The sources that a loss runs. A plain list hides them from the optimiser and from `train()`."""
-    return [plain_copy(load_model(path), next(like.parameters()).device) for path in course.fixed.values()]
+    return [plain_copy(load_model(path), next(like.parameters()).device) for path in config.fixed.values()]
 
 
 class Adversarial(Method):
-    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
-        super().__init__(model, course)
-        assert isinstance(course.recipe, recipes.Adversarial)
-        self.recipe = course.recipe
+    def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
+        super().__init__(model, config)
+        assert isinstance(config.recipe, recipes.Adversarial)
+        self.recipe = config.recipe
 
     def threat(self, pixels: int) -> ThreatModel:
-        threat = self.course.threat.in_norm(self.recipe.norm, pixels)
+        threat = self.config.threat.in_norm(self.recipe.norm, pixels)
         return threat if self.recipe.epsilon is None else replace(threat, epsilon=self.recipe.epsilon)
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
@@ -61,15 +61,15 @@ class Adversarial(Method):
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
         threat = self.threat(math.prod(validation.task.shape))
-        return [white_box_accuracy(self.model, predictor, validation, threat, self.course.validation_images)]
+        return [white_box_accuracy(self.model, predictor, validation, threat, self.config.validation_images)]
 
 
 class EnsembleAdversarial(Method):
     """Half of each batch takes one full step against the trained model or a fixed one, drawn at random."""
 
-    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
-        super().__init__(model, course)
-        self.fixed = fixed_models(course, model)
+    def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
+        super().__init__(model, config)
+        self.fixed = fixed_models(config, model)
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         x, targets, half = x[:, 0], targets[:, 0], (len(x) + 1) // 2
@@ -80,7 +80,7 @@ class EnsembleAdversarial(Method):
             "cross-entropy", lambda views: source(views).float(), [Aim(targets[:half].argmax(1))]
         )
         with evaluating(self.model):
-            budget = around(x[:half], self.course.threat)
+            budget = around(x[:half], self.config.threat)
             step = Sign(x[:half], budget, 1, budget.epsilon)
             attacked = GradientAscent(objective, Batcher(half)).run(step)
         return cross_entropies(self.model(torch.cat([attacked, x[half:]])), targets).mean()

@@ -8,29 +8,30 @@ from torch import Tensor, nn
 from pubdef_core.defenses.method import TrainingState
 from pubdef_core.defenses.pubdef import OnStoredAttacks
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.hubs.code import own_function
 from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import TrainingRun
+from pubdef_core.study.requests import TrainingConfig
+from pubdef_core.user_code import own_function
 
 
 class Custom(OnStoredAttacks):
     """The function also gets `attacked`, `epsilon` and `progress` if it names them."""
 
-    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
-        super().__init__(model, course)
-        assert isinstance(course.recipe, recipes.Custom)
-        self.recipe, self.function = course.recipe, own_function(course.recipe.loss)
+    def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
+        super().__init__(model, config)
+        assert isinstance(config.recipe, recipes.Custom)
+        self.recipe, self.function = config.recipe, own_function(config.recipe.loss)
         self.wanted = inspect.signature(self.function).parameters
-        if ("attacked" in self.wanted) != bool(course.streams):
+        if ("attacked" in self.wanted) != bool(config.streams):
             raise PubDefError(
                 f"{self.recipe.loss} needs an argument 'attacked' with 'against', and none without it."
             )
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
-        labels = targets[:, 0] if self.recipe.cutmix else targets[:, 0].argmax(1)
+        soft = self.recipe.cutmix or self.recipe.label_smoothing
+        labels = targets[:, 0] if soft else targets[:, 0].argmax(1)
         offered: dict[str, Any] = {
             "attacked": x[:, -1],
-            "epsilon": self.course.epsilon,
+            "epsilon": self.config.epsilon,
             "progress": state.progress,
         }
         given = {name: value for name, value in offered.items() if name in self.wanted}

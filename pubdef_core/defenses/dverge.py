@@ -13,12 +13,12 @@ from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
 from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.devices import Batcher
-from pubdef_core.models.committee import Committee
+from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.predict import Predictor
 from pubdef_core.models.tracing import Trace
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import TrainingRun
+from pubdef_core.study.requests import TrainingConfig
 
 
 def pre_activation_layers(member: nn.Module, example: Tensor) -> list[nn.Module]:
@@ -33,10 +33,10 @@ def pre_activation_layers(member: nn.Module, example: Tensor) -> list[nn.Module]
 class Dverge(Method):
     """Member i minimises Σ_{j≠i} L(fᵢ(x′ⱼ), y). x′ⱼ looks like x and has another image's features in fⱼ."""
 
-    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
-        super().__init__(model, course)
-        assert isinstance(course.recipe, recipes.Dverge) and isinstance(model, Committee)
-        self.recipe, self.threat, self.members = course.recipe, course.threat, list(model.members)
+    def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
+        super().__init__(model, config)
+        assert isinstance(config.recipe, recipes.Dverge) and isinstance(model, Ensemble)
+        self.recipe, self.threat, self.members = config.recipe, config.threat, list(model.members)
         example = next(model.parameters()).new_zeros(1, *model.task.shape)
         with evaluating(model):
             self.layers = [pre_activation_layers(member, example) for member in self.members]
@@ -84,5 +84,5 @@ class Dverge(Method):
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
         return [
-            white_box_accuracy(self.model, predictor, validation, self.threat, self.course.validation_images)
+            white_box_accuracy(self.model, predictor, validation, self.threat, self.config.validation_images)
         ]

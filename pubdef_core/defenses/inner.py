@@ -14,8 +14,7 @@ from pubdef_core.attacks.objectives import Aim, on_logits
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.attacks.updates import Sign
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.data.tensors import to_float
-from pubdef_core.devices import Batcher
+from pubdef_core.devices import Batcher, to_float
 from pubdef_core.models.predict import Predictor
 from pubdef_core.study.threats import ThreatModel
 
@@ -27,6 +26,9 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     """An attack's passes must not reach the batch norm statistics."""
     was_training, fixed = model.training, [part for part in model.modules() if not part.training]
     model.eval()
+    for part in model.modules():
+        if isinstance(part, nn.RNNBase):  # cuDNN has a backward pass only in train mode.
+            part.training = True
     try:
         yield
     finally:

@@ -1,5 +1,7 @@
 """The one training loop. It owns the optimiser, precision, checkpoints and progress."""
 
+import hashlib
+import io
 import os
 import sys
 from contextlib import nullcontext
@@ -11,19 +13,42 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from pubdef_core import devices
+from pubdef_core.artifacts import replacing
 from pubdef_core.data import augment
 from pubdef_core.data.crops import padding
 from pubdef_core.data.feed import Batch
 from pubdef_core.data.layout import is_small
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.data.tensors import to_float
-from pubdef_core.defenses.checkpoint import load_checkpoint, save_checkpoint
 from pubdef_core.defenses.method import Method, TrainingState
 from pubdef_core.defenses.optimiser import learning_rate, make_optimiser
+from pubdef_core.devices import to_float
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.memory_format import keep_gradients_channels_last
+from pubdef_core.models.inference import keep_gradients_channels_last
 from pubdef_core.progress import track
 from pubdef_core.provenance import derive_seed
+
+FILE = "checkpoint.pt"
+_CHECKSUM = 32
+
+
+def save_checkpoint(folder: Path, state: dict[str, Any]) -> None:
+    """torch does not verify its files, so a SHA-256 goes in front."""
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    with replacing(folder / FILE) as draft, draft.open("wb") as file:
+        file.write(hashlib.sha256(buffer.getbuffer()).digest())
+        file.write(buffer.getbuffer())
+
+
+def load_checkpoint(folder: Path) -> dict[str, Any] | None:
+    if not (file := folder / FILE).exists():
+        return None
+    content = memoryview(file.read_bytes())
+    if hashlib.sha256(content[_CHECKSUM:]).digest() != content[:_CHECKSUM]:
+        raise PubDefError(
+            f"{file} is cut short or corrupted. Delete it and run again to train from the start."
+        )
+    return dict(torch.load(io.BytesIO(content[_CHECKSUM:]), map_location="cpu", weights_only=True))
 
 
 class Trainer:
@@ -33,7 +58,7 @@ class Trainer:
     """
 
     def __init__(self, method: Method, device: torch.device) -> None:
-        self.course, self.recipe, self.device = method.course, method.course.recipe, device
+        self.config, self.recipe, self.device = method.config, method.config.recipe, device
         self.method = method.to(device).to(memory_format=torch.channels_last)
         keep_gradients_channels_last(self.method, device)
         self.rank, self.processes = (
@@ -44,10 +69,10 @@ class Trainer:
             self.loss = nn.parallel.DistributedDataParallel(
                 self.method, broadcast_buffers=False, find_unused_parameters=True
             )
-        self.images = ImageStore(self.course.images)
+        self.images = ImageStore(self.config.images)
         self.feed = self.method.feed(self.images, device)
         self.optimiser = make_optimiser(self.method.model, self.recipe)
-        self.dtype = devices.reduced_dtype(device, self.course.precision)
+        self.dtype = devices.reduced_dtype(device, self.config.precision)
         self.pieces = int(os.environ.get(devices.PIECES_VARIABLE, 1))
         """Parts that a batch is cut into, doubled whenever one does not fit in memory."""
 
@@ -57,16 +82,18 @@ class Trainer:
         x = batch.images.flatten(0, 1)
         if recipe.augment and is_small(task.shape):
             shift = padding(task.shape) if recipe.shift is None else recipe.shift
-            x = augment.shift_and_flip(x, generator, shift=shift, flip=self.course.flip)
+            x = augment.shift_and_flip(x, generator, shift=shift, flip=self.config.flip)
         x = to_float(x)
         if recipe.augment and not is_small(task.shape):
-            x = augment.resized_crop(x, generator, min_area=recipe.min_crop_area, flip=self.course.flip)
+            x = augment.resized_crop(x, generator, min_area=recipe.min_crop_area, flip=self.config.flip)
         if recipe.jitter:
             x = augment.colour_jitter(x, generator, recipe.jitter)
         labels = batch.labels.repeat_interleave(layout[1])[:, None]
         targets = x.new_zeros(len(x), len(task.classes)).scatter_(1, labels, 1.0)
         if recipe.cutmix:
             x, targets = augment.cutmix(x, targets, batch.origin.flatten(), generator)
+        if smoothing := recipe.label_smoothing:
+            targets = (1 - smoothing) * targets + smoothing / len(task.classes)
         return x.contiguous(memory_format=torch.channels_last).unflatten(0, layout), targets.unflatten(
             0, layout
         )
@@ -107,7 +134,7 @@ class Trainer:
 
     def epoch(self, epoch: int) -> float:
         """Train once through the data, and return the mean loss. Only that last read waits for the device."""
-        seed = derive_seed(self.course.seed, self.course.name, epoch)
+        seed = derive_seed(self.config.seed, self.config.name, epoch)
         torch.manual_seed(derive_seed(seed, "dropout", self.rank))
         shared = devices.generator(self.device, seed)
         own = devices.generator(self.device, derive_seed(seed, self.rank))
@@ -115,7 +142,7 @@ class Trainer:
             if self.recipe.freeze_batch_norm and hasattr(part, "running_mean"):
                 part.training = False
         steps, total = self.feed.steps, torch.zeros((), device=self.device)
-        numbers = track(range(epoch * steps, (epoch + 1) * steps), f"{self.course.name}, epoch {epoch + 1}")
+        numbers = track(range(epoch * steps, (epoch + 1) * steps), f"{self.config.name}, epoch {epoch + 1}")
         for step, batch in zip(numbers, self.feed.epoch(seed), strict=True):
             for group in self.optimiser.param_groups:
                 group["lr"] = learning_rate(self.recipe, step, steps)
@@ -131,7 +158,7 @@ class Trainer:
         if state["history"]:
             self.method.load_state_dict(state["method"])
             self.optimiser.load_state_dict(state["optimiser"])
-        history, epochs, validation = state["history"], self.recipe.epochs, ImageStore(self.course.validation)
+        history, epochs, validation = state["history"], self.recipe.epochs, ImageStore(self.config.validation)
         for epoch in range(len(history), epochs):
             record = {"epoch": epoch + 1, "loss": self.epoch(epoch)}
             finite = all(tensor.isfinite().all() for tensor in self.method.model.state_dict().values())
@@ -154,7 +181,7 @@ class Trainer:
                 )
                 figures = ", ".join(f"{key} {value:.4g}" for key, value in list(record.items())[1:])
                 print(
-                    f"{self.course.name}: epoch {epoch + 1} of {epochs}, {figures}",
+                    f"{self.config.name}: epoch {epoch + 1} of {epochs}, {figures}",
                     file=sys.stderr,
                     flush=True,
                 )

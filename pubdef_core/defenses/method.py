@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pubdef_core.data.augment import corrupt
 from pubdef_core.data.feed import Feed
-from pubdef_core.data.stores import ImageStore
+from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.models.predict import Predictor, example_from
-from pubdef_core.study.requests import TrainingRun
+from pubdef_core.study.requests import TrainingConfig
 
 
 @dataclass
@@ -33,12 +34,12 @@ def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
 class Method(nn.Module):
     """Normal training, and the base of every other method. Only `model` is saved."""
 
-    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
+    def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         super().__init__()
-        self.model, self.course = model, course
+        self.model, self.config = model, config
 
     def feed(self, clean: ImageStore, device: torch.device) -> Feed:
-        return Feed(clean, self.course.recipe.batch_size, device)
+        return Feed(clean, self.config.recipe.batch_size, device)
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
         """`x` is (image, stream, C, H, W) in [0, 1]; `targets` (image, stream, class). Stream 0 is clean."""
@@ -47,7 +48,7 @@ class Method(nn.Module):
     def validate(self, validation: ImageStore, device: torch.device) -> dict[str, float]:
         """Accuracies in percent. The checkpoint with the highest `score` is kept."""
         predictor = Predictor(self.model, example_from(validation, device))
-        clean = predictor.accuracy(validation, self.course.validation_images)
+        clean = predictor.accuracy(validation, self.config.validation_images)
         if not (attacked := self.attacked_accuracies(predictor, validation)):
             return {"clean": clean, "score": clean}
         robust = self.summarise(attacked)
@@ -58,3 +59,16 @@ class Method(nn.Module):
 
     def summarise(self, accuracies: Sequence[float]) -> float:
         return min(accuracies)
+
+
+class Corruption(Method):
+    def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
+        return super().forward(corrupt(x[:, 0], state.generator)[:, None], targets, state)
+
+
+class Retrained(Method):
+    """Zhou et al.'s Ensemble-AdTrain: stored attacks join the training images."""
+
+    def feed(self, clean: ImageStore, device: torch.device) -> Feed:
+        appended = [AttackStore(stream.store, clean) for stream in self.config.streams]
+        return Feed(clean, self.config.recipe.batch_size, device, appended=appended)

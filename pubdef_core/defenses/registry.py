@@ -3,10 +3,8 @@
 from pubdef_core.defenses.adversarial import Adversarial, EnsembleAdversarial
 from pubdef_core.defenses.custom import Custom
 from pubdef_core.defenses.dverge import Dverge
-from pubdef_core.defenses.method import Method
-from pubdef_core.defenses.pubdef import PubDef
-from pubdef_core.defenses.pubdef_at import PubDefAdversarial
-from pubdef_core.defenses.standard import Corruption, Retrained
+from pubdef_core.defenses.method import Corruption, Method, Retrained
+from pubdef_core.defenses.pubdef import PubDef, PubDefAdversarial
 from pubdef_core.defenses.trs import Trs
 
 LOSSES: dict[str, type[Method]] = {

@@ -15,10 +15,10 @@ from pubdef_core.defenses.adversarial import fixed_models
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
 from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.devices import Batcher
-from pubdef_core.models.committee import Committee
+from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.predict import Predictor
 from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import TrainingRun
+from pubdef_core.study.requests import TrainingConfig
 
 
 def input_gradient(model: nn.Module, x: Tensor, targets: Tensor, *, trainable: bool) -> tuple[Tensor, Tensor]:
@@ -31,12 +31,12 @@ def input_gradient(model: nn.Module, x: Tensor, targets: Tensor, *, trainable: b
 class Trs(Method):
     """Σᵢ Lᵢ + λₐ·mean |cos(gᵢ, gⱼ)| + λ_b·mean 2‖gᵢ(x̂)‖²."""
 
-    def __init__(self, model: nn.Module, course: TrainingRun) -> None:
-        super().__init__(model, course)
-        assert isinstance(course.recipe, recipes.Trs)
-        self.recipe, self.threat = course.recipe, course.threat
-        self.members: Sequence[nn.Module] = list(model.members) if isinstance(model, Committee) else [model]
-        self.fixed = fixed_models(course, model)
+    def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
+        super().__init__(model, config)
+        assert isinstance(config.recipe, recipes.Trs)
+        self.recipe, self.threat = config.recipe, config.threat
+        self.members: Sequence[nn.Module] = list(model.members) if isinstance(model, Ensemble) else [model]
+        self.fixed = fixed_models(config, model)
 
     def roughness(self, gradients: Sequence[Tensor]) -> Tensor:
         """2‖g‖² for each image. The published weights assume that g is that of the batch's mean loss."""
@@ -94,5 +94,5 @@ class Trs(Method):
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
         return [
-            white_box_accuracy(self.model, predictor, validation, self.threat, self.course.validation_images)
+            white_box_accuracy(self.model, predictor, validation, self.threat, self.config.validation_images)
         ]

@@ -1,5 +1,6 @@
 """Scoring a `predict` function: it is shown each image once, and what it has answered survives a kill."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -9,19 +10,22 @@ import numpy as np
 import torch
 
 from pubdef_core.artifacts import remove
+from pubdef_core.credentials import scrub
 from pubdef_core.data.stores import AttackStore, ImageStore
+from pubdef_core.devices import seeded
 from pubdef_core.errors import PubDefError
 from pubdef_core.evaluation.cache import PredictionCache
-from pubdef_core.models.classifier import Blueprint
-from pubdef_core.models.hubs.code import imported, parse
-from pubdef_core.models.randomness import seeded
+from pubdef_core.models.classifier import ModelConfig
 from pubdef_core.models.replies import Replies
 from pubdef_core.models.serving import serve, whole_levels
 from pubdef_core.progress import track
 from pubdef_core.provenance import derive_seed, digest
+from pubdef_core.user_code import imported, parse
 
 BATCH = 32
 """Images in one call. One batch is asked again on resuming."""
+PAUSES = (1, 4, 15, 40)
+"""Seconds before each further call to a busy service. Together they outlast a limit by the minute."""
 Unit = tuple[int, int, int]
 """A store's number, and the first and one past the last of some samples in one block."""
 
@@ -41,8 +45,26 @@ def _units(clean: ImageStore, stores: int, count: int) -> list[Unit]:
     return [(store, *batch) for store in range(stores) for batch in batches]
 
 
+def _is_busy(error: Exception) -> bool:
+    """Whether it stands for HTTP's 429 or 5xx, as requests, httpx, urllib or aiohttp raise them."""
+    holders = (error, getattr(error, "response", None))
+    statuses = [getattr(holder, name, None) for holder in holders for name in ("status_code", "status")]
+    return any(isinstance(status, int) and (status == 429 or 500 <= status < 600) for status in statuses)
+
+
+def _patiently(function: Callable[[np.ndarray], Any], images: np.ndarray) -> Any:
+    for pause in PAUSES:
+        try:
+            return function(images.copy())
+        except Exception as error:  # It is someone else's code.
+            if not _is_busy(error):
+                raise
+        time.sleep(pause)
+    return function(images.copy())
+
+
 def ask_cells(
-    blueprint: Blueprint,
+    config: ModelConfig,
     clean: ImageStore,
     stores: Sequence[AttackStore | ImageStore],
     count: int,
@@ -51,9 +73,10 @@ def ask_cells(
 ) -> list[np.ndarray]:
     """(1, sample) classes on the first `count` images of each store. Answers are kept in `folder`."""
     kept = PredictionCache(folder)
-    options, name = blueprint.options, blueprint.options["function"]
-    replies = Replies(clean.task, options["classes"], options["answer"], narrow=bool(blueprint.narrow))
-    units, model = _units(clean, len(stores), count), digest(blueprint.settings(), seed)
+    options, name = config.options, config.options["function"]
+    narrow, output = bool(config.narrow), options.get("output")
+    replies = Replies(clean.task, options["classes"], options["answer"], narrow=narrow, output=output)
+    units, model = _units(clean, len(stores), count), digest(config.settings(), seed)
     keys = {unit: digest(model, stores[unit[0]].attributes["digest"], unit[1:]) for unit in units}
     answers = {unit: found for unit in units if (found := kept.get(keys[unit])) is not None}
     read_block = lru_cache(1)(lambda store, block: stores[store].read(block))
@@ -62,15 +85,15 @@ def ask_cells(
         store, start, stop = unit
         block, offset = divmod(start, clean.block_size)
         images = whole_levels(read_block(store, block)[offset : offset + stop - start])
-        images = serve(images, blueprint.serving) if blueprint.serving else images
+        images = serve(images, config.serving) if config.serving else images
         try:
             with seeded(derive_seed(seed, stores[store].attributes["digest"], start), torch.device("cpu")):
-                reply = function(images.transpose(0, 2, 3, 1).copy())
+                reply = _patiently(function, images.transpose(0, 2, 3, 1))
             return replies.read(reply, len(images))
         except (Exception, SystemExit) as error:  # It is someone else's code.
             cause = error if isinstance(error, PubDefError) else f"{type(error).__name__}: {error}."
             raise PubDefError(
-                f"{name} failed on images {start} to {stop - 1} of {stores[store].path}: {cause} "
+                f"{name} failed on images {start} to {stop - 1} of {stores[store].path}: {scrub(str(cause))} "
                 "Its answers so far are kept, and the next run goes on from here."
             ) from error
 

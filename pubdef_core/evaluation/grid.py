@@ -22,17 +22,17 @@ _FURTHER = [
     "twin_worst",
 ]
 _GRID_FURTHER = ["in_paper", "trained_on", "target_hit", "clipped", "distance"]
-WHITE_BOX_ATTACK = "white-box-pgd"
-_Z = NormalDist().inv_cdf(0.975)
+WHITE_BOX_ATTACKS = ("white-box-pgd", "white-box-autoattack")
+Z = NormalDist().inv_cdf(0.975)
 
 
 def wilson(accuracy: float, n: int) -> tuple[float, float]:
     """Wilson's 95% interval, in percent. For a random model's expected accuracy it errs on the wide side."""
     if math.isnan(accuracy):
         return math.nan, math.nan
-    p, shrink = accuracy / 100, 1 + _Z**2 / n
-    centre = (p + _Z**2 / (2 * n)) / shrink
-    half = _Z * math.sqrt(max(p * (1 - p), 0) / n + _Z**2 / (4 * n**2)) / shrink
+    p, shrink = accuracy / 100, 1 + Z**2 / n
+    centre = (p + Z**2 / (2 * n)) / shrink
+    half = Z * math.sqrt(max(p * (1 - p), 0) / n + Z**2 / (4 * n**2)) / shrink
     return 100 * (centre - half) if p > 0 else 0.0, 100 * (centre + half) if p < 1 else 100.0
 
 
@@ -54,9 +54,9 @@ def grid_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
 
 
 def own_white_box(scores: Predictions) -> int | None:
-    """The cell in which PGD attacked the defense itself."""
+    """The cell in which the defense itself was attacked."""
     cells = enumerate(scores.cells)
-    return next((n for n, c in cells if (c.attack, c.threat) == (WHITE_BOX_ATTACK, "white-box")), None)
+    return next((n for n, c in cells if c.attack in WHITE_BOX_ATTACKS and c.threat == "white-box"), None)
 
 
 def source_cells(predictions: Mapping[str, Predictions]) -> dict[str, list[Scored]]:
@@ -74,7 +74,8 @@ def _summary(scores: Predictions) -> dict[str, Any]:
     n, transfer, own = len(scores.labels), scores.transfer_cells(), own_white_box(scores)
     in_paper = [scores.accuracy(number) for number in transfer if scores.cells[number].in_paper]
     twin = [number for number, cell in enumerate(scores.cells) if cell.threat == "twin"]
-    in_paper *= not any(early.cell.in_paper for early in scores.stopped)
+    if any(early.cell.in_paper for early in scores.stopped):
+        in_paper = []
     row: dict[str, Any] = {
         "clean": scores.accuracy(0),
         "worst": math.nan,

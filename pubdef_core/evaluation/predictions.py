@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pubdef_core.data.chunks import Chunked, read_attributes, seal
+from pubdef_core.models.card import Policy
 from pubdef_core.study.base import Section
 
 Threat = Literal["clean", "transfer", "white-box", "leaked", "unbounded", "twin"]
@@ -28,6 +29,8 @@ class Scored(Section):
     """The source's own accuracy on these images, in percent."""
     stuck: float = 0.0
     """The percentage of images on which the source gave no gradient."""
+    differentiable: bool = True
+    """Whether autograd leads through the source at all."""
     distortion: float = 0.0
     """Mean ℓ2 norm of the perturbations, for pixels in [0, 1]."""
     leaked: list[int] = []  # noqa: RUF012
@@ -50,6 +53,9 @@ class Stopped(NamedTuple):
     accuracy: float
     n: int
 
+    def stored(self) -> dict[str, Any]:
+        return self._asdict() | {"cell": self.cell.settings()}
+
 
 def write_predictions(
     folder: Path,
@@ -58,29 +64,38 @@ def write_predictions(
     correct: Sequence[np.ndarray],
     labels: np.ndarray,
     attributes: Mapping[str, Any],
+    **sample: Sequence[str],
 ) -> None:
-    """For each cell, `predicted` is (voice, sample) classes and `correct` is (sample,) probabilities."""
+    """For each cell, `predicted` is (row, sample) classes and `correct` is (sample,) probabilities."""
     count, samples = {"cell": len(cells)}, {"sample": len(labels)}
-    voices = Chunked.create(
+    stored = Chunked.create(
         folder, "predicted", np.int32, count | {"voice": len(predicted[0])} | samples, {"cell": 1}
     )
     for number, rows in enumerate(predicted):
-        voices.write(rows[None], number)
+        stored.write(rows[None], number)
     Chunked.create(folder, "correct", np.float32, count | samples, {}).write(np.stack(correct))
     Chunked.create(folder, "labels", np.int64, samples, {}).write(labels)
-    seal(folder, "predictions", {"cells": [cell.settings() for cell in cells], **attributes})
+    names = {key: [getattr(cell, key) for cell in cells] for key in ("source", "attack", "threat")}
+    seal(
+        folder,
+        "predictions",
+        {"cells": [cell.settings() for cell in cells], **attributes},
+        cell=names,
+        sample=sample,
+    )
 
 
 class Predictions:
     """Cell 0 is the clean images.
 
-    A voice is one deterministic answerer: a single network; a member; a member under one draw of weight
-    noise; or, last, an ensemble's mean. `members` gives each voice's member, and −1 for that mean.
+    `predicted` has one row for a single network. For an ensemble or a pool it has one for each member, or for
+    each member and draw of weight noise, and an averaging ensemble's own answer comes last. That dimension is
+    stored as `voice`. `members` gives each row's member, and −1 for the average.
     """
 
-    def __init__(self, path: Path, attributes: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.attributes = attributes or read_attributes(path, "predictions")
+        self.attributes = read_attributes(path, "predictions")
         self.cells = [Scored(**cell) for cell in self.attributes["cells"]]
         self.members = np.array(self.attributes["members"])
         self.against: set[tuple[str, str]] = {
@@ -93,16 +108,6 @@ class Predictions:
         ]
         """The cells that a race stopped early."""
 
-    @classmethod
-    def in_memory(
-        cls, cells: Sequence[Scored], correct: np.ndarray, labels: np.ndarray, **attributes: Any
-    ) -> "Predictions":
-        """Of a single network, with no store behind it."""
-        described = {"cells": [cell.settings() for cell in cells], "members": [0], "against": []}
-        scores = cls(Path(), described | attributes)
-        scores.correct, scores.labels = correct.astype(np.float64), labels
-        return scores
-
     @cached_property
     def labels(self) -> np.ndarray:
         return Chunked(self.path, "labels").read_all()
@@ -113,8 +118,15 @@ class Predictions:
         return Chunked(self.path, "correct").read_all().astype(np.float64)
 
     def predicted(self, cell: int) -> np.ndarray:
-        """(voice, sample) classes."""
+        """(row, sample) classes."""
         return np.asarray(Chunked(self.path, "predicted").read(cell)[0])
+
+    def answers(self, cell: int) -> np.ndarray:
+        """One class for each image: an ensemble's mean, or a random model's commonest answer."""
+        stored = self.predicted(cell)
+        if len(stored) == 1 or self.members[-1] < 0:
+            return stored[-1]
+        return np.array([np.bincount(column).argmax() for column in stored.T])
 
     def accuracy(self, cell: int) -> float:
         return round(100 * float(self.correct[cell].mean()), 10)  # So that 61.25 rounds alike everywhere.
@@ -129,3 +141,35 @@ class Predictions:
 
     def worst_cell(self) -> int | None:
         return min(self.transfer_cells(), key=self.accuracy, default=None)
+
+
+TRIALS = 32
+"""Seeded queries for each image, where the expectation has no closed form."""
+
+
+def majority(ballots: np.ndarray) -> np.ndarray:
+    """From (voter, sample) classes to the winners. A tie goes to the earliest voter among the tied."""
+    support = np.stack([(ballots == row).sum(0) for row in ballots])
+    return np.take_along_axis(ballots, support.argmax(0)[None], 0)[0]
+
+
+def chance_of_correct(
+    predicted: np.ndarray, labels: np.ndarray, policy: Policy, members: int, seed: int
+) -> np.ndarray:
+    """`predicted` is (row, sample), with the same number of noise draws for each member in turn.
+
+    A random member's figure is exact. A vote of drawn members, or of noisy ones, is estimated.
+    """
+    if policy.rule == "random":
+        return np.mean(predicted == labels, 0)
+    if not policy.is_random:
+        return (majority(predicted) == labels).astype(float)
+    rng, draws = np.random.default_rng(seed), len(predicted) // members
+    shape, hits = (policy.draw or members, len(labels)), np.zeros(len(labels))
+    for _ in range(TRIALS):
+        seats = rng.integers(members, size=shape) if policy.draw else np.arange(members)[:, None]
+        hits += (
+            majority(np.take_along_axis(predicted, seats * draws + rng.integers(draws, size=shape), 0))
+            == labels
+        )
+    return hits / TRIALS

@@ -9,7 +9,7 @@ from pubdef_core.data.contact_sheet import to_picture
 from pubdef_core.data.stores import ImageStore, load_attack
 from pubdef_core.errors import PubDefError
 from pubdef_core.export.destination import new_folder
-from pubdef_core.report.tables import write_csv
+from pubdef_core.tables import write_csv
 
 LABELS = "labels.csv"
 

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,24 @@ import torch
 from safetensors.torch import save
 
 from pubdef_core.artifacts import write_json
+from pubdef_core.data.pixels import DEFAULT, with_defaults
 from pubdef_core.errors import PubDefError
 from pubdef_core.export.destination import new_folder
-from pubdef_core.export.onnx import write_onnx
-from pubdef_core.models.card import IDENTITIES, WEIGHTS, member_folders, read_card
-from pubdef_core.models.classifier import Classifier, Single
-from pubdef_core.models.committee import Committee
-from pubdef_core.models.folder import load_model, split_state
+from pubdef_core.export.native import weights, write_native
+from pubdef_core.models.card import IDENTITIES, READING, WEIGHTS, member_folders, read_card
+from pubdef_core.models.classifier import Classifier, SingleModel
+from pubdef_core.models.ensemble import Ensemble
+from pubdef_core.models.folder import load_model
 from pubdef_core.models.hubs.file import open_onnx
-from pubdef_core.models.hubs.published import Logits
+from pubdef_core.models.hubs.published import NATIVE
+
+
+def write_onnx(program: torch.export.ExportedProgram, file: Path, notes: Mapping[str, str]) -> None:
+    converted = torch.onnx.export(program, input_names=["images"], output_names=["logits"], verbose=False)
+    assert converted is not None
+    converted.model.metadata_props.update(notes)
+    converted.save(file, external_data=False)
+
 
 PROGRAM = "model.pt2"
 ONNX = "model.onnx"
@@ -28,17 +37,7 @@ CHECKED_BATCHES = (1, 3)
 
 
 def _is_random(model: torch.nn.Module) -> bool:
-    return any(isinstance(part, Committee) and part.policy.is_random for part in model.modules())
-
-
-def _write_weights(model: Single, file: Path) -> None:
-    network = model.network
-    while isinstance(network, Logits):  # Our wrapper would put its own prefix on every key.
-        network = network.model
-    tensors, rest = split_state(network)
-    if rest or (not tensors and model.blueprint.hub == "file"):
-        raise PubDefError("This model's weights are quantised or hidden, so deploy it as it was given.")
-    file.write_bytes(save(tensors))
+    return any(isinstance(part, Ensemble) and part.policy.is_random for part in model.modules())
 
 
 def _compare(reopened: Callable[[torch.Tensor], torch.Tensor], model: Classifier) -> None:
@@ -87,8 +86,14 @@ def _write_programs(model: Classifier, folder: Path, notes: dict[str, str], *, o
 
 def _write(model: Classifier, saved: Path, folder: Path, *, program: bool, onnx: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    described: dict[str, Any] = {"classes": model.classes, "shape": model.task.shape}
-    if isinstance(model, Committee):
+    reading, (channels, height, width) = model.task.reading or DEFAULT, model.task.shape
+    takes = (
+        f"float32 {'RGB' if channels == 3 else 'grey'} pixels from 0 to 1, of shape (batch, {channels}, "
+        f"{height}, {width}). Do not normalise them: that is inside."
+    )
+    programs = {"input": takes, "pictures": with_defaults(reading, model.task.shape).settings()}
+    described: dict[str, Any] = {"classes": model.classes, "shape": model.task.shape, "programs": programs}
+    if isinstance(model, Ensemble):
         described |= {"policy": model.policy.model_dump(), "members": len(model.members)}
         for number, (member, own) in enumerate(zip(model.members, member_folders(saved), strict=True)):
             assert isinstance(member, Classifier)
@@ -100,13 +105,27 @@ def _write(model: Classifier, saved: Path, folder: Path, *, program: bool, onnx:
                 onnx=onnx,
             )
     else:
-        assert isinstance(model, Single)
-        described |= model.blueprint.model_dump(include={"preprocessing", "outputs"})
-        described |= model.blueprint.model_dump(include={"convention", "serving"}, exclude_none=True)
+        assert isinstance(model, SingleModel)
+        around = model.config.model_dump(
+            include={"preprocessing", "outputs", "convention"}, exclude_defaults=True
+        )
+        if not program:  # Beside a program, a server could take these for steps of its own.
+            described["bare_weights"] = around
+        described |= model.config.model_dump(include={"serving"}, exclude_none=True)
         model.serving = None  # That is the server's work, before the program's.
-        _write_weights(model, folder / WEIGHTS)
+        (folder / WEIGHTS).write_bytes(save(weights(model), {"pubdef": json.dumps(around)}))
+        write_native(model, saved, folder / NATIVE)
     if program and not _is_random(model):
-        _write_programs(model, folder, {IDENTITIES: json.dumps(read_card(saved)["identities"])}, onnx=onnx)
+        notes = {
+            IDENTITIES: json.dumps(read_card(saved)["identities"]),
+            READING: json.dumps(reading.settings()),
+            "classes": json.dumps(model.classes, ensure_ascii=False),
+            "input": takes,
+            "Image.BitmapPixelFormat": "Rgb8" if channels == 3 else "Gray8",
+            "Image.ColorSpaceGamma": "SRGB",
+            "Image.NominalPixelRange": "Normalized_0_1",
+        }
+        _write_programs(model, folder, notes, onnx=onnx)
     write_json(folder / DESCRIPTION, described)
 
 

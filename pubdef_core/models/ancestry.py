@@ -1,17 +1,21 @@
 """Whether one network was fine-tuned from another, told from their weights whatever the keys are called."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from pubdef_core.models.classifier import Single
-from pubdef_core.models.frozen import Frozen
+from pubdef_core.models.classifier import SingleModel
+from pubdef_core.models.inference import InferenceCopy
 
 Matrices = dict[str, list[Tensor]]
 """The first rows of each weight matrix, by its shape as `ROWSxCOLUMNS`."""
@@ -40,7 +44,14 @@ def matrices(tensors: Iterable[Tensor], *, transposes: bool = False) -> Matrices
 
 
 def of_module(model: nn.Module) -> Matrices:
-    return matrices(value for value in model.state_dict().values() if isinstance(value, Tensor))
+    """A frozen TorchScript module keeps its weights in its graph."""
+    values = list(model.state_dict().values())
+    for part in model.modules():
+        if isinstance(part, torch.jit.ScriptModule) and hasattr(part, "forward"):
+            with suppress(RuntimeError):  # A part that was never called has no graph.
+                graph: Any = part.graph
+                values += [node.output().toIValue() for node in graph.findAllNodes("prim::Constant")]
+    return matrices(value for value in values if isinstance(value, Tensor))
 
 
 def of_onnx(file: Path) -> Matrices:
@@ -65,16 +76,40 @@ def of_files(files: Sequence[Path]) -> Matrices:
     return matrices(tensors())
 
 
+class _Convolutions(TorchDispatchMode):
+    """Sees into TorchScript and exported programs, which have no layers to hook."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes: list[torch.Size] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if re.search(r"convolution|conv2d", str(func)) and args[0].ndim == 4:
+            self.sizes.append(args[0].shape[-2:])
+        return func(*args, **kwargs or {})
+
+
 def input_size(model: nn.Module, example: Tensor) -> tuple[int, int] | None:
     """What reaches its first convolution. A model may resize its images by itself."""
-    copy, sizes = Frozen(model, example, torch.float32, rewrite=False), []
-    for layer in copy.modules():
-        if isinstance(layer, nn.Conv2d):
-            layer.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].shape[-2:]))
-    copy.logits(example)
-    if not sizes and isinstance(model, Single):
-        sizes.append(model.preprocess(example).shape[-2:])
-    return (sizes[0][0], sizes[0][1]) if sizes else None
+    copy = InferenceCopy(model, example, torch.float32, rewrite=False)
+    with _Convolutions() as seen:
+        copy.logits(example)
+    if not seen.sizes and isinstance(model, SingleModel):
+        seen.sizes.append(model.preprocess(example).shape[-2:])
+    return (seen.sizes[0][0], seen.sizes[0][1]) if seen.sizes else None
+
+
+def onnx_input_size(file: Path) -> tuple[int, int] | None:
+    """The same, where the graph's shapes tell."""
+    import onnx
+
+    graph = onnx.shape_inference.infer_shapes(onnx.load(file, load_external_data=False), data_prop=True).graph
+    first = next((node.input[0] for node in graph.node if "Conv" in node.op_type), None)
+    for value in (*graph.input, *graph.value_info):
+        sides = [side.dim_value for side in value.type.tensor_type.shape.dim][2:]
+        if value.name == first and len(sides) == 2 and all(sides):
+            return sides[0], sides[1]
+    return None
 
 
 def likeness(backbone: Matrices, model: Matrices) -> float:
@@ -83,6 +118,8 @@ def likeness(backbone: Matrices, model: Matrices) -> float:
     Rows are compared one by one and without their sign, so folding and quantising change nothing.
     """
     layers = [(shape, matrix) for shape, same in backbone.items() for matrix in same]
+    if not layers:
+        return 0.0
     return median(
         max((float((matrix * other).sum(1).abs().mean()) for other in model.get(shape, ())), default=0.0)
         for shape, matrix in layers[:: max(1, len(layers) // COMPARED)]

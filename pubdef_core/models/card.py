@@ -14,6 +14,8 @@ OTHER_STATE = "state.pt"
 """What safetensors cannot hold of a network's state, such as quantised weights."""
 IDENTITIES = "pubdef_identities"
 """The note in an exported file by which its weights are known again, however they were folded."""
+READING = "pubdef_reading"
+"""The note that says how its pictures were read."""
 BEHAVIOUR = "behaviour.json"
 """Beside the card of a model that runs a user's code."""
 
@@ -52,3 +54,6 @@ def member_folders(folder: Path) -> list[Path]:
     """The folders of a model's members. A single network is its own only member."""
     card = read_card(folder)
     return [folder / "members" / str(n) for n in range(card["members"])] if "members" in card else [folder]
+
+
+RECORD = "selection.json"

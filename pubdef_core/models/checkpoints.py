@@ -16,8 +16,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from pubdef_core.downloads import download, flaw, is_url
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.downloads import download, flaw, is_url
 from pubdef_core.models.torchscript import is_torchscript, read_torchscript
 from pubdef_core.study.models import ModelSpec
 
@@ -61,13 +61,18 @@ class UnreadableCheckpointError(PubDefError):
         super().__init__(f"{file} is not a checkpoint that can be read: {problem}. Fetch or save it again.")
 
 
+class _Ignored:
+    """Stands for a training script's own record, and has none of its code."""
+
+
 def _plain_data() -> list[Any]:
-    """What training scripts save beside their weights: arguments, paths and NumPy scores."""
-    scalar = np.float64().__reduce__()[0]
+    """What training scripts save beside their weights: arguments, paths, NumPy scores and learning curves."""
+    makers: list[Any] = [np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]]
+    older = [(maker, f"numpy.core.multiarray.{maker.__name__}") for maker in makers]
     numbers = [type(np.dtype(code)) for code in "?ilqfd"]
     frozen = [(dict, f"frozendict{inner}.frozendict") for inner in ("", ".core", "._frozendict_py")]
-    older = (scalar, "numpy.core.multiarray.scalar")
-    return [argparse.Namespace, PosixPath, np.dtype, scalar, older, *numbers, *frozen]
+    curves = (_Ignored, "cnns.nnlib.robustness.pni.code.utils_.utils.RecorderMeter")
+    return [argparse.Namespace, PosixPath, np.dtype, np.ndarray, *makers, *older, *numbers, *frozen, curves]
 
 
 def read_checkpoint(file: Path, trust_pickle: bool = False) -> Any:
@@ -140,7 +145,7 @@ def locate(spec: ModelSpec) -> Path:
     """The file that `weights` names, downloaded if need be and checked against `sha256`."""
     assert spec.weights
     if is_url(spec.weights):
-        return download(spec.weights, spec.sha256)
+        return download(spec.weights, spec.sha256, anew=not spec.sha256)
     file = Path(spec.weights)
     if not file.is_file():
         raise PubDefError(f"'weights' names {file}, and there is no such file.")

@@ -21,11 +21,14 @@ class Preprocessing(Section):
     crop: tuple[int, int] | None = None
     channels: int | None = None
     """Grey images are repeated to this many channels, and colour ones weighted down to one."""
+    grey: bool = False
+    """Colour is weighted down first, though the network takes three channels."""
+    bgr: bool = False
     mean: list[float] | None = None
     std: list[float] | None = None
 
 
-class Blueprint(Section):
+class ModelConfig(Section):
     """All that it takes to build a model again, with no network, before its weights are loaded."""
 
     hub: str
@@ -52,23 +55,23 @@ class Classifier(nn.Module):
         return self.task.classes
 
 
-class Single(Classifier):
+class SingleModel(Classifier):
     """One network with its own resizing, normalisation and class order."""
 
     mean: Tensor | None
     std: Tensor | None
     outputs: Tensor | None
 
-    def __init__(self, network: nn.Module, blueprint: Blueprint) -> None:
+    def __init__(self, network: nn.Module, config: ModelConfig) -> None:
         super().__init__()
-        self.network, self.blueprint, self.task = network, blueprint, blueprint.task
-        self.serving = blueprint.serving
+        self.network, self.config, self.task = network, config, config.task
+        self.serving = config.serving
         self.keeps_others = False
         """Whether the best of its outputs that are no class of the task follows those that are."""
         for name in ("mean", "std"):
-            values = getattr(blueprint.preprocessing, name)
+            values = getattr(config.preprocessing, name)
             self.register_buffer(name, values and torch.tensor(values).view(1, -1, 1, 1), persistent=False)
-        order = blueprint.outputs
+        order = config.outputs
         self.register_buffer("outputs", torch.tensor(order) if order else None, persistent=False)
 
     def train(self, mode: bool = True) -> Self:
@@ -81,16 +84,19 @@ class Single(Classifier):
         return self
 
     def preprocess(self, x: Tensor) -> Tensor:
-        steps = self.blueprint.preprocessing
+        steps = self.config.preprocessing
         if steps.resize and x.shape[-2:] != steps.resize:
             x = F.interpolate(x, steps.resize, mode=steps.interpolation, antialias=True)
         if steps.crop and x.shape[-2:] != steps.crop:
             top, left = (x.shape[-2] - steps.crop[0]) // 2, (x.shape[-1] - steps.crop[1]) // 2
             x = x[..., top : top + steps.crop[0], left : left + steps.crop[1]]
-        if steps.channels and x.shape[1] == 1:
-            x = x.expand(-1, steps.channels, -1, -1)
-        elif steps.channels == 1 and x.shape[1] == 3:
+        channels = steps.channels or x.shape[1]
+        if (channels == 1 or steps.grey) and x.shape[1] == 3:
             x = 0.299 * x[:, :1] + 0.587 * x[:, 1:2] + 0.114 * x[:, 2:]  # ITU-R 601, as Pillow has it.
+        if x.shape[1] != channels:
+            x = x.expand(-1, channels, -1, -1)
+        if steps.bgr:
+            x = x.flip(1)
         if self.mean is not None and self.std is not None:
             x = (x - self.mean) / self.std
         return x
@@ -105,7 +111,7 @@ class Single(Classifier):
 
     def forward(self, x: Tensor) -> Tensor:
         pixels = self.preprocess(through(x, self.serving) if self.serving else x)
-        if convention := self.blueprint.convention:
+        if convention := self.config.convention:
             return self.select(convention.logits(self.network, pixels))
         # A network may change its input in place.
         return self.select(self.network(pixels if self.mean is not None else pixels.clone()))

@@ -1,6 +1,6 @@
 """How someone's network must be called, and how its answer becomes logits."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import product
 from typing import Any
@@ -15,16 +15,73 @@ from pubdef_core.errors import PubDefError
 from pubdef_core.study.base import Section
 from pubdef_core.study.models import AnswerKind
 
-ANSWER_NAMES = ("logits", "out", "output", "scores", "probabilities", "probs", "predictions", "labels")
+ANSWER_NAMES = (
+    "logits",
+    "main",
+    "out",
+    "output",
+    "scores",
+    "probabilities",
+    "probs",
+    "predictions",
+    "labels",
+)
+LABEL_NAMES = ("label", "class", "classes", "class_name", "name", "prediction")
 Batch = tuple[int, int | None]
 """The fewest and the most images that a network takes at once."""
 _TINY = torch.finfo(torch.float32).tiny
 
 
-def pick(answer: Any, images: int) -> Any:
-    """The part of an answer that classifies: an entry with a usual name, the only one, or a tuple's first."""
+def _outputs(answer: Any, images: int) -> dict[str, Any]:
+    """The parts of an answer that has several outputs, by name or position."""
+    if isinstance(named := answer._asdict() if hasattr(answer, "_asdict") else answer, Mapping):
+        return {str(name): part for name, part in named.items()}
+    if not isinstance(answer, tuple | list):
+        return {}
+    # A list may also be the answer itself, with an item for each image.
+    is_items = len(answer) == images and isinstance(answer, list)
+    least = 2 if is_items else 1
+    parts = (part for part in answer if getattr(part, "ndim", 0) >= least and len(part) == images)
+    return {str(n): part for n, part in enumerate(answer)} if next(parts, None) is not None else {}
+
+
+def choose_output(answer: Any, images: int, classes: Collection[int]) -> str | None:
+    """Of several outputs, the one whose width is among `classes`. Scores go before labels."""
+    if len(parts := _outputs(answer, images)) < 2:
+        return None
+    rows, names = {}, []
+    for name, part in parts.items():
+        with suppress(PubDefError):
+            rows[name] = as_rows(part, images)
+        if name not in rows and np.iterable(part) and isinstance(next(iter(part), None), str | bytes):
+            names += [name] if len(list(part)) == images and not isinstance(part, str) else []
+    scores = {name: part.double() for name, part in rows.items() if part.shape[1] in classes}
+    # Logits and their softmax are one answer.
+    kinds = [part if _within_unit_range(part) else part.softmax(1) for part in scores.values()]
+    if kinds and all(k.shape == kinds[0].shape and torch.allclose(k, kinds[0], atol=1e-5) for k in kinds):
+        return next(iter(scores))
+    lone = [name for name, part in rows.items() if part.shape[1] == 1]
+    labels = [*names, *(name for name in lone if not rows[name].is_floating_point())]
+    fitting = list(scores) or labels or (lone if 2 in classes else [])
+    usual = [name for name in (*ANSWER_NAMES, *LABEL_NAMES) if name in (fitting or parts)]
+    if usual or len(fitting) == 1:
+        return (usual or fitting)[0]
+    raise PubDefError(
+        f"The model has the outputs {', '.join(fitting or parts)}, and {'each' if fitting else 'none'} "
+        "fits the classes. Name the one that classifies as its 'output'."
+    )
+
+
+def pick(answer: Any, images: int, output: str | None = None) -> Any:
+    """The part of an answer that classifies: `output`, one with a usual name, the only one, or the first."""
+    if output and (parts := _outputs(answer, images)):
+        if output not in parts:
+            raise PubDefError(f"The model has no output '{output}'. It has {', '.join(parts)}.")
+        return parts[output]
     if isinstance(answer, Mapping):
-        names = [name for name in ANSWER_NAMES if name in answer] or list(answer) * (len(answer) == 1)
+        names = [name for name in ANSWER_NAMES if name in answer] or (
+            list(answer) if len(answer) == 1 else []
+        )
         if not names:
             raise PubDefError(f"The model answers with the entries {list(answer)}. Name one 'logits'.")
         return answer[names[0]]

@@ -18,6 +18,21 @@ def _can_copy(value: object) -> bool:
     return True
 
 
+def on_one_device(model: nn.Module) -> nn.Module:
+    """With no devices of its own, DataParallel just calls its module, wherever that is."""
+    for part in model.modules():
+        if isinstance(part, nn.DataParallel):
+            part.device_ids = []
+    return model
+
+
+def is_quantised(model: nn.Module) -> bool:
+    """Such layers have CPU kernels only, and on CUDA some crash the process in place of raising."""
+    if isinstance(model, torch.jit.ScriptModule):
+        return any(name.startswith("quantized::") for name in torch.jit.export_opnames(model))
+    return ".quantized" in type(model).__module__ or any(map(is_quantised, model.children()))
+
+
 @torch.no_grad()  # Or the copies of a TorchScript module's weights would count as computed.
 def plain_copy(model: nn.Module, device: torch.device, *, as_float: bool = True) -> nn.Module:
     """In eval mode, with no weight gradients. What cannot be copied, such as a lock, is shared."""
@@ -28,7 +43,10 @@ def plain_copy(model: nn.Module, device: torch.device, *, as_float: bool = True)
         clone = copy.deepcopy(model, dict(computed))
     except Exception:
         clone = copy.deepcopy(model, {id(value): value for value in held if not _can_copy(value)} | computed)
-    clone = eval_mode(clone).to(device)
+    clone = on_one_device(eval_mode(clone)).to(device)
+    for part in clone.modules():
+        if isinstance(part, nn.RNNBase):  # cuDNN has a backward pass only in train mode.
+            part.training, part.dropout = True, 0.0
     for parameter in clone.parameters():
         parameter.requires_grad_(False).grad = None
     return clone.float() if as_float else clone
@@ -39,7 +57,9 @@ class WorkingCopy:
 
     def __init__(self, model: nn.Module, example: Tensor, usual: int | None = None) -> None:
         self._original, errors = model, []
-        ways = [(example.device, True), (example.device, False), (torch.device("cpu"), False)]
+        cpu = torch.device("cpu")
+        first = cpu if example.device != cpu and is_quantised(model) else example.device
+        ways = [(first, True), (first, False), (cpu, False)]
         for self.device, self.as_float in dict.fromkeys(ways):
             try:
                 self.model = self.fresh()

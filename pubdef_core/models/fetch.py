@@ -1,23 +1,26 @@
 """The download job: from a study's model keys to a folder that opens with no network."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pubdef_core.data.pixels import scaled_size
+from pubdef_core.data.shapes import PHOTO_SHAPE
+from pubdef_core.data.transforms import Transform, transform_of
+from pubdef_core.devices import seeded
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.models import hubs
 from pubdef_core.models.checkpoints import collecting_notes
-from pubdef_core.models.classifier import Blueprint, Preprocessing, Single
-from pubdef_core.models.convention import Convention, discover, eval_mode
-from pubdef_core.models.folder import save_single
+from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
+from pubdef_core.models.convention import Convention, choose_output, discover, eval_mode, pick
 from pubdef_core.models.heads import HEAD, Headed, head_options
 from pubdef_core.models.hubs.published import Logits, Published, covering
-from pubdef_core.models.labels import count_outputs, match_classes
-from pubdef_core.models.randomness import seeded
+from pubdef_core.models.labels import count_outputs, match_classes, output_counts
 from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
@@ -41,8 +44,26 @@ def find_layer(network: nn.Module, layer: str) -> str:
     raise PubDefError(f"The model has no layer '{layer}'. {suggest(layer, outer)}")
 
 
-def _preprocessing(own: Preprocessing, spec: ModelSpec, task: Task) -> Preprocessing:
-    """The study's keys take the place of the hub's."""
+def _as_steps(own: Transform, spec: ModelSpec, task: Task) -> Preprocessing:
+    """What is left for the model to do, differentiably, to images as they are stored."""
+    steps = Preprocessing(channels=len(own.mean), grey=own.grey, bgr=own.bgr, mean=own.mean, std=own.std)
+    if (spec.input_size or own.size) == task.shape[1:]:
+        return steps
+    reading, _ = own.nearest(task.shape[1:])
+    if task.shape[1:] == PHOTO_SHAPE[1:]:  # Photographs are cropped when stored, and once is enough.
+        reading = reading.model_copy(update={"crop_share": 1})
+    kind = "bilinear" if reading.interpolation == "bilinear" else "bicubic"
+    resize = scaled_size(task.shape[1:], own.size, reading)
+    return steps.model_copy(update={"resize": resize, "interpolation": kind, "crop": own.size})
+
+
+def _preprocessing(model: Published, spec: ModelSpec, task: Task) -> Preprocessing:
+    """The study's keys take the place of the transform's, and those of the hub's."""
+    own, transform = model.preprocessing, transform_of(spec, task.shape[1:])
+    if transform and not model.reading:
+        own = _as_steps(transform, spec, task)
+    if spec.bgr is not None:
+        own = own.model_copy(update={"bgr": spec.bgr})
     if spec.input_size:
         own = own.model_copy(update={"resize": spec.input_size, "crop": None})
     if spec.mean:
@@ -50,22 +71,28 @@ def _preprocessing(own: Preprocessing, spec: ModelSpec, task: Task) -> Preproces
     channels = own.channels or (3 if len(own.mean or ()) == 3 else task.shape[0])
     if own.mean and len(own.mean) not in (1, channels):
         raise PubDefError(f"'mean' has {len(own.mean)} values, and the model takes {channels} channel(s).")
-    return own.model_copy(update={"channels": None if channels == task.shape[0] else channels})
+    grey = own.grey and channels == task.shape[0] == 3
+    return own.model_copy(update={"channels": None if channels == task.shape[0] else channels, "grey": grey})
 
 
 @torch.no_grad()
-def _try_out(model: Published, spec: ModelSpec, task: Task) -> Blueprint:
+def _try_out(model: Published, spec: ModelSpec, task: Task) -> ModelConfig:
     """Run a few images through. A network that answers with more than its logits is wrapped."""
-    steps = _preprocessing(model.preprocessing, spec, task)
-    bare = Blueprint(hub=spec.hub, options={}, task=task, preprocessing=steps)
-    pixels = Single(model.network, bare).preprocess(torch.rand(2, *task.shape))
+    steps = _preprocessing(model, spec, task)
+    bare = ModelConfig(hub=spec.hub, options={}, task=task, preprocessing=steps)
+    pixels = SingleModel(model.network, bare).preprocess(torch.rand(2, *task.shape))
+    answer, count = None, model.batch[0] if model.batch else 2
     with suppress(Exception):  # `discover` tells what is wrong.
         if spec.adapt:
             head = head_options(model.network, pixels, len(task.classes))
             model.network, model.options = Headed(model.network, **head), model.options | {HEAD: head}
             model.classes = model.identities = None
-        if not isinstance(eval_mode(model.network)(pixels.clone()), Tensor):
-            model.network, model.options = Logits(model.network), model.options | {hubs.WRAPPED: True}
+        answer = eval_mode(model.network)(pixels[torch.arange(count) % 2])
+    if answer is not None and not isinstance(answer, Tensor):
+        widths = output_counts(spec.classes or model.classes, task)
+        pick(answer, count, output := spec.output or choose_output(answer, count, widths))
+        model.network = Logits(model.network, output)
+        model.options = model.options | {hubs.WRAPPED: True} | ({"output": output} if output else {})
     convention, classes = discover(model.network, pixels, declared=model.batch), spec.classes or model.classes
     if spec.adapt and (convention or HEAD not in model.options):
         raise PubDefError("'adapt' needs a network that takes any batch of float images and gives features.")
@@ -93,28 +120,30 @@ def _files_hash(model: Published, spec: ModelSpec) -> str | None:
     return found
 
 
-def fetched(spec: ModelSpec, task: Task, folder: Path) -> tuple[Single, dict[str, Any], list[str] | None]:
+@contextmanager
+def named_in_errors(spec: ModelSpec) -> Iterator[None]:
+    try:
+        yield
+    except PubDefError as error:
+        raise PubDefError(f"{spec.hub}: {getattr(spec, spec.hub)}: {error}") from error
+
+
+def fetched(
+    spec: ModelSpec, task: Task, folder: Path
+) -> tuple[SingleModel, dict[str, Any], list[str] | None]:
     """The model, its provenance and its identities. What its hub needs to build it again goes in `folder`."""
     name = getattr(spec, spec.hub)
     if spec.adapt and not spec.input_size and (spec.timm or spec.huggingface):
         side = min(max(min(task.shape[1:]), BACKBONE_SIDES[0]), BACKBONE_SIDES[1])
         spec = spec.model_copy(update={"input_size": covering(task.shape, side)})
-    try:
-        # A factory with no weights gives the same model each time.
-        with seeded(0, torch.device("cpu")), collecting_notes() as notes:
-            model = hubs.module(spec.hub).load(spec, task, folder)
-            sha256 = _files_hash(model, spec)
-            untried = Blueprint(hub=spec.hub, options=model.options, task=task)
-            blueprint = untried if spec.predict else _try_out(model, spec, task)
-    except PubDefError as error:
-        raise PubDefError(f"{spec.hub}: {name}: {error}") from error
-    blueprint = blueprint.model_copy(update={"serving": spec.serving, "narrow": spec.narrow or None})
+    # A factory with no weights gives the same model each time.
+    with named_in_errors(spec), seeded(0, torch.device("cpu")), collecting_notes() as notes:
+        model = hubs.module(spec.hub).load(spec, task, folder)
+        sha256 = _files_hash(model, spec)
+        untried = ModelConfig(hub=spec.hub, options=model.options, task=task)
+        config = untried if spec.predict else _try_out(model, spec, task)
+    config = config.model_copy(update={"serving": spec.serving, "narrow": spec.narrow or None})
     provenance = {"hub": spec.hub, "name": name, "revision": model.revision, "sha256": sha256}
     provenance |= {"weights": spec.weights, "published_accuracy": spec.accuracy}
     provenance |= {"warnings": notes} if notes else {}
-    return Single(model.network, blueprint), provenance, model.identities
-
-
-def fetch_model(folder: Path, *, spec: ModelSpec, task: Task) -> None:
-    model, provenance, identities = fetched(spec, task, folder)
-    save_single(model, folder, provenance, identities)
+    return SingleModel(model.network, config), provenance, model.identities

@@ -16,9 +16,12 @@ from pubdef_core.artifacts import link_tree
 from pubdef_core.errors import DamagedArtifactError
 from pubdef_core.models import hubs
 from pubdef_core.models.card import CARD, FORMAT, OTHER_STATE, WEIGHTS, Policy, member_folders, read_card
-from pubdef_core.models.classifier import Blueprint, Classifier, Single
-from pubdef_core.models.committee import Committee
+from pubdef_core.models.classifier import Classifier, ModelConfig, SingleModel
+from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.provenance import digest, file_digest, library_versions
+
+IN_MEMORY: dict[str, Any] = {}
+"""The models of a running `audit` call, by the key in their cards. One may be any callable."""
 
 
 def weights_identity(network: torch.nn.Module) -> str:
@@ -27,7 +30,7 @@ def weights_identity(network: torch.nn.Module) -> str:
     return digest(sorted(hashlib.sha256(matrix.data).hexdigest() for matrix in matrices))
 
 
-def _write_card(folder: Path, card: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
+def write_card(folder: Path, card: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
     whole = {"format_version": FORMAT, **card, "provenance": provenance, "versions": library_versions()}
     (folder / CARD).write_text(json.dumps(whole, indent=1), encoding="utf-8")
 
@@ -44,13 +47,13 @@ def split_state(network: torch.nn.Module) -> tuple[dict[str, Tensor], dict[str, 
 
 
 def save_single(
-    model: Single, folder: Path, provenance: Mapping[str, Any], identities: list[str] | None = None
+    model: SingleModel, folder: Path, provenance: Mapping[str, Any], identities: list[str] | None = None
 ) -> None:
     """Files that the hub's `build` needs must be in `folder` already."""
     folder.mkdir(parents=True, exist_ok=True)
     tensors, rest = split_state(model.network)
     (folder / WEIGHTS).write_bytes(save(tensors))
-    blueprint, hashes = model.blueprint.settings(), {"weights_sha256": file_digest(folder / WEIGHTS)}
+    config, hashes = model.config.settings(), {"weights_sha256": file_digest(folder / WEIGHTS)}
     if rest:
         torch.save(rest, content := io.BytesIO())
         (folder / OTHER_STATE).write_bytes(content.getvalue())
@@ -58,25 +61,25 @@ def save_single(
     if not identities and any(p.ndim > 1 for p in model.network.parameters()):
         identities = [weights_identity(model.network)]
     card = {
-        "blueprint": blueprint,
+        "blueprint": config,
         **hashes,
         # Networks that show no weights must not all pass for one.
-        "identities": identities or [digest(model.blueprint.options, *hashes.values())],
-        "digest": digest(blueprint, *hashes.values()),
+        "identities": identities or [digest(model.config.options, *hashes.values())],
+        "digest": digest(config, *hashes.values()),
     }
-    _write_card(folder, card, provenance)
+    write_card(folder, card, provenance)
 
 
-def save_committee(
+def save_ensemble(
     members: Sequence[Path], policy: Policy, folder: Path, provenance: Mapping[str, Any]
 ) -> None:
     """Gather saved models into one that stands alone."""
     for number, member in enumerate(members):
         link_tree(member, folder / "members" / str(number))
-    write_committee_card(folder, len(members), policy, provenance)
+    write_ensemble_card(folder, len(members), policy, provenance)
 
 
-def write_committee_card(folder: Path, members: int, policy: Policy, provenance: Mapping[str, Any]) -> None:
+def write_ensemble_card(folder: Path, members: int, policy: Policy, provenance: Mapping[str, Any]) -> None:
     cards = [read_card(folder / "members" / str(number)) for number in range(members)]
     card = {
         "policy": policy.settings(),
@@ -84,28 +87,30 @@ def write_committee_card(folder: Path, members: int, policy: Policy, provenance:
         "identities": [identity for card in cards for identity in card["identities"]],
         "digest": digest(policy.settings(), [card["digest"] for card in cards]),
     }
-    _write_card(folder, card, provenance)
+    write_card(folder, card, provenance)
 
 
 def load_model(path: str | PathLike[str]) -> Classifier:
     """Open a source or a defense from the results, on the CPU and in eval mode."""
     folder = Path(path)
     card = read_card(folder)
+    if "in_memory" in card:
+        return IN_MEMORY[card["in_memory"]]
     if "members" in card:
-        return Committee([load_model(m) for m in member_folders(folder)], Policy(**card["policy"])).eval()
+        return Ensemble([load_model(m) for m in member_folders(folder)], Policy(**card["policy"]))
     for name, key in ((WEIGHTS, "weights_sha256"), (OTHER_STATE, "state_sha256")):
         if key in card and not ((folder / name).exists() and file_digest(folder / name) == card[key]):
             raise DamagedArtifactError(folder, f"{name} is missing, cut short or changed")
-    blueprint = Blueprint(**card["blueprint"])
+    config = ModelConfig(**card["blueprint"])
     with torch.random.fork_rng(devices=[]):  # Building draws initial weights; the caller's stream stays put.
-        network = hubs.build(blueprint, folder)
+        network = hubs.build(config, folder)
     state = load_file(folder / WEIGHTS)
     if "state_sha256" in card:
         # Quantised layers need the version numbers that a state dict carries beside its entries.
         state, tensors = network.state_dict(), state
         state.update(tensors | torch.load(folder / OTHER_STATE, weights_only=True))
     network.load_state_dict(state)
-    return Single(network, blueprint).eval()
+    return SingleModel(network, config).eval()
 
 
 def may_answer_outside(folder: Path) -> bool:
@@ -120,8 +125,8 @@ def may_answer_outside(folder: Path) -> bool:
 
 def load_target(folder: Path) -> Classifier:
     """A model as it is deployed. Where it has outputs beyond the data's classes, their best comes last."""
-    model, keeps_others = load_model(folder), may_answer_outside(folder)
-    for part in model.modules():
-        if isinstance(part, Single):
-            part.keeps_others = keeps_others
+    model = load_model(folder)
+    for part in model.modules() if may_answer_outside(folder) else ():
+        if isinstance(part, SingleModel):
+            part.keeps_others = True
     return model

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pubdef_core.models.convention import eval_mode, pick
 
 HEAD = "head"
-"""The option of a blueprint that holds `Headed`'s arguments."""
+"""The option of a model config that holds `Headed`'s arguments."""
 FOLDS = 5
 
 

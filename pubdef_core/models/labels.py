@@ -117,7 +117,11 @@ def _named(classes: Literal["imagenet"] | list[str], task: Task) -> list[int]:
         return list(range(len(numbers)))  # The data has no names to go by.
     _mend_misspelling(found, labels, task)
     if lost := [name for name, outputs in zip(task.classes, found, strict=True) if not outputs]:
-        own = "ImageNet's" if classes == "imagenet" else ", ".join(classes[:10]) + ", …" * (len(classes) > 10)
+        own = (
+            "ImageNet's"
+            if classes == "imagenet"
+            else ", ".join(classes[:10]) + (", …" if len(classes) > 10 else "")
+        )
         raise PubDefError(
             f"The model has no output for {len(lost)} of the data's classes ({', '.join(lost[:5])}). "
             f"Its classes are {own}. {_WAY_OUT}"
@@ -147,6 +151,11 @@ def match_classes(classes: Classes, outputs: int, task: Task) -> list[int] | Non
 def count_outputs(classes: Classes, task: Task) -> int:
     """For a model that answers with labels, and so does not show how many it has."""
     return 1000 if classes == "imagenet" else len(classes or task.classes)
+
+
+def output_counts(classes: Classes, task: Task) -> set[int]:
+    """How many scores a model may give."""
+    return {count_outputs(classes, task), *([1000] if task.imagenet_indices and not classes else [])}
 
 
 def class_finder(classes: Classes, task: Task) -> Callable[[str], int | None]:

@@ -10,13 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from pubdef_core.data.stores import AttackStore, ImageStore
-from pubdef_core.data.tensors import to_float
-from pubdef_core.devices import Batcher
+from pubdef_core.devices import Batcher, exact_float32, seeded, to_float
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.committee import Committee
-from pubdef_core.models.frozen import Frozen
+from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.heads import by_fold
-from pubdef_core.models.randomness import seeded
+from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.replies import Replies
 from pubdef_core.provenance import derive_seed
 
@@ -48,11 +46,11 @@ class Predictor:
         self, model: Callable[[Tensor], Any], example: Tensor, seed: int = 0, *, usual: int | None = None
     ) -> None:
         self.model, self.example, self.device, self.seed = model, example[:1], example.device, seed
-        self.combine = model.combine if isinstance(model, Committee) else None
+        self.combine = model.combine if isinstance(model, Ensemble) else None
         modules = (
-            model.members if isinstance(model, Committee) else [model] if isinstance(model, nn.Module) else []
+            model.members if isinstance(model, Ensemble) else [model] if isinstance(model, nn.Module) else []
         )
-        self.members = [Frozen(member, self.example, torch.float32, usual=usual) for member in modules]
+        self.members = [InferenceCopy(member, self.example, torch.float32, usual=usual) for member in modules]
         self._replies, self._batcher = Replies(), Batcher(usual or FUNCTION_BATCH)
 
     def _rows(self, images: np.ndarray) -> np.ndarray:
@@ -73,8 +71,7 @@ class Predictor:
         """From grey levels to (row, image) classes. An ensemble has a row for each member, then its own."""
         # A random model's draws follow from the images, and so not from the order in which they are scored.
         seed = derive_seed(self.seed, zlib.crc32(np.ascontiguousarray(images[:8]).data))
-        # cuDNN's default of TF32 would round the 8-bit perturbations' effects differently from the CPU.
-        with seeded(seed, self.device), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with seeded(seed, self.device), exact_float32():
             return self._rows(images)
 
     @cached_property

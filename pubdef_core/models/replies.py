@@ -1,16 +1,39 @@
 """What a function answers, be it labels, class names or scores, read as the data's classes."""
 
+from collections.abc import Iterator, Mapping
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.convention import as_rows, pick
-from pubdef_core.models.labels import Classes, class_finder, count_outputs, match_classes
+from pubdef_core.models.convention import ANSWER_NAMES, LABEL_NAMES, as_rows, choose_output, pick
+from pubdef_core.models.labels import Classes, class_finder, count_outputs, match_classes, output_counts
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import AnswerKind
+
+_SCORE_KEYS = ("score", "probability", "confidence")
+
+
+def _plain(item: Any) -> Any:
+    """One image's answer as a name, a label or scores. Services and runtimes wrap these in many ways."""
+    if isinstance(item, bytes):
+        return item.decode()
+    if isinstance(item, Mapping) and item:
+        if named := [key for key in (*LABEL_NAMES, *ANSWER_NAMES) if key in item]:
+            is_scores = len(item) > 1 and all(isinstance(value, float) for value in item.values())
+            if not is_scores:
+                return _plain(item[named[0]])
+        if all(isinstance(value, Real) for value in item.values()):
+            return _plain(max(item, key=lambda name: item[name]))
+    if isinstance(item, list | tuple | np.ndarray) and np.iterable(item) and len(item):
+        if isinstance(item[0], Mapping):  # The top classes, as transformers' pipeline gives them.
+            return _plain(max(item, key=lambda top: next((top[k] for k in _SCORE_KEYS if k in top), 0)))
+        if isinstance(item[0], str | bytes):  # A name alone, or the first of several.
+            return _plain(item[0])
+    return item
 
 
 class Replies:
@@ -23,8 +46,10 @@ class Replies:
         answer: AnswerKind | None = None,
         *,
         narrow: bool = False,
+        output: str | None = None,
     ) -> None:
         self.task, self.classes, self.answer, self.narrow = task, classes, answer, narrow
+        self.output = output
         self.outputs = count_outputs(classes, task) if task else None
         self._find = cache(class_finder(classes, task)) if task else lambda name: None
         self._order = cache(lambda outputs: match_classes(classes, outputs, task) if task else None)
@@ -68,8 +93,14 @@ class Replies:
 
     def read(self, reply: Any, images: int) -> np.ndarray:
         """Two rows: each image's class, and its top score. A lone score leaves the class NaN for `settle`."""
-        reply = pick(reply, images)
-        items = reply if isinstance(reply, list | tuple | np.ndarray) and np.iterable(reply) else None
+        if self.task and not self.output:
+            self.output = choose_output(reply, images, output_counts(self.classes, self.task))
+        reply = pick(reply, images, self.output)
+        reply = reply.to_numpy() if hasattr(reply, "to_numpy") else reply
+        is_plain = isinstance(reply, np.ndarray) and reply.dtype.kind not in "OSU"
+        if isinstance(reply, list | tuple | np.ndarray | Iterator) and np.iterable(reply) and not is_plain:
+            reply = list(map(_plain, reply))
+        items = reply if isinstance(reply, list | np.ndarray) and np.iterable(reply) else None
         if items is not None and len(items) != images:
             raise PubDefError(f"The model gave {len(items)} answers for {images} images. Give one for each.")
         if items is not None and all(isinstance(item, str) for item in items):

@@ -2,18 +2,18 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from pubdef_core.data.layout import block_size
 from pubdef_core.plan import models
-from pubdef_core.plan.definitions import Cost, Import, Scoring, Store
+from pubdef_core.plan.job import Cost, Job
 from pubdef_core.plan.plan import Plan
 from pubdef_core.study.attack_methods import FEATURE_ATTACKS
 from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.identity import content, identity
+from pubdef_core.study.identity import content
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.requests import TRAINING_SPLITS, Cell, Request
 from pubdef_core.study.sources import TrainedSource
@@ -34,25 +34,35 @@ def define_store(
     images, count = plan.images(split), request.count(plan.sizes[split])
     passes = count * request.copies * request.attack.passes
     disk = count * request.copies * plan.pixels * (STORED_BYTES if request.attack.threat.on_grid else 4)
-    units = math.ceil(count / block_size(plan.outline.shape)) * request.copies
+    units = math.ceil(count / block_size(plan.dataset.shape)) * request.copies
     pieces = max(1, min(units, math.ceil(passes * plan.pixels / plan.study.shard_size)))
-    if (path := Path(output)) not in plan.stores:
+    path, checks = Path(output), _checks(plan, model, split)
+    if path not in plan.jobs:
         plan.size.add("shard_size", pieces - 1)
     cost = Cost(passes * plan.networks(model) / pieces, disk / pieces, 1)
-    plan.stores[path] = Store(
-        request, model, images, list(parts), _checks(plan, model, split), cost, path, pieces
+    inputs, extras = (
+        {"model": model, "images": images, "parts": list(parts)},
+        {"white_box": path.parts[1] == "white-box"},
+    )
+    shards = [Path("shards", path, str(k)) for k in range(pieces)] if pieces > 1 else []
+    for number, shard in enumerate(shards):
+        settings = {"request": request, "shard": (number, pieces)}
+        plan.jobs[shard] = Job("generate_attack", inputs, settings, cost, checks, extras)
+    cost = Cost() if shards else cost  # All that is left is to join them.
+    plan.jobs[path] = Job(
+        "generate_attack", inputs | {"shards": shards}, {"request": request}, cost, checks, extras
     )
     return path
 
 
 def resolve(plan: Plan, attack: AttackSpec, split: str) -> AttackSpec:
-    if attack.method == "apgd-dlr" and plan.outline.classes < 3:
-        problem = f"'{attack.name}' needs at least 3 classes, and the data has {plan.outline.classes}."
+    if attack.method == "apgd-dlr" and plan.dataset.classes < 3:
+        problem = f"'{attack.name}' needs at least 3 classes, and the data has {plan.dataset.classes}."
         raise KeyProblem("attacks", f"{problem} Use apgd-ce.")
     settings = plan.study.training_attacks if split == "train" else plan.study
     if attack.function:
         plan.needs_file("function", Path(attack.function.rpartition(":")[0]))
-    return identity(attack.resolved(plan.study.threat, settings.steps, settings.step_size))
+    return attack.resolved(plan.study.threat, settings.steps, settings.step_size)
 
 
 def _at(plan: Plan, attack: AttackSpec, epsilon: float) -> AttackSpec:
@@ -74,7 +84,11 @@ def request_for(
     if split == "train" and not limit:
         augment = study.training_attacks.augment
         copies = max(copies or 1, study.training_attacks.copies)
-        options |= {"copies": copies, "crop": augment, "flip": augment and study.data.mirrors}
+        options |= {
+            "copies": copies,
+            "crop": augment,
+            "flip": augment and study.data.mirrors and study.data.flip_is_known,
+        }
     attack = resolve(plan, attack, split)
     return Request(
         attack=attack, source=source, split=split, seed=study.seed, precision=study.precision, **options
@@ -94,7 +108,7 @@ def store(
     more = copies and copies > plan.study.training_attacks.copies
     variant = f"@first-{limit}" if limit else f"@{copies}-copies" if more else ""
     variant += "" if epsilon is None else f"@eps-{epsilon:g}"
-    if Path(output := f"attacks/{split}/{source}/{attack.name}{variant}.zarr") in plan.stores:
+    if Path(output := f"attacks/{split}/{source}/{attack.name}{variant}.zarr") in plan.jobs:
         return Path(output)
     key = f"attacks.{attack.name}"
     with plan.resolving(key) if attack.of else nullcontext():
@@ -108,12 +122,15 @@ def store(
     return define_store(plan, output, request, models.source(plan, source), split, parts)
 
 
-def store_named(plan: Plan, split: str, source: str, name: str) -> Store:
-    """From a rule's wildcards. Any attack can be asked for, whether or not the study lists it."""
-    name, _, variant = name.partition("@")
-    copies, limit = (re.fullmatch(pattern, variant) for pattern in (r"(\d+)-copies", r"first-(\d+)"))
-    attack = plan.study.attack_named(name, "attacks")
-    return plan.stores[store(plan, split, source, attack, copies and int(copies[1]), limit and int(limit[1]))]
+def define_named(plan: Plan, output: Path) -> None:
+    """Any attack from any source can be asked for by its path, whether or not the study lists it."""
+    pattern = (
+        r"(?:shards/)?attacks/(test|validation|train)/([^/]+)/([^/@]+)(?:@(\d+)-copies|@first-(\d+))?\.zarr"
+    )
+    if named := re.match(pattern, output.as_posix()):
+        split, source, name, copies, limit = named.groups()
+        attack = plan.study.attack_named(name, "attacks")
+        store(plan, split, source, attack, int(copies or 0) or None, int(limit or 0) or None)
 
 
 def cell(plan: Plan, split: str, source: str, attack: AttackSpec, epsilon: float | None = None) -> Cell:
@@ -156,26 +173,47 @@ def imported(plan: Plan) -> list[Cell]:
     for name, origin in (plan.study.imported or {}).items():
         plan.needs_file(f"imported.{name}", origin)
         request = request_for(plan, "test", name, AttackSpec(name="imported", method="noise"))
-        plan.imports[path := Path(f"attacks/imported/{name}.zarr")] = Import(origin, content(origin), request)
+        path, settings = (
+            Path(f"attacks/imported/{name}.zarr"),
+            {"content": content(origin), "request": request},
+        )
+        plan.jobs[path] = Job(
+            "import_images", {"images": plan.images("test")}, settings, extras={"origin": origin}
+        )
         cells.append(Cell(source=name, attack="imported", store=path))
     return cells
 
 
 def white_box(plan: Plan, name: str, model: Path) -> Cell:
-    """PGD with three restarts on a defense itself, and on the expectation if it is random."""
-    request = request_for(plan, "test", name, AttackSpec(name="pgd", method="pgd", restarts=3))
-    path = define_store(plan, f"attacks/white-box/{name}/pgd.zarr", request, model, "test")
-    return Cell(source=name, attack="white-box-pgd", store=path, public=False)
+    """AutoAttack, or PGD with three restarts, on a defense itself, and on the expectation if it is random."""
+    keys = "autoattack" if plan.study.white_box == "autoattack" else {"name": "pgd", "restarts": 3}
+    attack = AttackSpec.model_validate(keys)
+    output = f"attacks/white-box/{name}/{attack.name}.zarr"
+    path = define_store(plan, output, request_for(plan, "test", name, attack), model, "test")
+    return Cell(source=name, attack=f"white-box-{attack.name}", store=path, public=False)
 
 
 def predictions(
-    plan: Plan, output: str, model: Path, split: str, cells: list[Cell], limit: int | None = None, **race: Any
+    plan: Plan,
+    output: str,
+    model: Path,
+    split: str,
+    cells: list[Cell],
+    limit: int | None = None,
+    *,
+    shortlist: Path | None = None,
+    rungs: Sequence[Path] = (),
 ) -> Path:
+    """In a race, `shortlist` names the raced cells that get this far, and `rungs` are the scores so far."""
     limit = plan.study.validation_images if split == "validation" else limit
     count = min(plan.sizes[split], limit or math.inf)
-    cost = Cost(count * (len(cells) + 1) * plan.networks(model) / 3, 0, 1)
-    checks = _checks(plan, model, split)
-    plan.scorings[Path(output)] = Scoring(
-        model, plan.images(split), cells, plan.study.seed, limit, checks, cost, **race
+    plan.jobs[Path(output)] = Job(
+        "score",
+        {"model": model, "images": plan.images(split), "attacks": cells, "rungs": rungs, "sources": None},
+        {"cells": cells, "seed": plan.study.seed, "limit": limit},
+        Cost(count * (len(cells) + 1) * plan.networks(model) / 3, 0, 1),
+        _checks(plan, model, split),
+        # A model behind a function is checked as it is scored.
+        {"shortlist": shortlist, "spec": plan.spec(model) if plan.is_function(model) else None},
     )
     return Path(output)

@@ -1,14 +1,16 @@
-"""The part of the `data` section that each split depends on."""
+"""The jobs that describe the data and store its splits."""
 
-from typing import NamedTuple
+from pathlib import Path
 
-from pubdef_core.plan.definitions import Cost
-from pubdef_core.plan.plan import Plan
+from pubdef_core.plan.job import Cost, Job
+from pubdef_core.plan.plan import TASK, Plan
+from pubdef_core.provenance import digest
 from pubdef_core.study.data import DataSpec, Split
-from pubdef_core.study.identity import identity
+from pubdef_core.study.identity import identity, resolved
 
-_SIZES: dict[Split | None, tuple[str, ...]] = {
-    None: (),
+READING_REVISION = 2
+"""Of how a user's pictures are read. Raising the script's revision would store public data sets anew too."""
+_SIZES: dict[Split, tuple[str, ...]] = {
     "test": ("test_size",),
     "validation": ("validation_size",),
     "public": ("validation_size", "public_size"),
@@ -16,18 +18,22 @@ _SIZES: dict[Split | None, tuple[str, ...]] = {
 }
 
 
-class Images(NamedTuple):
-    spec: DataSpec
-    identity: DataSpec
-    signature: str
-    """Of the files, wherever they lie."""
-    split: Split | None
-    cost: Cost
+def define_data(plan: Plan) -> None:
+    """Each job gets just the keys that it depends on. The signature stands for the files."""
+    data, signature = plan.study.data, plan.dataset.signature
+    owner = plan.study.owner if plan.study.owner and plan.study.owner.has_transform else None
+    if data.folder or owner or plan.dataset.copies:
+        reader = owner and identity(owner.model_copy(update={"weights": None, "file": None}))
+        signature = digest(signature, resolved(reader), READING_REVISION)
 
+    def settings(*used: str) -> dict[str, object]:
+        unused = {"flip", "test_size", *_SIZES["train"]}.difference(used)
+        spec = data.model_copy(update={key: DataSpec.model_fields[key].default for key in unused})
+        return {"spec": spec, "signature": signature}
 
-def images(plan: Plan, split: Split | None = None) -> Images:
-    """With no split, what the task depends on."""
-    unused = {"flip", "test_size", *_SIZES["train"]}.difference(_SIZES[split])
-    spec = plan.study.data.model_copy(update={key: DataSpec.model_fields[key].default for key in unused})
-    cost = Cost(disk=0.9 * plan.outline.sizes[split] * plan.pixels if split else 0)
-    return Images(spec, identity(spec), plan.outline.signature, split, cost)
+    plan.jobs[TASK] = Job("describe_data", {}, settings(), extras={"owner": owner})
+    for split, keys in _SIZES.items():
+        cost = Cost(disk=0.9 * plan.sizes[split] * plan.pixels)
+        plan.jobs[Path(f"data/{split}.zarr")] = Job(
+            "prepare_data", {"task": TASK}, settings(*keys) | {"split": split}, cost, extras={"owner": owner}
+        )

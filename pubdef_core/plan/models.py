@@ -2,16 +2,15 @@
 
 import math
 from pathlib import Path
-from typing import NamedTuple
 
 from pubdef_core.models.card import Policy
 from pubdef_core.plan import training
-from pubdef_core.plan.definitions import Assembly, Cost, Download, Fitting
-from pubdef_core.plan.plan import Plan
+from pubdef_core.plan.job import Cost, Job
+from pubdef_core.plan.plan import TASK, Plan
 from pubdef_core.study.base import Section
 from pubdef_core.study.data import Split
 from pubdef_core.study.defenses import Pool, Pretrained, Standard, Trained
-from pubdef_core.study.identity import identity, user_files
+from pubdef_core.study.identity import user_files
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.sources import EnsembleSource, LeakedSource, PublicSource, TrainedSource
@@ -28,34 +27,29 @@ FINETUNING_IMAGES = 1800
 """About how many `adapt: finetune` sees, in up to ten epochs."""
 
 
-class Check(NamedTuple):
-    published: float | None
-    trained: bool
-    cost: Cost
-
-
-def check(plan: Plan, model: Path) -> Check:
-    """Of a fetched model, or of one that is trained or adapted here."""
-    cost = Cost(min(plan.outline.sizes["test"], 2000) / 3, 0, 1)
-    if isinstance(download := plan.models[model], Download):
-        return Check(download.spec.accuracy, False, cost)
-    entry = plan.study.sources[model.name] if model.parts[0] == "models" else None
-    return Check(getattr(entry, "accuracy", None), True, cost)
-
-
-def _checked(plan: Plan, model: Path) -> Path:
+def _checked(plan: Plan, model: Path, published: float | None) -> Path:
+    """Only a ready-made model has a `spec` to blame. The images may have been read for it."""
+    spec, cost = plan.spec(model), Cost(min(plan.sizes["test"], 2000) / 3, 0, 1)
+    extras = {"spec": spec, "data": plan.study.data if spec and spec == plan.study.owner else None}
+    inputs = {"model": model, "images": plan.images("test")}
+    plan.jobs["checks" / model] = Job("check_model", inputs, {"published": published}, cost, extras=extras)
     plan.checks[model].append("checks" / model)
     return model
+
+
+def _fetched(plan: Plan, output: str, spec: ModelSpec) -> Path:
+    return plan.define(output, Job("fetch_model", {"task": TASK}, {"spec": spec}, Cost(disk=2e8)))
 
 
 def _adapted(plan: Plan, output: str, spec: ModelSpec, key: str, split: Split) -> Path:
     home, sizes = training.home_of(output), plan.sizes
     bare = spec.model_copy(update={"adapt": "head", "fit_on": None})
-    backbone = plan.define(f"{home}/backbone", Download(bare, identity(bare)))
+    backbone = _fetched(plan, f"{home}/backbone", bare)
     # With test images only, a source gets a head for each fold of them.
     folds = not sizes["train"] and spec.adapt == "head" and output.startswith("models/")
     split = spec.fit_on or ("test" if folds else split)
-    fitting = Fitting(backbone, plan.images(split, f"{key}.adapt"), folds, Cost(sizes[split] / 3, 2e8, 1))
+    inputs = {"backbone": backbone, "images": plan.images(split, f"{key}.adapt")}
+    fitting = Job("fit_head", inputs, {"folds": folds}, Cost(sizes[split] / 3, 2e8, 1))
     if spec.adapt == "head":
         return plan.define(output, fitting)
     epochs = min(10, math.ceil(FINETUNING_IMAGES / sizes[split]))
@@ -68,21 +62,23 @@ def ready_made(plan: Plan, output: str, spec: ModelSpec, key: str, split: Split 
     """A backbone is adapted on `split`, unless it names another."""
     for name, file in user_files(spec):
         plan.needs_file(name, file)
-    if not spec.adapt:
-        model = plan.define(output, Download(spec, identity(spec)))
-        return model if spec.predict else _checked(plan, model)  # A function gets only what scoring needs.
-    return _checked(plan, _adapted(plan, output, spec, key, split))
+    if spec.adapt:
+        published = spec.accuracy if output.startswith("models/") else None
+        return _checked(plan, _adapted(plan, output, spec, key, split), published)
+    model = _fetched(plan, output, spec)
+    return model if spec.predict else _checked(plan, model, spec.accuracy)  # A function is only scored.
 
 
 def assembled(
     plan: Plan, output: str, parts: list[Path], policy: Policy | None, members: list[int] | None = None
 ) -> Path:
-    return plan.define(output, Assembly(parts, policy, members), parts)
+    job = Job("assemble", {"models": parts, "task": TASK}, {"policy": policy, "members": members})
+    return plan.define(output, job, parts)
 
 
 def source(plan: Plan, name: str, key: str = "sources") -> Path:
     plan.study.require("sources", name, key)
-    if Path(output := f"models/{name}") in plan.models:
+    if Path(output := f"models/{name}") in plan.jobs:
         return Path(output)
     entry, key = plan.study.sources[name], f"sources.{name}"
     with plan.resolving(key):
@@ -91,7 +87,7 @@ def source(plan: Plan, name: str, key: str = "sources") -> Path:
         if isinstance(entry, TrainedSource):
             split = plan.attacker_split
             model = training.trained(plan, output, f"source {name}", entry.train, f"{key}.train", split)
-            return _checked(plan, model)
+            return _checked(plan, model, entry.accuracy)
         if isinstance(entry, EnsembleSource):
             parts = [source(plan, member, f"{key}.ensemble") for member in entry.ensemble]
             return assembled(plan, output, parts, Policy(rule="mean-logits"))
@@ -122,7 +118,7 @@ def pool_members(plan: Plan, name: str, key: str) -> list[Path]:
 
 def defense(plan: Plan, name: str, key: str = "defenses") -> Path:
     plan.study.require("defenses", name, key)
-    if Path(output := f"defenses/{name}") in plan.models:
+    if Path(output := f"defenses/{name}") in plan.jobs:
         return Path(output)
     entry: Section = plan.study.defenses[name]
     if isinstance(entry, Pool):

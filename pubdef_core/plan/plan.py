@@ -1,16 +1,18 @@
-"""A study with its references resolved: what each path in the results stands for."""
+"""A study with its references resolved: the job behind each path in the results."""
 
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pubdef_core.plan.definitions import Assembly, Download, Import, Model, Scoring, Store
-from pubdef_core.study.data import Outline, Split
+from pubdef_core.plan.job import Job, paths_in
+from pubdef_core.study.data import DatasetInfo, Split
 from pubdef_core.study.limits import JobCount
 from pubdef_core.study.messages import KeyProblem
+from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.schema import Study
 
+TASK = Path("data/task")
 NOISE_DRAWS = 10
 """About how many noisy networks scoring and PGD run at the least."""
 
@@ -18,33 +20,58 @@ NOISE_DRAWS = 10
 class Plan:
     """Paths start at the study's results folder."""
 
-    def __init__(self, study: Study, outline: Outline) -> None:
-        self.study, self.outline, self.size = study, outline, JobCount(study)
-        self.pixels = math.prod(outline.shape)
-        self.sizes: dict[str, int] = {**outline.sizes}  # type: ignore[dict-item]
-        """Of each split, and of each heat of a race."""
-        self.attacker_split: Split = "public" if outline.sizes["public"] else "train"
-        self.models: dict[Path, Model] = {}
-        self.stores: dict[Path, Store] = {}
-        self.imports: dict[Path, Import] = {}
-        self.scorings: dict[Path, Scoring] = {}
+    def __init__(self, study: Study, dataset: DatasetInfo) -> None:
+        self.study, self.dataset, self.size = study, dataset, JobCount(study)
+        self.pixels = math.prod(dataset.shape)
+        self.sizes: dict[str, int] = {**dataset.sizes}  # type: ignore[dict-item]
+        """Of each split, and of each rung of a race."""
+        self.attacker_split: Split = "public" if dataset.sizes["public"] else "train"
+        self.jobs: dict[Path, Job] = {}
+        """By output."""
+        self.kept: dict[Path, int] = {}
+        """For each shortlist of a race, the most cells that one defense keeps."""
         self.checks: dict[Path, list[Path]] = {}
         """For a model, the checks of clean accuracy that must pass before it is tested."""
-        self.missing = [outline.missing] if outline.missing else []
+        self.missing = [dataset.missing] if dataset.missing else []
         """The user's files that are absent. The study can be planned without them, and cannot run."""
         self._open: list[str] = []
 
-    def define(self, path: str, model: Model, built_from: Iterable[Path] = ()) -> Path:
-        self.models[Path(path)] = model
+    def define(self, path: str, job: Job, built_from: Iterable[Path] = ()) -> Path:
+        """A model must pass the checks of the models that it is `built_from`."""
+        self.jobs[Path(path)] = job
         self.checks[Path(path)] = list(dict.fromkeys(c for part in built_from for c in self.checks[part]))
         return Path(path)
 
+    def made_by(self, *scripts: str) -> dict[Path, Job]:
+        return {path: job for path, job in self.jobs.items() if job.script in scripts}
+
+    def needed_for(self, targets: Iterable[Path]) -> dict[Path, Job]:
+        """Their jobs and all that those wait for, each after its inputs. A race counts in full."""
+        found: dict[Path, Job] = {}
+
+        def visit(path: Path) -> None:
+            if path not in found:
+                job = self.jobs[path]
+                for needed in (*job.checks, *paths_in(job.extras.get("shortlist")), *job.reads):
+                    visit(needed)
+                found[path] = job
+
+        for target in targets:
+            visit(target)
+        return found
+
+    def spec(self, path: Path) -> ModelSpec | None:
+        """The keys of a ready-made model."""
+        return self.jobs[path]["spec"] if self.jobs[path].script == "fetch_model" else None
+
     def answers_only(self, path: Path) -> bool:
-        return isinstance(model := self.models[path], Download) and model.spec.answers_only
+        spec = self.spec(path)
+        return bool(spec and spec.answers_only)
 
     def is_function(self, path: Path) -> bool:
         """Whether it is behind a `predict` function, and so may have changed since it was last asked."""
-        return isinstance(model := self.models[path], Download) and bool(model.spec.predict)
+        spec = self.spec(path)
+        return bool(spec and spec.predict)
 
     def with_gradient(self, path: Path, key: str) -> Path:
         if self.answers_only(path):
@@ -53,14 +80,16 @@ class Plan:
         return path
 
     def needs_file(self, key: str, file: Path) -> None:
-        self.missing += [f"'{key}' names {file}, and there is no such file."] * (not file.exists())
+        if not file.exists():
+            self.missing.append(f"'{key}' names {file}, and there is no such file.")
 
     def networks(self, path: Path) -> int:
         """How many networks one image passes through."""
-        if not isinstance(model := self.models[path], Assembly):
+        job = self.jobs[path]
+        if job.script != "assemble":
             return 1
-        noisy = model.policy and model.policy.weight_noise
-        return max(len(model.members or model.models), NOISE_DRAWS if noisy else 1)
+        noisy = job["policy"] and job["policy"].weight_noise
+        return max(len(job["members"] or job["models"]), NOISE_DRAWS if noisy else 1)
 
     @contextmanager
     def resolving(self, key: str) -> Iterator[None]:

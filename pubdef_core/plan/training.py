@@ -8,17 +8,16 @@ from typing import Any
 
 from pubdef_core.errors import suggest
 from pubdef_core.plan import attacks, models
-from pubdef_core.plan.definitions import Choice, Cost, Response, Retraining, Training
-from pubdef_core.plan.plan import Plan
+from pubdef_core.plan.job import Cost, Job
+from pubdef_core.plan.plan import TASK, Plan
 from pubdef_core.provenance import digest
 from pubdef_core.study import defenses as recipes
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import Split
 from pubdef_core.study.defenses import PubDef, Strategy, Trained
-from pubdef_core.study.identity import identity
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.models import ModelSpec
-from pubdef_core.study.requests import Cell, Stream, TrainingRun
+from pubdef_core.study.requests import Cell, Stream, TrainingConfig
 
 _PLANNING_KEYS = ("against", *recipes.SELECTION_KEYS)
 """They shape the jobs around a training run, and not the run itself."""
@@ -107,8 +106,20 @@ def _starts_ready_made(plan: Plan, recipe: Trained) -> bool:
 
 
 def _cost(plan: Plan, recipe: Trained, streams: int, split: Split = "train") -> Cost:
-    passes = plan.outline.sizes[split] * recipe.epochs * recipe.passes(streams)
+    passes = plan.dataset.sizes[split] * recipe.epochs * recipe.passes(streams)
     return Cost(passes, 1e8, recipe.gpus, READY_MADE_SIZE if _starts_ready_made(plan, recipe) else 1)
+
+
+def training_job(config: TrainingConfig, cost: Cost) -> Job:
+    inputs = {"images": config.images, "validation": config.validation, "init": config.init}
+    return Job(
+        "train", inputs | {"sources": config.fixed, "attacks": config.streams}, {"config": config}, cost
+    )
+
+
+def _choice(candidates: list[tuple[str, Path, Path]], notes: list[Path]) -> Job:
+    """Each candidate is a label, a model and its predictions on validation images."""
+    return Job("choose", {"scored": candidates, "notes": notes, "task": TASK}, {"candidates": candidates})
 
 
 def single(
@@ -129,14 +140,15 @@ def single(
     if isinstance(recipe, recipes.Custom):
         plan.needs_file("loss", Path(recipe.loss.rpartition(":")[0]))
     attacks_itself = type(recipe) not in (recipes.Standard, PubDef, recipes.Hardened, recipes.Retrained)
-    course = TrainingRun(
-        recipe=identity(recipe.model_copy(update=unset)),
+    config = TrainingConfig(
+        recipe=recipe.model_copy(update=unset),
         name=name,
         seed=study.seed,
         precision=study.precision,
         epsilon=study.epsilon if attacks_itself else None,
         norm="l2" if attacks_itself and study.norm == "l2" else None,
         flip=study.data.mirrors,
+        check_flip=(recipe.augment and not study.data.flip_is_known) or None,
         images=images,
         validation=validation,
         validation_images=study.validation_images,
@@ -144,8 +156,8 @@ def single(
         streams=streams,
         fixed={strategy.source: models.source(plan, strategy.source) for strategy in fixed},
     )
-    cost = _cost(plan, recipe, len(course.streams), split)
-    return plan.define(output, Training(course, cost), [*course.init, *course.fixed.values()])
+    cost = _cost(plan, recipe, len(config.streams), split)
+    return plan.define(output, training_job(config, cost), [*config.init, *config.fixed.values()])
 
 
 def _training(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: str, split: Split) -> Path:
@@ -206,7 +218,7 @@ def _tuned(plan: Plan, output: str, home: str, name: str, recipe: Trained, key: 
         model = same or _training(plan, path, start, name, candidate, key, split)
         scores = attacks.predictions(plan, f"predictions/validation/{path}.zarr", model, "validation", cells)
         candidates.append((", ".join(f"{k}: {v}" for k, v in values.items()), model, scores))
-    return plan.define(output, Choice(candidates, []), (model for _, model, _ in candidates))
+    return plan.define(output, _choice(candidates, []), (model for _, model, _ in candidates))
 
 
 def _attack_closure(plan: Plan, names: list[str], key: str) -> dict[str, AttackSpec]:
@@ -226,23 +238,27 @@ def _adapted(
     sources = {cell.source: models.source(plan, cell.source) for cell in cells}
     template = attacks.request_for(plan, "train", "", next(iter(known.values())), recipe.copies)
     dearest = max(attack.passes for attack in known.values())
-    generating = Cost(plan.outline.sizes["train"] * template.copies * dearest, 0, 1)
+    generating = Cost(plan.dataset.sizes["train"] * template.copies * dearest, 0, 1)
     epochs = recipe.epochs if swap else recipe.round_epochs or max(1, recipe.epochs // 4)
     training = _cost(plan, recipe.updated({"epochs": epochs}), 5)
     candidates: list[tuple[str, Path, Path]] = []
-    responses = []
+    responses, images = [], plan.images("train")
     # One more round or swap leaves the earlier ones as they are.
-    uncounted = identity(recipe.model_copy(update={"rounds": 0, "swaps": 1}))
+    uncounted = recipe.model_copy(update={"rounds": 0, "swaps": 1})
     for number in range((recipe.swaps if swap else recipe.rounds) + 1):
         path = f"{home}/{word}-{number}"
         if number:
-            last, first = candidates[-1][2], number == 1
-            response = Response(model, last, swap, uncounted, sources, known, template, first, generating)
-            responses.append(plan.define(f"{path}-response", response))
-            model = plan.define(path, Retraining(model, responses[-1], training), [model])
+            inputs = {"model": model, "predictions": candidates[-1][2], "sources": sources, "images": images}
+            settings = {"swap": swap, "recipe": uncounted, "models": sources, "attacks": known}
+            settings |= {"template": template, "first": number == 1}
+            responses.append(plan.define(f"{path}-response", Job("respond", inputs, settings, generating)))
+            answer = Job(
+                "retrain", {"model": model, "response": responses[-1], "images": images}, {}, training
+            )
+            model = plan.define(path, answer, [model])
         scores = attacks.predictions(plan, f"predictions/validation/{path}.zarr", model, "validation", cells)
         candidates.append((f"{word} {number}", model, scores))
-    return plan.define(output, Choice(candidates, responses), [model])
+    return plan.define(output, _choice(candidates, responses), [model])
 
 
 def home_of(output: str) -> str:
@@ -252,7 +268,7 @@ def home_of(output: str) -> str:
 
 def trained(plan: Plan, output: str, name: str, recipe: Trained, key: str, split: Split = "train") -> Path:
     """Define `output`, and the models that it is made from. `key` is its place in the study, for messages."""
-    if Path(output) in plan.models:
+    if Path(output) in plan.jobs:
         return Path(output)
     home = home_of(output)
     if not isinstance(recipe, PubDef) or not (recipe.against == "auto" or recipe.rounds):

@@ -34,7 +34,7 @@ def unusable() -> str | None:
         return None
     cause = next((line for line in reversed(run.stderr.splitlines()) if "Error" in line), "it crashed")
     return (
-        f"This machine has a GPU driver, and torch cannot use it ({cause.strip()}). Jobs without a GPU "
+        f"This machine has a GPU driver, and torch cannot use it ({cause.strip()}). Its jobs "
         "run on the CPU, which is far slower. A driver before 580, or a V100, needs the CUDA 12.6 build: "
         "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
     )
@@ -75,7 +75,8 @@ def occupy(wanted: int, share: int) -> dict[str, BaseFileLock]:
         return {}
     if wanted > len(gpus):
         raise PubDefError(f"It asks for gpus: {wanted}, and this machine has {len(gpus)}. Lower 'gpus'.")
-    folder = Path(tempfile.gettempdir()) / f"pubdef-gpus-{os.getuid()}"  # Shared by this user's runs.
+    # This user's runs share it. Slurm numbers each allocation's devices from 0, so each has its own.
+    folder = Path(tempfile.gettempdir()) / f"pubdef-gpus-{os.getuid()}-{os.environ.get('SLURM_JOB_ID', '')}"
     folder.mkdir(mode=0o700, exist_ok=True)
     tries = 0
     while (held := try_places(folder, gpus, share, wanted)) is None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from pubdef_core.study.base import Count, Section, Text
 from pubdef_core.study.loading import find_study
@@ -20,8 +20,11 @@ class Settings(Section):
     jobs_per_gpu: Annotated[Count | None, BeforeValidator(lambda v: None if v == "auto" else v)] = None
     max_runtime: Count = 24 * 60
     """The most minutes that a job asks of a cluster. One that needs more goes on in its next attempt."""
+    fail_below: Annotated[float, Field(ge=0, le=100)] | None = None
+    judged: Text | None = None
+    """The one defense that `fail_below` holds. By default it holds each."""
     work_ahead: bool = True
-    """Start small jobs from a process that has imported torch already."""
+    """Start jobs from a process that has imported torch already."""
 
 
 def locate(study: str, results: str) -> tuple[Path, Path]:

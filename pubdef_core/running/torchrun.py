@@ -1,18 +1,22 @@
 """One job as several processes, one for each device."""
 
 import os
+import pickle
 import sys
 import threading
 from itertools import count
+from pathlib import Path
 
+from pubdef_core.credentials import scrub
 from pubdef_core.errors import PubDefError
+from pubdef_core.plan.job import Job
 
 _STDIN = 0
-_PARAMS = "PUBDEF_PARAMS"
+_JOB = "PUBDEF_JOB"
 
 
-def launch(processes: int, params: str) -> None:
-    """Have torchrun start this script again, `processes` times, and wait for them.
+def launch(job: Job, output: Path) -> None:
+    """Have torchrun start this module once for each device, and wait.
 
     If a batch does not fit, they all start again from their checkpoint, and cut it into twice as many pieces.
     """
@@ -24,11 +28,19 @@ def launch(processes: int, params: str) -> None:
 
     # They inherit the reading end. The writing end stays with this process, and closes however it ends.
     os.dup2(os.pipe()[0], _STDIN)
-    os.environ.update({_PARAMS: params}, PYTHONSAFEPATH="1")  # Or `import train` would find our script.
+    os.environ[_JOB] = pickle.dumps((job, output)).hex()
     for splits in count():
         os.environ[PIECES_VARIABLE] = str(2**splits)
         try:
-            main(["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}", *sys.argv])
+            main(
+                [
+                    "--standalone",
+                    "--local-addr=127.0.0.1",
+                    f"--nproc-per-node={job.cost.devices}",
+                    "-m",
+                    __name__,
+                ]
+            )
             return
         except ChildFailedError as error:
             if all(failure.exitcode != SPLIT_AND_RESTART for failure in error.failures.values()):
@@ -38,16 +50,15 @@ def launch(processes: int, params: str) -> None:
             raise KeyboardInterrupt from None
 
 
-def params() -> str | None:
-    """The rule's parameters, in a process that torchrun started."""
-    return os.environ.get(_PARAMS)
-
-
-def end_with_job() -> None:
+def _end_with_job() -> None:
     """A worker has a session of its own, so a kill would leave it on its GPU, writing under the next run."""
+    os.read(_STDIN, 1)
+    os._exit(1)
 
-    def watch() -> None:
-        os.read(_STDIN, 1)
-        os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_job, daemon=True).start()
+    try:
+        Job.call(*pickle.loads(bytes.fromhex(os.environ[_JOB])))
+    except PubDefError as problem:
+        sys.exit(scrub(f"Error: {problem}"))

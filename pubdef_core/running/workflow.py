@@ -1,4 +1,4 @@
-"""One run of the workflow, as the Snakefile and its rules see it."""
+"""One run of the workflow, as the rules see it: the plan, each job's settings file, and starting a job."""
 
 import json
 import os
@@ -6,27 +6,25 @@ import re
 import secrets
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from pubdef_core import artifacts
+from pubdef_core.artifacts import write_json
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import WORKFLOW
-from pubdef_core.plan.definitions import Download
-from pubdef_core.plan.plan import Plan
-from pubdef_core.plan.results import plan_file, results
+from pubdef_core.plan.estimate import passes_left
+from pubdef_core.plan.job import REPORTS, Job
+from pubdef_core.plan.plan import TASK, Plan
+from pubdef_core.plan.results import make_plan, plan_file
 from pubdef_core.provenance import digest
-from pubdef_core.running import gpus, options, script, staleness
-from pubdef_core.running.context import PRIVATE, Context
-from pubdef_core.running.job import KEPT
+from pubdef_core.running import gpus, lifeline, results_folder, workers
 from pubdef_core.running.resources import Resources
+from pubdef_core.running.results_folder import LAST_RUN
 from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, Settings, locate
-from pubdef_core.study.data import Outline
-from pubdef_core.study.extras import require_packages
-from pubdef_core.study.identity import identity, own_functions, resolved
+from pubdef_core.study.data import DatasetInfo
+from pubdef_core.study.extras import require_package, require_packages
+from pubdef_core.study.identity import identity, resolved
 from pubdef_core.study.messages import validate
 from pubdef_core.study.schema import Study
 
@@ -49,94 +47,158 @@ class Run:
             self.file, self.results = locate(settings.study, settings.results)
         self.prefix = Path(settings.results).expanduser() / self.file.stem if imported else Path()
         """Starts every path in the rules."""
-        self.inherited = Context.inherited(self.results)
-        """Set on a cluster's nodes, which read the Snakefile again."""
-        self.server: subprocess.Popen[bytes] | None = None
-        self.submits = options.submits(sys.argv[1:])
-        self.plan = self._snapshot() if self.inherited and self.inherited.started else plan_file(self.file)
+        lifeline.watch()
+        self._variable = f"PUBDEF_RUN_{digest(str(self.results))[:12]}"
+        self.is_main = self._variable not in os.environ
+        """A cluster's nodes read the Snakefile again, and learn of the run from that variable."""
+        self.context = json.loads(
+            os.environ.setdefault(self._variable, json.dumps({"session": os.getsid(0)}))
+        )
+        gate = settings.model_dump(include={"fail_below", "judged"})
+        self.plan = self._snapshot(gate) if "started" in self.context else plan_file(self.file, **gate)
         self.device = self.plan.study.device if settings.device == "study" else settings.device
-        on_gpu = self.device == "cuda" or (self.device == "auto" and (self.submits or gpus.has_driver()))
-        self.resources = Resources(self.plan, on_gpu=on_gpu, max_runtime=settings.max_runtime)
-        staleness.require_own(self.file, self.results)
+        self.resources = Resources(self.plan, self.device, settings.max_runtime)
+        results_folder.require_own(self.file, self.results)
         self.results.mkdir(parents=True, exist_ok=True)
-        # Rules name these variables and not their values, so a reinstall changes no rule's command.
-        os.environ.update(PUBDEF_PYTHON=sys.executable, PUBDEF_SCRIPTS=str(WORKFLOW / "workflow_scripts"))
+        self.digest = digest(resolved(identity(self.plan.study)), self.plan.dataset.signature)
+        self.expired = self._expired() if self.is_main else set()
+        last = results_folder.last_run(self.results)
+        # A workflow that imports this one may never call `start`, and then there is no last run.
+        changed = last.get("study") != self.digest and bool(last or not imported)
+        self.withdraws = changed or any((self.results / path).exists() for path in self.expired)
+        self._jobs: dict[Path, tuple[Path, Job]] = {}
+        """Those that Snakemake has looked up, with their outputs, by settings file."""
+        self._rewritten: set[str] = set()
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # Jobs share a terminal.
+        os.environ["PUBDEF_PASSES"] = str(passes_left(self.plan, self.results))  # For the logger's clock.
         if not imported:
             os.environ.update({STUDY_VARIABLE: str(self.file), RESULTS_VARIABLE: str(self.results)})
 
-    def _snapshot(self) -> Plan:
+    def _snapshot(self, gate: Mapping[str, Any]) -> Plan:
         saved = json.loads((self.results / SNAPSHOT).read_bytes())
-        if self.inherited and self.inherited.started != (self.results / PRIVATE / "started").read_text():
+        if self.context["started"] != results_folder.last_run(self.results).get("started"):
             raise PubDefError(f"A later run has taken over {self.results}, and does this job itself.")
-        results(plan := Plan(Study(**saved["study"]), Outline(**saved["outline"])))
-        return plan
+        return make_plan(Study(**saved["study"]), DatasetInfo(**saved["outline"]), **gate)
 
-    def _downloads(self) -> dict[Path, Download]:
-        return {path: model for path, model in self.plan.models.items() if isinstance(model, Download)}
+    def _expired(self) -> set[Path]:
+        """The scores of `predict` functions, and the models whose code or download has changed."""
+        doubtful = {
+            path: job["spec"]
+            for path, job in self.plan.made_by("fetch_model").items()
+            # A public source stays a model that an attacker may have, whatever is published later.
+            if job["spec"].may_read_files or (job["spec"].is_unpinned and "models" not in path.parts[:2])
+        }
+        saved = {
+            str(path): spec.settings() for path, spec in doubtful.items() if (self.results / path).exists()
+        }
+        unchanged: list[str] = []
+        if saved and (self.results / TASK).exists():
+            command = [sys.executable, "-P", "-m", "workflow_scripts.fetch_model"]
+            probe = subprocess.run(
+                command, input=json.dumps(saved), cwd=self.results, capture_output=True, text=True
+            )
+            unchanged = json.loads(probe.stdout.splitlines()[-1]) if probe.returncode == 0 else []
+        asked = {
+            path for path, job in self.plan.made_by("score").items() if self.plan.is_function(job["model"])
+        }
+        return asked | doubtful.keys() - set(map(Path, unchanged))
 
-    def inspect(self) -> Path:
-        """Bring Snakemake's view up to date, before it builds the graph. Returns the first rule's input."""
-        marker, study = staleness.records_marker(self.results, renew=not self.inherited), self.plan.study
-        if self.inherited:
-            self.context = self.inherited
-            return marker
-        code = {path: m.spec for path, m in self._downloads().items() if m.spec.may_read_files}
-        asked = [path for path, scoring in self.plan.scorings.items() if self.plan.is_function(scoring.model)]
-        expiry = staleness.expire(self.results, [*asked, *staleness.changed_code(self.results, code)])
-        self.context = Context(
-            study=digest(resolved(identity(study)), self.plan.outline.signature, expiry),
-            origin=staleness.origin(self.file, self.results),
-            records=json.loads(marker.read_bytes())["records"],
-            device=self.device,
-            jobs_per_gpu=self.settings.jobs_per_gpu or (LIGHT_JOBS_PER_GPU if self.resources.light else 1),
-            session=os.getsid(0),
-            forced=options.forced(sys.argv[1:]),
-            functions=own_functions(study),
-        )
-        self.context.export(self.results)
-        return marker
+    def settings_file(self, output: Path, job: Job) -> Path:
+        """The input by which Snakemake sees a change: other settings have another hash, and so a new file.
 
-    def start(self) -> None:
-        """Take the results over. The lock ends with this process, however that ends."""
+        It is also written anew where the output is gone or has expired. The token then defeats the checksum
+        by which Snakemake overlooks a small file's time.
+        """
+        file = Path("settings", output, f"{digest(job.recipe(), list(map(str, job.reads)))[:16]}.json")
+        if self.prefix / file not in self._jobs:
+            self._jobs[self.prefix / file] = output, job
+            withdrawn = self.withdraws and job.script in REPORTS
+            stale = withdrawn or output in self.expired or not (self.results / output).exists()
+            if (stale and self.is_main) or not (self.results / file).exists():
+                shown = resolved(identity(job.settings))
+                write_json(self.results / file, shown | {"token": secrets.token_hex(8)})
+                self._rewritten.add(job.script)
+        return self.prefix / file
+
+    def start(self, forced: Iterable[str], *, on_cluster: bool) -> None:
+        """Take the results over. `forced` names rules and outputs, and `*` stands for all."""
         if self.plan.missing:
             raise PubDefError(self.plan.missing[0])
-        require_packages(
-            m.spec for path, m in self._downloads().items() if not (self.results / path).exists()
-        )
-        if self.device == "auto" and not self.submits and (problem := gpus.unusable()):
+        fetches = self.plan.made_by("fetch_model").items()
+        require_packages(job["spec"] for path, job in fetches if not (self.results / path).exists())
+        if any(
+            job["request"].attack.method == "autoattack"
+            for job in self.plan.made_by("generate_attack").values()
+        ):
+            require_package("pyautoattack", "AutoAttack")
+        if self.device == "auto" and not on_cluster and (problem := gpus.unusable()):
             print(f"Warning: {problem}", file=sys.stderr)
         for path in (self.results, self.settings.study, self.settings.results, WORKFLOW):
-            if (found := _ACTIVE.search(str(path))) and self.submits:
+            if on_cluster and (found := _ACTIVE.search(str(path))):
                 raise PubDefError(
                     f"{path} holds the character {found[0]!r}, which a cluster's shell would act on. "
                     "Use a path with no quotes, backslashes, $ or %."
                 )
-        try:
-            self.lock = FileLock(self.results / PRIVATE / "run.lock", timeout=0).acquire()
-        except Timeout:
-            problem = f"Another run is using {self.results}."
-            raise PubDefError(f"{problem} Wait for it, stop it, or choose another results folder.") from None
-        (self.results / PRIVATE / "started").write_text(started := secrets.token_hex(8))
-        snapshot = {"study": self.plan.study.settings(), "outline": self.plan.outline.settings()}
-        artifacts.write_json(self.results / SNAPSHOT, snapshot)
-        self.context.model_copy(update={"started": started}).export(self.results)
-        self._release_kept()
-        for folder in artifacts.artifacts(self.results):
-            artifacts.link_tree(folder, self.results / KEPT / folder.relative_to(self.results), stamped=True)
-        if self.settings.work_ahead and sys.platform == "linux":
-            hubs = {download.spec.hub for download in self._downloads().values()}
-            self.server = script.start_server(hubs & {"timm", "huggingface"})
+        self.lock = results_folder.lock(self.results, "run")
+        if self.withdraws:
+            results_folder.withdraw_reports(self.results)
+        self.context |= {"started": secrets.token_hex(8), "forced": list(map(os.path.relpath, forced))}
+        os.environ[self._variable] = json.dumps(self.context)
+        record = {"study": self.digest, "origin": results_folder.origin(self.file, self.results)}
+        write_json(self.results / LAST_RUN, record | {"started": self.context["started"]})
+        write_json(
+            self.results / SNAPSHOT,
+            {"study": self.plan.study.settings(), "outline": self.plan.dataset.settings()},
+        )
+        results_folder.keep_outputs(self.results, self.expired)
 
-    def finish(self) -> None:
-        self._release_kept()
-        if self.server:
-            self.server.communicate()
+    def _preload(self) -> list[str] | None:
+        if not (self.settings.work_ahead and self.is_main):
+            return None
+        jobs = [job for _, job in list(self._jobs.values())]
+        if self._rewritten and self._rewritten <= set(REPORTS):
+            jobs = [job for job in jobs if job.script in REPORTS]
+        hubs = {job["spec"].hub for job in jobs if job.script == "fetch_model"} & {"timm", "huggingface"}
+        modules = [*sorted({f"workflow_scripts.{job.script}" for job in jobs})]
+        modules += [f"pubdef_core.models.hubs.{hub}" for hub in hubs]
+        if any(job.script in ("train", "fit_head") for job in jobs):
+            modules.append("torch._dynamo")  # An optimiser imports it.
+        if sys.modules["__main__"].__spec__ is None:
+            modules.append("snakemake.cli")  # Each child runs the imports of the `snakemake` script.
+        return modules
 
-    def _release_kept(self) -> None:
-        """What Snakemake deleted for a job that never began waits for that job as its `.partial`."""
-        for kept in list(artifacts.artifacts(self.results / KEPT)):
-            output = self.results / kept.relative_to(self.results / KEPT)
-            if not output.exists() and not artifacts.partial_path(output).exists():
-                artifacts.move(kept, artifacts.partial_path(output))
-        artifacts.remove(self.results / KEPT)
+    def run_job(
+        self,
+        script: str,
+        inputs: Collection[Path],
+        settings: Path,
+        names: Collection[str],
+        log: Path,
+        threads: int,
+    ) -> None:
+        """`names` are the rule's and its outputs', by which the job may have been forced."""
+        output, job = self._jobs[settings]
+        assert script == f"workflow_scripts/{job.script}.py", f"The plan makes {output} with {job.script}."
+        assert all(self.prefix / path in inputs for path in job.reads), (
+            f"The rule for {output} lacks an input."
+        )
+        jobs_per_gpu = self.settings.jobs_per_gpu or (LIGHT_JOBS_PER_GPU if self.resources.light else 1)
+        worker = workers.Worker(
+            job,
+            output,
+            self.results,
+            log.relative_to(self.prefix),
+            threads,
+            self.device,
+            jobs_per_gpu if self.context["session"] == os.getsid(0) else None,
+            forced=not {"*", *map(os.path.relpath, names)}.isdisjoint(self.context.get("forced", ())),
+        )
+        self._forget_others(output, settings)
+        workers.run(worker, self._preload())
+        self._forget_others(output, settings)  # A dry run may have written one meanwhile.
+
+    def _forget_others(self, output: Path, settings: Path) -> None:
+        """Changing to any other settings must make a file that is newer than the output."""
+        for other in (self.results / "settings" / output).glob("*.json"):
+            if other.name != settings.name:
+                other.unlink()

@@ -3,9 +3,18 @@
 import math
 from typing import NamedTuple
 
-TRANSFORM_COPIES = {"diverse": 1, "admix": 3, "scale": 5, "shuffle-rotate": 20, "neighbours": 20}
+TRANSFORM_COPIES = {
+    "diverse": 1,
+    "bilinear": 1,
+    "admix": 3,
+    "scale": 5,
+    "shuffle-rotate": 20,
+    "neighbours": 20,
+}
 ON_FEATURES = ("attribution", "feature-distance", "feature-cosine", "dispersion")
 PRUNED_VARIANTS = 5
+ESCALATED = "bilinear-dim"
+"""The attack that gains most from more sources and steps."""
 
 
 class Composition(NamedTuple):
@@ -48,6 +57,9 @@ COMPOSITIONS = {
     "apgd-ce": Composition("gradient steps that adapt their size", update="auto"),
     "apgd-dlr": Composition("adaptive steps on the ratio of logits", "dlr", update="auto"),
     "dim": Composition("momentum on randomly resized images", transforms=("diverse",), update="momentum"),
+    "bilinear-dim": Composition(
+        "momentum on smoothly resized images", transforms=("bilinear",), update="momentum", steps=100
+    ),
     "bsr": Composition(
         "momentum on shuffled, rotated strips", transforms=("shuffle-rotate",), update="momentum"
     ),
@@ -80,6 +92,7 @@ OTHERS = {
     "noise": "random noise, as a control",
     "blend": "a blend of other attacks' perturbations",
     "cw": "the smallest change that fools the source",
+    "autoattack": "AutoAttack's four attacks in turn",
     "function": "an attack from your own file",
 }
 METHODS = (*COMPOSITIONS, *OTHERS)

@@ -30,8 +30,8 @@ from pubdef_core.study.base import (
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.threats import THREATS, UNBOUNDED, ThreatModel
 
-FUNCTION_PASSES = 20
-"""A guess at what a user's attack costs."""
+GUESSED_PASSES = {"function": 20, "autoattack": 1800}
+"""AutoAttack spends about 3,600 on an image that resists it, and 100 on one that does not."""
 LabelRule = Literal["runner-up", "random", "least-likely"]
 _RULE = "|".join(get_args(LabelRule))
 
@@ -146,6 +146,10 @@ class AttackSpec(Section):
             raise ValueError("an attack of your own takes 'function', perhaps 'options', and no 'method'")
         if self.function and (self.steps or self.step_size or self.restarts > 1 or self.target):
             raise ValueError("a 'function' takes its steps, restarts and targets under 'options'")
+        if self.method == "autoattack" and (
+            self.steps or self.step_size or self.restarts > 1 or self.decoy or self.target
+        ):
+            raise ValueError("'autoattack' sets its own steps, restarts and targets")
         if self.depth and (self.layer or self.method not in FEATURE_ATTACKS):
             raise ValueError("'depth' goes with a feature attack, in the place of 'layer'")
         if self.pruning and (self.method not in COMPOSITIONS or self.method in FEATURE_ATTACKS):
@@ -202,7 +206,7 @@ class AttackSpec(Section):
         if self.method == "cw":
             return (self.steps or 0) * self.searches
         if self.method not in COMPOSITIONS:
-            return FUNCTION_PASSES if self.function else 0
+            return GUESSED_PASSES.get(self.method, 0)
         copies = COMPOSITIONS[self.method].views * (PRUNED_VARIANTS if self.pruning else 1)
         return (self.steps or 0) * copies * self.restarts + (30 if self.method == "na" else 0)
 

@@ -4,9 +4,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from pubdef_core.study.base import Count, Section, Size, Text
+from pubdef_core.study.base import Count, Number, Section, Size, Text
 
 Split = Literal["train", "validation", "public", "test"]
 DatasetName = Literal[
@@ -16,7 +16,32 @@ MAX_SIDE = 1024
 """The longest side of a task's images. A block of them must fit in memory, with its gradients."""
 
 
-class DataSpec(Section):
+Crop = Annotated[
+    Literal["centre", "stretch", "own"], BeforeValidator(lambda v: "centre" if v == "center" else v)
+]
+
+
+class Reading(Section):
+    """How a picture becomes the task's pixels."""
+
+    crop: Crop | None = None
+    """`centre` scales the short side and cuts the long one, `stretch` scales both, and `own` calls the
+    model's preprocessing. By default `own` if there is one, else `stretch` up to 64×64, else `centre`."""
+    crop_share: Annotated[Number, Field(ge=0.25, le=1)] | None = None
+    """The middle part of the scaled picture that is kept. By default 7/8 for a large `centre`, else 1."""
+    interpolation: Literal["bilinear", "bicubic", "nearest", "lanczos", "box"] | None = None
+    """By default `bilinear`."""
+    background: Literal["white", "black"] | None = None
+    """What shows through where a picture is transparent. By default the alpha channel is dropped."""
+    upright: bool | None = None
+    """Turn pictures by their EXIF tag. By default only for a `huggingface` model, as its pipeline does."""
+
+    @property
+    def sets_geometry(self) -> bool:
+        return bool(self.crop not in (None, "own") or self.crop_share or self.interpolation)
+
+
+class DataSpec(Reading):
     name: DatasetName | None = None
     """A public data set."""
     npz: Path | None = None
@@ -53,7 +78,8 @@ class DataSpec(Section):
     """Training images set aside for the attacker's sources and twins. The defender never sees them."""
 
     flip: bool | None = None
-    """Whether a mirrored image keeps its label. By default it does, except for digits and signs."""
+    """Whether a mirrored image keeps its label. Named data sets know. Of other images, a model that
+    training starts from is asked, and with none they are not mirrored."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -75,8 +101,17 @@ class DataSpec(Section):
         return self
 
     @property
+    def reading(self) -> Reading:
+        return Reading(**self.model_dump(include=set(Reading.model_fields)))
+
+    @property
     def mirrors(self) -> bool:
+        """Whether training may. It must first find out, unless `flip_is_known`."""
         return self.name not in ("mnist", "gtsrb") if self.flip is None else self.flip
+
+    @property
+    def flip_is_known(self) -> bool:
+        return self.name is not None or self.flip is not None
 
 
 class Task(Section):
@@ -89,15 +124,19 @@ class Task(Section):
     """Each class's index among ImageNet's 1,000, where the data says so."""
     dataset: str | None = None
     """The named data set that the images come from, if any."""
+    reading: Reading | None = None
+    """How the pictures were read, where not in the default way. `own` is a way that no keys describe."""
 
 
-class Outline(Section):
+class DatasetInfo(Section):
     """What planning knows of the data without decoding it. Sizes are estimates while the data is absent."""
 
     classes: int
     shape: tuple[int, int, int]
     sizes: dict[Split, int]
     """Images in each split; 0 where there is no such split."""
+    copies: int = 0
+    """Test images that are left out, since they are among the training images."""
     signature: str
     """Changes when the user's files do. It does not depend on where they lie."""
     missing: str | None = None

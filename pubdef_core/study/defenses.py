@@ -40,18 +40,18 @@ class Training(Section):
     """Passes through the training images."""
     batch_size: Count = 128
     """Images, each with its attacked versions."""
-    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
-    """`sgd`, `adam` or `adamw`."""
+    optimizer: Literal["sgd", "adam", "adamw", "muon"] = "sgd"
+    """`sgd`, `adam`, `adamw`, or `muon` for short schedules. Muon needs batch norm, and decays no weight."""
     learning_rate: Positive | None = None
-    """By default 0.1 for SGD and 0.001 for Adam; a tenth of that with `init`."""
+    """By default 0.1 for SGD and Muon, and 0.001 for Adam; a tenth of that with `init`."""
     momentum: Share = 0.9
     """For SGD."""
     nesterov: bool = False
     """For SGD."""
     weight_decay: NonNegative = 5e-4
     """Biases and normalisation scales are left out."""
-    schedule: Literal["cosine", "epoch-cosine", "step", "constant"] = "cosine"
-    """`cosine`, `epoch-cosine`, `step` or `constant`."""
+    schedule: Literal["cosine", "epoch-cosine", "linear", "step", "constant"] = "cosine"
+    """`cosine`, `epoch-cosine`, `linear`, `step` or `constant`."""
     milestones: list[Share] = Field(default_factory=lambda: [0.5, 0.75])
     """For `step`: the shares of training at which the learning rate falls tenfold."""
     warmup: Share = 0.05
@@ -68,6 +68,8 @@ class Training(Section):
     """The strength of random brightness, contrast and saturation."""
     cutmix: bool = False
     """Paste patches of other images in, and mix the labels to match."""
+    label_smoothing: Annotated[Share, Field(lt=1)] | None = None
+    """The share of each label that is spread over all classes."""
     validate_every: Count = 1
     """Epochs between validations."""
     gpus: Count = 1
@@ -75,7 +77,7 @@ class Training(Section):
 
     @property
     def rate(self) -> float:
-        return self.learning_rate or (0.1 if self.optimizer == "sgd" else 1e-3) / (10 if self.init else 1)
+        return self.learning_rate or (1e-3 if "adam" in self.optimizer else 0.1) / (10 if self.init else 1)
 
 
 class Trained(Training):
@@ -162,7 +164,7 @@ def _spell_loss(value: Any) -> Any:
     return re.sub("dynamic(?=[al])", "dynamic-", value.lower()) if isinstance(value, str) else value
 
 
-Loss = Literal["random", "all", "top-k", "dynamic-loss", "dynamic-acc"]
+Loss = Literal["random", "sampled", "all", "top-k", "dynamic-loss", "dynamic-acc"]
 
 
 class PubDef(Trained):
@@ -175,7 +177,8 @@ class PubDef(Trained):
     copies: Copies | None = None
     """Stored copies of each image to draw from. By default all."""
     loss: Annotated[Loss, BeforeValidator(_spell_loss)] = "random"
-    """`random`, `all`, `top-k`, `dynamic-loss` or `dynamic-acc`."""
+    """`random`, `all`, `top-k`, `dynamic-loss` or `dynamic-acc`. `sampled` is `random` at half the cost: an
+    image comes either clean or attacked."""
     per: Literal["image", "batch"] = "image"
     """What `random` and `top-k` choose for. The paper says batch; its code chooses for each image."""
     k: Count = 1
@@ -200,7 +203,7 @@ class PubDef(Trained):
     DEFAULT_VALIDATION: ClassVar[list[str] | None] = None
 
     def passes(self, streams: int) -> float:
-        return 2 if self.loss == "random" else streams + 1
+        return {"sampled": 1, "random": 2}.get(self.loss, streams + 1)
 
     @property
     def choices(self) -> dict[str, list[Any]]:
@@ -234,6 +237,8 @@ class PubDefAdversarial(Hardened):
     """White-box steps from the stored attack."""
     stride: Positive = 1.0
     """They add up to this many times epsilon."""
+    ramp: tuple[Share, Share] | None = None
+    """The shares of training between which those steps grow from 0, so that fine-tuning does not collapse."""
     cutmix: bool = False
     """A mixed image has no one label to attack."""
 
@@ -270,14 +275,14 @@ class Custom(Trained):
         return self
 
 
-class Ensemble(Trained):
+class EnsembleTraining(Trained):
     members: Annotated[int, Field(ge=2, le=1000)] = 3
     """`frozen-trs` trains just one."""
     attack_steps: Count = 10
     """Steps of the PGD that the `-at` methods train on."""
 
 
-class Trs(Ensemble):
+class Trs(EnsembleTraining):
     method: Literal["trs", "trs-at", "frozen-trs"]
     against: list[Name] | None = None
     """For `frozen-trs`: the public models. By default the first source of each group."""
@@ -297,7 +302,7 @@ class Trs(Ensemble):
         return each + 4 if self.method == "frozen-trs" else each * self.members
 
 
-class Dverge(Ensemble):
+class Dverge(EnsembleTraining):
     method: Literal["dverge", "dverge-at"]
     pretrain_epochs: Count | None = None
     """With no `init`, members are first trained normally for this long; by default for `epochs`."""

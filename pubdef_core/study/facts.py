@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from pydantic import Field
 
+from pubdef_core.study.attack_methods import COMPOSITIONS, ESCALATED
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.base import Section
 from pubdef_core.study.defenses import Pretrained, Trained
@@ -20,9 +21,15 @@ class Facts(Section):
     title: str | None = None
     paper: str | None = None
     dataset: str | None = None
+    data_name: str | None = None
     epsilon: float
     norm: Norm = "linf"
     notes: list[str] = Field(default_factory=list)
+    doubts: list[str] | None = None
+    show_images: bool = False
+    fail_below: float | None = None
+    judged: str | None = None
+    """The one defense that `fail_below` holds, if it does not hold them all."""
     methods: dict[str, str]
     """Each defense's method."""
     paper_methods: int = 0
@@ -38,8 +45,12 @@ class Facts(Section):
     """The defenses that are a user's own ready-made models."""
     ancestors: dict[str, str | None] = Field(default_factory=dict)
     """The public backbone that each of those comes from, where that is known. None means from none."""
+    services: list[str] | None = None
+    """Those that are behind a function, and so show no weights."""
     pairs: list[tuple[str, str]] = Field(default_factory=list)
     """Defenses to set beside one another."""
+    repeats: dict[str, str] | None = None
+    """For each seed of a repeated defense, that defense."""
     public_images: bool = False
     """Whether twins train on images that the defender never sees."""
     source_words: dict[str, str] = Field(default_factory=dict)
@@ -98,16 +109,10 @@ def _source_words(study: Study, name: str) -> str:
 
 
 def _ancestors(study: Study, own: dict[str, Pretrained]) -> Iterator[tuple[str, str | None]]:
-    """A hub's model with the user's weights comes from that model, if it is a source."""
-    public = {name: s for name, s in study.sources.items() if isinstance(s, PublicSource)}
     for name, entry in own.items():
-        same = (
-            key
-            for key, s in public.items()
-            if entry.model.timm and s.timm == entry.model.timm and not s.weights
-        )
-        if (source := next(same, None) if entry.ancestor is None else entry.ancestor) is not None:
-            yield name, _origin_name(public[source]) if source in public else source or None
+        if entry.ancestor is not None:
+            source = study.sources.get(str(entry.ancestor))
+            yield name, _origin_name(source) if isinstance(source, PublicSource) else entry.ancestor or None
 
 
 def facts_of(study: Study) -> Facts:
@@ -118,6 +123,7 @@ def facts_of(study: Study) -> Facts:
         title=study.title,
         paper=study.paper,
         dataset=study.data.name,
+        data_name=study.data.name or PurePath(study.data.folder or study.data.npz or "").name,
         epsilon=study.epsilon,
         methods={name: dict(entry)["method"] for name, entry in study.defenses.items()},
         paper_methods=len({attack.method for attack in study.attacks if attack.in_paper}),
@@ -127,13 +133,17 @@ def facts_of(study: Study) -> Facts:
         origins=origins,
         norm=study.norm,
         notes=study.notes or [],
+        doubts=study.doubts,
+        show_images=bool(study.data.name) if study.show_images is None else study.show_images,
         own=list(own),
+        services=[name for name, entry in own.items() if entry.model.predict] or None,
         ancestors=dict(_ancestors(study, own)),
         pairs=[*((ready[0], other) for other in ready[1:]), *origins.items()],
+        repeats={seed: name for name in study.repeats or () for seed in study.repeats_of(name)} or None,
         public_images=bool(study.data.public_size),
         source_words={name: _source_words(study, name) for name in study.sources}
         | dict.fromkeys(study.imported or (), "another tool")
         | {f"{name}-twin": f"a twin of {name}" for name in study.twins or ()},
         attack_words={attack.name: attack.words for attack in study.columns}
-        | {"imported": "images made elsewhere"},
+        | {"imported": "images made elsewhere", ESCALATED: COMPOSITIONS[ESCALATED].words},
     )

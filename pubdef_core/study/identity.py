@@ -1,7 +1,5 @@
 """Settings as they decide a result: editing a user's file matters, and moving it does not."""
 
-import json
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -16,13 +14,12 @@ from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import DataSpec
 from pubdef_core.study.defenses import Custom
-from pubdef_core.study.models import ModelSpec
+from pubdef_core.study.models import CODE_KEYS, ModelSpec
 from pubdef_core.study.schema import Study
 
 T = TypeVar("T")
 _FILE_KEYS = ("weights", "file", "timm", "huggingface")
 """A hub's model may be a saved folder."""
-_CODE_KEYS = ("factory", "predict")
 _FUNCTION_KEYS: dict[type, str] = {AttackSpec: "function", Custom: "loss"}
 _NO_EFFECT = ("gpus", "accuracy", "device")
 _DATA_FILES = ("npz", "folder", "root", "labels")
@@ -58,30 +55,22 @@ def _code_identity(function: str) -> str:
     return f"{path.name}@{digest(sorted(file_digest(Path(own)) for own in files))[:16]}:{name}"
 
 
-def own_functions(value: Any) -> dict[str, str]:
-    """A user's attacks and losses, from their identities to where they lie."""
-    if isinstance(value, BaseModel | Mapping | list):
-        items = value if isinstance(value, list) else dict(value).values()
-        return {key: place for item in items for key, place in own_functions(item).items()}
-    is_function = isinstance(value, str) and re.fullmatch(r"/.+\.py:\w+", value, re.DOTALL)
-    return {_code_identity(value): value} if is_function else {}
-
-
 def _identity(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _identity(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(map(_identity, value))
+        return list(map(_identity, value))
     if not isinstance(value, BaseModel):
         return value
     fields = type(value).model_fields
     keys = {key: _identity(item) for key, item in value}
-    ignored = _NO_EFFECT + _DATA_FILES * isinstance(value, DataSpec)
+    ignored = _NO_EFFECT + _DATA_FILES if isinstance(value, DataSpec) else _NO_EFFECT
     keys |= {key: fields[key].default for key in ignored if key in fields}
     if isinstance(value, ModelSpec):
         keys |= {key: _content(keys[key]) for key in _FILE_KEYS if keys[key]}
-        code = {key: keys[key].rpartition(":") for key in _CODE_KEYS if keys[key]}
+        code = {key: keys[key].rpartition(":") for key in ("factory", "predict") if keys[key]}
         keys |= {key: f"{_content(file)}:{function}" for key, (file, _, function) in code.items()}
+        keys["preprocess"] = value.preprocess and _code_identity(value.preprocess)
     if isinstance(value, Study) and value.imported:
         keys["imported"] = {name: Path(content(place)) for name, place in value.imported.items()}
     if (key := _FUNCTION_KEYS.get(type(value))) and keys[key]:
@@ -102,40 +91,6 @@ def resolved(value: Any) -> Any:
 def user_files(spec: ModelSpec) -> Iterator[tuple[str, Path]]:
     """Each key that names a local file, and that file."""
     names = {"weights": spec.weights, "file": spec.file} | {
-        key: (getattr(spec, key) or "").rpartition(":")[0] for key in _CODE_KEYS
+        key: (getattr(spec, key) or "").rpartition(":")[0] for key in CODE_KEYS
     }
     return ((key, Path(name)) for key, name in names.items() if name and Path(name).is_absolute())
-
-
-def paths_in(value: Any) -> Iterator[Path]:
-    """The artifacts that settings name. Their paths are relative, and a user's are absolute."""
-    if isinstance(value, Path) and not value.is_absolute():
-        yield value
-    elif isinstance(value, BaseModel | Mapping):
-        for item in dict(value).values():
-            yield from paths_in(item)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from paths_in(item)
-
-
-def _without_defaults(value: Any) -> Any:
-    if isinstance(value, BaseModel):
-        fields = type(value).model_fields
-        defaults = {key: field.get_default(call_default_factory=True) for key, field in fields.items()}
-        given = {key: item for key, item in value if item != defaults[key]}
-        if isinstance(value, ModelSpec) and value.factory:
-            given["factory"] = value.factory.rsplit(":", 1)
-        return _without_defaults(given)
-    if isinstance(value, Mapping):
-        return {key: _without_defaults(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_defaults(item) for item in value]
-    return value.as_posix() if isinstance(value, Path) else value
-
-
-def released_settings(arguments: Mapping[str, Any], signature: str = "") -> str:
-    """A job's settings as release 0.1.0 spelled them, which its stamps and its folders' names derive from."""
-    return json.dumps(
-        {"revision": 1, "salt": signature, **_without_defaults(identity(arguments))}, sort_keys=True
-    )

@@ -1,5 +1,6 @@
 """From a study's name or file to a validated Study."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ MAX_VALUES = 50_000
 MAX_DEPTH = 20
 _DECIMAL = r"[-+]?(0|[1-9][0-9_]{0,99})"
 _PATH_KEYS = ("npz", "folder", "root", "labels", "weights", "factory", "file", "predict")
-_FUNCTION_KEYS = ("factory", "predict", "function", "loss")
+_FUNCTION_KEYS = ("factory", "predict", "preprocess", "function", "loss")
 _NOT_STUDIES = ("backbones", "catalogue", "published")
 
 
@@ -126,12 +127,23 @@ def _anchor(key: str, text: str, start: Path) -> str:
         raise KeyProblem(key.strip("."), f"{text!r} is not a usable path: {error}") from None
 
 
+def saved_folder(name: str, start: Path) -> str:
+    """The whole path of the folder that a hub's model was saved to. Any other name stays as it is."""
+    folder = start / os.path.expanduser(name.removeprefix("local-dir:"))  # noqa: PTH111
+    is_folder = name.startswith(("local-dir:", ".", "~")) or (
+        os.path.isdir(folder) and any(folder.glob("*config.json"))  # noqa: PTH112
+    )
+    return os.path.realpath(folder) if is_folder else name
+
+
 def _expand(value: Any, start: Path, key: str) -> Any:
     """Anchor paths, and put each catalogue entry's keys in the place of its name."""
     if isinstance(value, list):
         return [_expand(item, start, key) for item in value]
     if isinstance(value, str) and key.endswith(".tune.loss"):
         return _anchor(key, value, start)
+    if isinstance(value, str) and key.endswith((".timm", ".huggingface")):
+        return saved_folder(value, start)
     if not isinstance(value, dict) or key.endswith(".options"):
         return value
     expanded = {

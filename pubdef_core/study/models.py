@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from pubdef_core.credentials import hide
 from pubdef_core.study.architectures import Architecture
 from pubdef_core.study.base import Number, Section, Serving, Size, Text
 
@@ -22,8 +23,9 @@ HUBS = (
     "file",
     "predict",
 )
+CODE_KEYS = ("factory", "predict", "preprocess")
 AnswerKind = Literal["logits", "probabilities", "labels"]
-_NEED_A_NETWORK = ("weights", "sha256", "mean", "input_size", "layer")
+_NEED_A_NETWORK = ("weights", "sha256", "preprocess", "mean", "bgr", "input_size", "layer")
 
 
 class ModelSpec(Section):
@@ -55,7 +57,7 @@ class ModelSpec(Section):
     fit_on: Literal["train", "public"] | None = None
     """The images for that. By default a source takes the public ones, where there are any."""
 
-    weights: str | None = None
+    weights: Annotated[str, AfterValidator(hide)] | None = None
     """A path or a URL."""
     weights_entry: Text | None = None
     """Which of a checkpoint's sets of weights to take: an entry, or the name that starts its keys."""
@@ -64,18 +66,24 @@ class ModelSpec(Section):
     sha256: str | None = None
     """The hash that the weights must have."""
     trust_pickle: bool = False
-    """Load a checkpoint that holds code. It can then do anything that you can."""
+    """Load a checkpoint or a `.pt2` file that holds code. It can then do anything that you can."""
 
+    preprocess: str | None = None
+    """Your function from an RGB PIL image to what the network takes, written as `factory` is."""
     mean: list[Number] | None = None
     """One value or three, subtracted from pixels in [0, 1]. By default the hub's, or none."""
     std: list[Annotated[Number, Field(gt=0)]] | None = None
     """What they are then divided by."""
+    bgr: bool | None = None
+    """The network takes blue first. `mean` and `std` are in the network's order."""
     input_size: Size | None = None
     """Images are resized to this inside the model."""
     classes: Literal["imagenet"] | list[Text] | None = None
     """The name of each output, in order. By default the hub's, or the data's."""
     narrow: bool | None = None
     """Score a target on the data's classes alone, as if it had no other outputs."""
+    output: Text | None = None
+    """Which of several outputs classifies, by its name or its position from 0."""
     answer: AnswerKind | None = None
     """What its outputs are, where that should not be told from their values."""
     serving: Serving | None = None
@@ -83,7 +91,7 @@ class ModelSpec(Section):
     layer: Text | None = None
     """The layer that feature attacks use."""
     accuracy: Annotated[float, Field(ge=0, le=100)] | None = None
-    """The published clean accuracy in percent, which the measured one must come near. 0 skips the check."""
+    """The known clean accuracy in percent, which the measured one must come near. 0 skips the check."""
 
     @model_validator(mode="after")
     def _one_hub(self) -> Self:
@@ -100,7 +108,7 @@ class ModelSpec(Section):
     def _keys_fit_the_hub(self) -> Self:
         if self.mean is not None and (len(self.mean), len(self.std or ())) not in ((1, 1), (3, 3)):
             raise ValueError("'mean' and 'std' take one value each, or three each")
-        for key in ("factory", "predict"):
+        for key in CODE_KEYS:
             if getattr(self, key) is not None and not re.fullmatch(r".+:\w+", getattr(self, key)):
                 raise ValueError(f"write '{key}' as FILE.py:FUNCTION or as PACKAGE.MODULE:FUNCTION")
         if self.predict and (unused := [key for key in _NEED_A_NETWORK if getattr(self, key)]):
@@ -131,15 +139,28 @@ class ModelSpec(Section):
         return self.predict is not None or (self.file or "").lower().endswith(".onnx")
 
     @property
+    def has_transform(self) -> bool:
+        """Whether its owner's or its library's preprocessing can be called."""
+        return bool(self.preprocess or self.timm or self.huggingface or self.clip)
+
+    @property
     def may_read_files(self) -> bool:
         """Others than those that its keys name, as ONNX does for weights that lie beside it."""
-        return bool(self.factory or (self.file and self.answers_only))
+        return bool(self.factory or self.preprocess or (self.file and self.answers_only))
+
+    @property
+    def is_unpinned(self) -> bool:
+        """Whether other weights can be published under the same address or name."""
+        if self.sha256 or re.fullmatch("[0-9a-f]{40}", self.revision or ""):
+            return False
+        place = self.weights or self.timm or self.huggingface
+        return bool(place and not Path(place).is_absolute())
 
     @property
     def is_private(self) -> bool:
         """Whether it is the user's own, and not a published model."""
         local = any(Path(name).is_absolute() for name in (self.weights, self.timm, self.huggingface) if name)
-        return local or bool(self.factory or self.file or self.predict)
+        return local or bool((self.timm and self.weights) or self.factory or self.file or self.predict)
 
     @property
     def hub(self) -> str:

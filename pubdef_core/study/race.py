@@ -9,19 +9,19 @@ SCHEDULE = {50: (0.25, 8), 200: (0.06, FINALISTS), 800: (0.03, FINALISTS)}
 Fifty images cannot order cells that are five points apart, and an audit has half a dozen of those."""
 
 
-class Heat(NamedTuple):
+class Rung(NamedTuple):
     start: int
     stop: int
     """Positions in a shuffled order of the test images."""
     kept: int
 
 
-def heats(images: int, cells: int) -> list[Heat]:
-    """A heat runs only where it is much shorter than the whole, and can drop a cell."""
-    found: list[Heat] = []
+def rungs(images: int, cells: int) -> list[Rung]:
+    """A rung runs only where it is much shorter than the whole, and can drop a cell."""
+    found: list[Rung] = []
     for start, stop in pairwise([0, *SCHEDULE]):
         if 3 * stop > images or (found[-1].kept if found else cells) <= FINALISTS:
             break
         share, least = SCHEDULE[stop]
-        found.append(Heat(start, stop, min(cells, max(least, round(share * cells)))))
+        found.append(Rung(start, stop, min(cells, max(least, round(share * cells)))))
     return found

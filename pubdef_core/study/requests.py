@@ -47,7 +47,7 @@ class Stream(Section):
     """The same attack on validation images."""
 
 
-class TrainingRun(Section):
+class TrainingConfig(Section):
     """Everything that decides what one training job produces."""
 
     recipe: Recipe
@@ -58,6 +58,8 @@ class TrainingRun(Section):
     epsilon: float | None = None
     norm: Literal["l2"] | None = None
     flip: bool = True
+    check_flip: bool | None = None
+    """Mirror only if the model that training starts from shows that labels survive it."""
     images: Path
     validation: Path
     validation_images: int
@@ -91,3 +93,15 @@ class Cell(Section):
     """Of a stand-in, whose cells are dropped if it failed to learn."""
     raced: bool | None = None
     """Whether it may stop early."""
+
+
+class Escalation(Section):
+    """What an attacker may combine and lengthen, once the grid has been scored."""
+
+    members: dict[str, list[str]]
+    """The single models that each source consists of."""
+    models: dict[str, Path]
+    requests: dict[str, Request]
+    """For each attack that gains from more steps, by name. The source is yet to be filled in."""
+    kept: list[int] = Field(default_factory=list)
+    """The most cells that one model keeps after each rung of the race."""

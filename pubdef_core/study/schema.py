@@ -14,15 +14,18 @@ from pubdef_core.study.data import DataSpec
 from pubdef_core.study.defenses import (
     Copies,
     Defense,
+    Pool,
     Pretrained,
     PubDef,
     Strategy,
+    Trained,
     Training,
     Whole,
     with_training,
 )
 from pubdef_core.study.leaks import Leaks
 from pubdef_core.study.messages import KeyProblem, validate
+from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.sources import EnsembleSource, LeakedSource, Source
 from pubdef_core.study.threats import THREATS, Norm, ThreatModel
 
@@ -54,6 +57,10 @@ class Study(Section):
     """Heads the report."""
     notes: list[Text] | None = None
     """Warnings of your own, which the verdict repeats."""
+    doubts: list[Text] | None = None
+    """What the study lacks, such as a source that could not be had. With any, no model passes a gate."""
+    show_images: bool | None = None
+    """Put test images into the report. By default only those of a public data set."""
     paper: Literal["cifar10", "cifar100", "imagenet", "mnist", "gtsrb"] | None = None
     """The data set whose published figures the report sets beside ours."""
     seed: Whole = 0
@@ -80,12 +87,16 @@ class Study(Section):
     """Adversarial images made elsewhere: for each name, a folder or an `.npy` file."""
     search: Literal["all", "race"] = "all"
     """`race` stops the cells that are far from the worst case after a few images."""
+    escalate: bool | None = None
+    """Combine the leading sources and lengthen the leading attacks, until a worst case stops falling."""
     steps: Count = 20
     """Of every attack on test images that does not set its own."""
     step_size: Positive | None = None
     """By default 2.5·ε / `steps`."""
-    white_box: bool = True
-    """Also run PGD on each defense itself, which shows whether its gradients are masked."""
+    white_box: bool | Literal["autoattack"] = True
+    """Also attack each defense itself, by PGD or by `autoattack`. It shows whether gradients are masked."""
+    repeats: dict[Name, Annotated[Count, Field(le=100)]] | None = None
+    """For a defense, how many seeds to train it from. The tables give their mean and deviation."""
     twins: list[Name] | None = None
     """Defenses to train again as an attacker would, and to attack from that twin."""
     training: Training = Training()
@@ -131,6 +142,22 @@ class Study(Section):
         return values
 
     @model_validator(mode="after")
+    def _add_repeats(self) -> Self:
+        """A defense's name seeds it, so a repeat is the same entry under another name."""
+        for name in self.repeats or ():
+            self.require("defenses", name, "repeats")
+            entry = self.defenses[name]
+            if not isinstance(entry, Trained) and not (isinstance(entry, Pool) and entry.member):
+                raise KeyProblem("repeats", f"'{name}' is not trained here, so it has no seed.")
+            for repeat in self.repeats_of(name):
+                if self.defenses.setdefault(repeat, entry) != entry:
+                    raise KeyProblem("repeats", f"'{repeat}' is the name of another defense. Rename that.")
+        return self
+
+    def repeats_of(self, name: str) -> list[str]:
+        return [name, *(f"{name}-seed-{n}" for n in range(1, (self.repeats or {}).get(name, 1)))]
+
+    @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
         sections = {
             "sources": [*self.sources, *(self.imported or ())],
@@ -170,6 +197,13 @@ class Study(Section):
         paths = [entry.model.serving for entry in self.defenses.values() if isinstance(entry, Pretrained)]
         covered = [None, *(attack.through for attack in self.attacks)]
         return [*self.attacks, *(attack_through(p) for p in dict.fromkeys(paths) if p and p not in covered)]
+
+    @property
+    def owner(self) -> ModelSpec | None:
+        """The model that the user's images are read for: the first ready-made one, if theirs or alone."""
+        ready = [entry.model for entry in self.defenses.values() if isinstance(entry, Pretrained)]
+        chosen = ready and not self.data.name and (ready[0].is_private or len(ready) == 1)
+        return ready[0] if chosen else None
 
     def attack_named(self, name: str, key: str) -> AttackSpec:
         """The entry under `attacks` with this name, or else what the bare name stands for."""

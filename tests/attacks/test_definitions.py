@@ -7,11 +7,17 @@ from torch import nn
 
 from pubdef_core import attack
 from pubdef_core.attacks.features import Tap
-from pubdef_core.attacks.gradients import Smoothing
 from pubdef_core.attacks.objectives import log_cross_entropy, wrong_labels
 from pubdef_core.attacks.perturb import perturb
 from pubdef_core.attacks.surrogate import Surrogate
-from pubdef_core.attacks.transforms import Admix, Diverse, Neighbours, ShuffleRotate
+from pubdef_core.attacks.transforms import (
+    Admix,
+    BilinearDiverse,
+    Diverse,
+    Neighbours,
+    ShuffleRotate,
+    Smoothing,
+)
 from pubdef_core.attacks.updates import checkpoints
 from pubdef_core.study.attack_methods import COMPOSITIONS
 from pubdef_core.study.attacks import AttackSpec
@@ -122,6 +128,19 @@ def test_di_shrinks_seven_images_in_ten_to_between_28_and_31_pixels():
     assert (sides < 32).float().mean() == pytest.approx(0.7, abs=0.03)
     for image, view, side in zip(images[:20], views, sides.tolist(), strict=False):
         assert torch.equal(view[view > 0], F.interpolate(image[None], side).flatten())
+
+
+def test_the_bilinear_shrink_is_torchs_at_the_size_and_place_that_di_draws():
+    images = torch.rand(20, 3, 24, 40, generator=torch.Generator().manual_seed(0)) + 1
+    nearest, views = (
+        drawn(kind, images).apply(images[None], slice(None))[0] for kind in (Diverse, BilinearDiverse)
+    )
+    assert torch.equal(views > 0, nearest > 0) and (views == 0).any()
+    for image, view in zip(images, views, strict=True):
+        size = [int((view[0] > 0).sum(axis).max()) for axis in (0, 1)]
+        torch.testing.assert_close(
+            view[view > 0], F.interpolate(image[None], size, mode="bilinear").flatten()
+        )
 
 
 def test_admix_partners_are_of_another_class():

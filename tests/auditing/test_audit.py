@@ -1,20 +1,26 @@
+import copy
 import json
+import random
 import re
 import shutil
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 import timm
 import torch
+from torch import nn
 
 from pubdef_core import PubDefError, audit, load_model
-from pubdef_core.cli import main
+from pubdef_core.cli import main, run
+from pubdef_core.evaluation import escalation
 from pubdef_core.models import ancestry
 from pubdef_core.models.heads import by_fold, folds_of
 from tests.auditing.conftest import fit, pictures, tensors
 from tests.manual import commands
+from tests.workflow import launch
 
 
 def command(*arguments):
@@ -43,17 +49,23 @@ def test_the_command_and_the_call_agree_and_name_the_ancestor(world, capfd):
     assert "does not pass --fail-below 90" in shown.err
 
     files = set(Path().rglob("*"))
-    result = audit(model, *tensors(*pictures(150, 2)), 16 / 255, seed=3)
+    result = audit(model, *tensors(*pictures(150, 2)), 16 / 255, seed=3, fail_below=90)
     assert set(Path().rglob("*")) == files
     row, grid = verdict("test")["defenses"]["deployed"], pd.read_csv("results/test/tables/grid.csv")
     assert (result.clean, result.worst) == (row["clean"], row["worst"]) and result.worst < result.clean - 30
     pd.testing.assert_frame_equal(
         *(frame[["source", "attack", "accuracy", "n"]] for frame in (result.grid, grid))
     )
-    assert row["worst_source"] in ("ancestor", "ensemble") and result.trusted and "Next step" in repr(result)
+    assert "This takes about" in shown.err.partition("[1/")[0]
+    assert (
+        re.match("ancestor|ensemble", row["worst_source"]) and result.trusted and "Next step" in repr(result)
+    )
     page = Path("results/test/report.html").read_text()
-    assert "The games" not in page and "Table 1" not in page
-    assert command(root / "test.npz", *flags, "--fail-below", 0) == 0
+    assert "The games" not in page and "Table 1" not in page and "A clean image" not in page
+    assert "Fails the gate of 90%" in page and result.passed is False
+    assert result.verdict["reasons"] == verdict("test")["reasons"]
+    assert command(root / "test.npz", *flags, "--fail-below", 0, "--show-images") == 0
+    assert "A clean image" in Path("results/test/report.html").read_text()
 
     # No image is attacked by a head that saw it: each fold has its own, and an image keeps its fold.
     source, images = load_model("results/test/models/ancestor"), pictures(150, 2)[0].transpose(0, 3, 1, 2)
@@ -70,39 +82,49 @@ def test_the_walk_through(world, capfd):
     tiny = ["--test-size", "60", "--epsilon", "16/255", "--cores", "1"]
     first, harden, export, gate = commands("audit.md")
     assert main([*first, *tiny]) == 0 and "--harden" in verdict("parts")["advice"]
+    alone = verdict("parts")["defenses"]["deployed"]
     capfd.readouterr()
     assert main([*harden, *tiny]) == 0
     made = set(re.findall(r"\] (.+)", capfd.readouterr().err))
-    assert "defenses/hardened" in made and not made & {"models/ancestor", "attacks/test/ancestor/dim.zarr"}
+    assert "defenses/hardened" in made and not any(
+        name.startswith(("models", "attacks/test")) for name in made
+    )
     hardened = verdict("parts")["defenses"]["hardened"]
-    assert hardened["twin_worst"] <= hardened["worst"]
+    assert hardened["twin_worst"] <= hardened["worst"] and verdict("parts")["defenses"]["deployed"] == alone
     assert len(pd.read_csv("results/parts/tables/differences.csv")) == 2
-
     assert main(export) == 0
-    study = Path("results/parts/parts.yaml")
-    exported = "".join(
-        f"  as-{kind}: {{method: pretrained, model: {{file: ../../hardened/model.{kind}}}}}\n"
-        for kind in ("pt2", "onnx")
-    )
-    study.write_text(study.read_text().replace("defenses:\n", f"defenses:\n{exported}"))
-    assert main(["run", str(study), "--cores", "1", "--fail-below", "0"]) == 0
-    assert "passes --fail-below 0" in capfd.readouterr().err
-    rows = verdict("parts")["defenses"]
-    assert (
-        len({(rows[name]["clean"], rows[name]["worst"]) for name in ("hardened", "as-pt2", "as-onnx")}) == 1
-    )
 
-    status, found = main([*gate, *tiny]), verdict("release")
-    assert status == (
-        0 if found["trusted"] and found["defenses"]["deployed"]["worst"] >= float(gate[-1]) else 3
-    )
-    assert main([*first, *tiny, "--dry-run"]) == 0 and "as-onnx" in study.with_suffix(".previous").read_text()
+    study = Path("results/parts/parts.yaml")
+    exported = "  as-pt2: {method: pretrained, ancestor: ancestor, model: {file: ../../hardened/model.pt2}}\n"
+    study.write_text(study.read_text().replace("defenses:\n", f"defenses:\n{exported}"))
+    assert main(["run", str(study), "--cores", "1"]) == 0
+    assert verdict("parts")["defenses"]["as-pt2"]["worst"] == hardened["worst"]
+
+    # The release, in a folder of its own, has the same figure from the very same stores.
+    status, release = main([*gate, *tiny, "--name", "release"]), verdict("release")["defenses"]["deployed"]
+    assert (release["clean"], release["worst"]) == (hardened["clean"], hardened["worst"])
+    assert status == (0 if release["trusted"] and release["worst_ci_low"] >= float(gate[-1]) else 3)
+    chunks = list(Path("results/release").glob("attacks/test/*/*/delta/c/0/0/0/0/0"))
+    assert chunks and all(chunk.samefile(Path("results/parts", *chunk.parts[2:])) for chunk in chunks)
+
+    # A dry run changes nothing, and a second model in the first one's folder destroys nothing.
+    before = launch.contents(study.parent)
+    assert main([*first, *tiny, "-n"]) == 0 and launch.contents(study.parent) == before
+    capfd.readouterr()
+    assert main([*gate, *tiny]) == status
+    shown = capfd.readouterr().err
+    kept = launch.contents(Path(re.search(r"are kept in (.+)\.", shown)[1]))
+    assert {"parts.yaml", "tables/verdict.json", "defenses/hardened/weights.safetensors"} <= kept.keys()
+    assert kept.items() <= before.items() and not Path("results/parts/defenses/hardened").exists()
+    assert not re.search(r"\] (models|attacks/test)/", shown)
 
 
 def test_a_source_that_does_no_better_than_noise_is_too_weak_to_trust(world):
     x, y = tensors(*pictures(60, 2))
     blind = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 3))
-    result = audit(lambda batch: world[1](batch).argmax(1), x, y, 1 / 255, {"blind": blind})
+    result = audit(
+        lambda batch: world[1](batch).argmax(1), x, y, 1 / 255, {"blind": blind}, default_sources=False
+    )
     assert (
         not result.trusted
         and result.clean > 90
@@ -114,6 +136,55 @@ def test_a_source_that_does_no_better_than_noise_is_too_weak_to_trust(world):
     ]
     with pytest.raises(PubDefError, match="attacks need its gradient"):
         audit(world[1], x, y, sources={"plain": len})
+
+
+def test_the_call_leaves_the_working_folder_and_the_callers_settings_alone(world):
+    (x, y), home, folders = tensors(*pictures(60, 2)), Path.cwd(), set()
+    model = copy.deepcopy(world[1]).train()
+    model.register_forward_pre_hook(lambda *_: folders.add(Path.cwd()))
+    with matplotlib.rc_context({"font.size": 33}):
+        result = audit(model, x, y, 3 / 255, default_sources=False)
+        assert matplotlib.rcParams["font.size"] == 33 and result.grid["attack"].str.contains("@").any()
+    assert folders == {home} and model.training and torch.tensor(1e-40).mul(1).item()
+
+
+def test_more_sources_and_hints_never_raise_the_worst_case(world, monkeypatch):
+    """By more than the race's error, which docs/speed.md states."""
+    monkeypatch.setattr(escalation, "LENGTHS", escalation.LENGTHS[:1])  # The longer ones take minutes.
+    (root, model), (x, y), rng = world, tensors(*pictures(60, 2)), random.Random(0)
+    torch.manual_seed(0)
+    layers = (
+        nn.Sequential(nn.AvgPool2d(side), nn.Flatten(), nn.Linear(3072 // side**2, 3)) for side in (4, 8, 16)
+    )
+    pool = {f"own-{number}": fit(network, 10, 0.02) for number, network in enumerate(layers)}
+    last, given = audit(model, x, y, 3 / 255), {}
+    assert last.trusted and 0 < last.worst < last.clean
+    for name, hint in zip(rng.sample(list(pool), 3), ("none", None, str(root / "other")), strict=True):
+        given = dict(rng.sample([*given.items(), (name, pool[name])], len(given) + 1))
+        result = audit(model, x, y, 3 / 255, given, backbone=hint)
+        cells = [
+            {(row.source, row.attack, row.accuracy) for row in one.grid.itertuples() if "@" not in row.attack}
+            for one in (last, result)
+        ]
+        assert cells[0] < cells[1] and result.worst <= last.worst + 1.7
+        assert "The ancestor of deployed is the public backbone base." in result.verdict["summary"]
+        last = result
+
+
+def test_a_second_audit_touches_nothing_while_the_first_has_the_folder(world, capsys):
+    (study := Path("results/test/test.yaml")).parent.mkdir(parents=True)
+    study.write_text("the first's")
+    with run.owning(study.parent.resolve()):
+        assert command(world[0] / "test.npz", "--factory", f"{world[0]}/nets.py:build", "--accuracy", 0) == 2
+    assert "Another run is using" in capsys.readouterr().err and study.read_text() == "the first's"
+
+
+def test_folders_that_differ_after_a_dot_get_results_of_their_own(world, monkeypatch):
+    monkeypatch.setattr(run, "to_verdict", lambda args: 0)
+    for name in ("digits", "digits.v2"):
+        Path(name).symlink_to(shutil.copytree(world[0] / "parts/test", Path("data", name)))
+        assert command(name, "--factory", f"{world[0]}/nets.py:build", "--accuracy", 0) == 0
+    assert sorted(folder.name for folder in Path("results").iterdir()) == ["digits", "digits-v2"]
 
 
 def test_the_ancestor_is_known_through_onnx_and_a_stranger_is_not(world, tmp_path):

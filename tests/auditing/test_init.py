@@ -1,8 +1,12 @@
+import json
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from torch import nn
 
+from pubdef_core.auditing.make_study import AuditOptions, make_study
 from pubdef_core.cli import main
 from pubdef_core.plan.results import plan_file
 
@@ -13,6 +17,7 @@ def mine(world):
 
 
 def written(*arguments):
+    Path("study.yaml").unlink(missing_ok=True)
     assert main(["init", *map(str, arguments)]) == 0
     return plan_file(Path("study.yaml").resolve())
 
@@ -32,7 +37,7 @@ def test_odd_paths_survive(world, name, tmp_path):
         "--std",
         "1e-5",
     ]
-    study = written(root, *model, "--no-flip").study
+    study = written(root, *model, "--no-flip", "--accuracy", 0).study
     deployed = study.defenses["deployed"].model
     assert (study.data.folder, study.data.mirrors) == (root, False)
     assert (deployed.factory, deployed.weights, deployed.std) == (model[1], model[3], [1e-5])
@@ -40,25 +45,25 @@ def test_odd_paths_survive(world, name, tmp_path):
 
 def test_it_splits_class_folders_and_judges_by_attackers_that_hardening_never_met(world, mine):
     plan = written(world[0] / "parts/test", *mine)
-    assert plan.outline.sizes == {"test": 45, "validation": 10, "public": 19, "train": 76}
+    assert plan.dataset.sizes == {"test": 45, "validation": 10, "public": 19, "train": 76}
     assert plan.study.sources["ancestor"].timm == str(world[0] / "base")
-    hardened = plan.models[Path("defenses/hardened")].course
+    hardened = plan.jobs[Path("defenses/hardened")]["config"]
     assert {stream.source for stream in hardened.streams} == {"ancestor", "ancestor-finetuned"}
-    assert [plan.models[Path("models", name)].images.stem for name in ("ancestor", "outsider")] == [
+    assert [plan.jobs[Path("models", name)]["images"].stem for name in ("ancestor", "outsider")] == [
         "train",
         "public",
     ]
-    assert plan.models[Path("twins/defenses/hardened")].course.init == [Path("models/ancestor")]
+    assert plan.jobs[Path("twins/defenses/hardened")]["config"].init == [Path("models/ancestor")]
 
 
-def test_a_lost_default_is_a_warning_and_stand_ins_are_the_last_resort(world, mine, catalogue, capsys):
+def test_a_lost_default_is_a_doubt_and_stand_ins_are_the_last_resort(world, mine, catalogue, capsys):
     catalogue["defaults"]["other"] = "/absent/other"
-    assert "other" not in written(world[0] / "parts", *mine).study.sources
+    study = written(world[0] / "parts", *mine).study
+    assert "other" not in study.sources and "/absent/other is left out" in study.doubts[0]
     assert "The default backbone /absent/other is left out" in capsys.readouterr().out
-    Path("study.yaml").unlink()
     catalogue.update(defaults={"other": "/absent/other"}, families={})
     study = written(world[0] / "parts", *mine).study
-    assert all(source.train for source in study.sources.values()) and "from scratch" in study.notes[0]
+    assert all(source.train for source in study.sources.values()) and "from scratch" in study.doubts[0]
 
 
 def test_it_overwrites_nothing_and_leaves_no_study_that_cannot_run(world, mine, capsys):
@@ -75,3 +80,64 @@ def test_it_overwrites_nothing_and_leaves_no_study_that_cannot_run(world, mine, 
         assert not list(Path().iterdir())
     Path("study.yaml").write_text("mine")
     assert main(["init", parts, *mine]) == 2 and Path("study.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize("option", ["--source", "--backbone"])
+def test_naming_another_model_adds_it_and_the_ancestor_is_still_found(world, mine, option):
+    plain = written(world[0] / "parts", *mine).study
+    study = written(world[0] / "parts", *mine, option, world[0] / "other").study
+    assert study.sources["ancestor"].timm == str(world[0] / "base") and not study.doubts
+    assert all(study.sources[name] == source for name, source in plain.sources.items())
+    assert len(study.sources) > len(plain.sources)
+
+
+def test_a_named_backbone_that_the_weights_do_not_show_is_no_ancestor(world, mine, catalogue):
+    del catalogue["families"]["base"]
+    study = written(world[0] / "parts", *mine, "--backbone", world[0] / "other").study
+    assert study.defenses["deployed"].ancestor is None and "do not resemble" in study.doubts[0]
+
+
+def test_a_service_is_attacked_from_the_siblings_of_its_named_backbone_too(world, catalogue):
+    catalogue["families"]["other"]["models"] += catalogue["families"].pop("base")["models"]
+    Path("client.py").write_text("def predict(images): ...")
+    study = written(
+        world[0] / "parts", "--predict", "client.py:predict", "--backbone", world[0] / "other"
+    ).study
+    assert study.sources["sibling-1"].timm == str(world[0] / "base")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_format_of_a_model_that_resizes_gets_the_same_sources(world):
+    model, example = nn.Sequential(nn.Upsample(48), world[1]).eval(), (torch.rand(2, 3, 32, 32),)
+    program = torch.export.export(model, example, dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    torch.export.save(program, "model.pt2")
+    torch.onnx.export(program, f="model.onnx")
+    torch.jit.freeze(torch.jit.trace(model, example)).save("model.pt")
+    found = [
+        written(world[0] / "parts", "--file", f"model.{kind}").study.sources for kind in ("pt2", "onnx", "pt")
+    ]
+    assert found[0] == found[1] == found[2] and found[0]["ancestor"].input_size == (48, 48)
+
+
+def test_images_that_were_split_for_hardening_stay_split(world):
+    images = world[0] / "parts/test"
+    plan = written(images, "--factory", f"{world[0]}/nets.py:build", "--accuracy", 0)
+    Path("results/first").mkdir(parents=True)
+    saved = {"study": plan.study.settings(), "outline": plan.dataset.settings()}
+    Path("results/first/study.json").write_text(json.dumps(saved))
+    wanted = AuditOptions(
+        {"folder": images},
+        {"factory": f"{world[0]}/nets.py:build", "accuracy": 0},
+        False,
+        results=Path("results"),
+    )
+    assert make_study(wanted)["data"]["test_share"] == plan.study.data.test_share == 0.3
+
+
+def test_the_way_out_of_an_error_is_an_option(world, capsys):
+    torch.save(world[1], "whole.pt")
+    model = [world[0] / "parts", "--factory", f"{world[0]}/nets.py:build", "--weights", "whole.pt"]
+    assert main(["init", *map(str, model)]) == 2 and "--trust-pickle" in capsys.readouterr().err
+    more = ["--mean", "0", "--std", "1/255", "--accuracy", "0", "--set", "defenses.hardened.epochs=2"]
+    defenses = written(*model, "--trust-pickle", *more).study.defenses
+    assert (defenses["deployed"].model.std, defenses["hardened"].epochs) == ([1 / 255], 2)

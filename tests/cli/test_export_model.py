@@ -6,17 +6,18 @@ from argparse import ArgumentParser
 
 import pytest
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 
 from pubdef_core import load_model
 from pubdef_core.cli import export
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.card import Policy
-from pubdef_core.models.fetch import fetch_model
-from pubdef_core.models.folder import save_committee
+from pubdef_core.models.folder import save_ensemble
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
 from tests.toys import attack_store, fetched, scores_of
+from workflow_scripts.fetch_model import fetch_model
 
 NETS = """
 from torch import nn
@@ -62,7 +63,8 @@ def test_the_program_and_the_weights_stand_alone(tmp_path):
     torch.testing.assert_close(answers(output), load_model(model)(IMAGES))
     own = runpy.run_path(str(tmp_path / "nets.py"))["Net"]().eval()
     own.load_state_dict(load_file(output / "weights.safetensors"))
-    outputs = json.loads((output / "export.json").read_bytes())["outputs"]
+    outputs = json.loads(safe_open(output / "weights.safetensors", "pt").metadata()["pubdef"])["outputs"]
+    assert "mean" not in (output / "export.json").read_text()
     torch.testing.assert_close(
         own(load_model(model).preprocess(IMAGES))["logits"][:, outputs], answers(output)
     )
@@ -70,13 +72,13 @@ def test_the_program_and_the_weights_stand_alone(tmp_path):
 
 @pytest.mark.parametrize("rule", ["mean", "vote"])
 def test_an_ensemble_is_one_program(tmp_path, rule):
-    save_committee([saved(tmp_path), saved(tmp_path, mean=0.9)], Policy(rule=rule), tmp_path / "both", {})
+    save_ensemble([saved(tmp_path), saved(tmp_path, mean=0.9)], Policy(rule=rule), tmp_path / "both", {})
     torch.testing.assert_close(answers(exported(tmp_path / "both")), load_model(tmp_path / "both")(IMAGES))
 
 
 def test_a_random_pool_is_not_frozen(tmp_path, capsys):
     members = [saved(tmp_path), saved(tmp_path, mean=0.9)]
-    save_committee(members, Policy(rule="random"), tmp_path / "pool", {})
+    save_ensemble(members, Policy(rule="random"), tmp_path / "pool", {})
     output = exported(tmp_path / "pool")
     assert not (output / "model.pt2").exists() and "Draw afresh" in capsys.readouterr().out
     torch.testing.assert_close(answers(output / "members/1"), load_model(members[1])(IMAGES))
@@ -85,6 +87,8 @@ def test_a_random_pool_is_not_frozen(tmp_path, capsys):
 def test_the_onnx_program_holds_the_preprocessing(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     session = onnxruntime.InferenceSession(exported(model := saved(tmp_path), onnx=True) / "model.onnx")
+    notes = session.get_modelmeta().custom_metadata_map
+    assert json.loads(notes["classes"]) == ["a", "c"] and "grey pixels from 0 to 1" in notes["input"]
     (logits,) = session.run(["logits"], {"images": IMAGES.numpy()})
     torch.testing.assert_close(torch.from_numpy(logits), load_model(model)(IMAGES), rtol=1e-4, atol=1e-4)
 

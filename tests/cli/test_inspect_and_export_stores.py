@@ -160,7 +160,7 @@ def test_the_lines_in_the_docs_open_a_store():
     page = (Path(__file__).parents[2] / "docs/stores.md").read_text(encoding="utf-8")
     with_zarr, with_xarray = {}, {}
     for code, names in zip(
-        re.findall(r"```python\n(.*?)```", page, re.S), (with_zarr, with_xarray), strict=True
+        re.findall(r"```python\n(.*?)```", page, re.S)[:2], (with_zarr, with_xarray), strict=True
     ):
         exec(code, names)
     assert (

@@ -34,7 +34,7 @@ def submitted():
 
 
 def submissions(rule, wildcard):
-    return submitted().get(f"{rule}_wildcards_{wildcard}", [])
+    return submitted().get(f"{rule}_wildcards_{wildcard.replace('/', '_')}", [])
 
 
 def test_smoke_survives_a_cancelled_job(tmp_path):
@@ -47,14 +47,14 @@ def test_smoke_survives_a_cancelled_job(tmp_path):
         while not (results / f"{VICTIM}.partial").exists():
             assert run.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
-        subprocess.run(["scancel", submissions("train_defense", "pubdef")[0]["JobId"]], check=True)
+        subprocess.run(["scancel", submissions("train", VICTIM)[0]["JobId"]], check=True)
         assert run.wait(launch.PATIENCE) == 0, log.read_text()
     finally:
         launch.kill_group(run)
 
     assert (results / "report.html").is_file()
     assert not list(results.rglob("*.partial"))
-    first, second = submissions("train_defense", "pubdef")
+    first, second = submissions("train", VICTIM)
     assert (first["JobState"], second["JobState"]) == ("CANCELLED", "COMPLETED")
     assert first["TimeLimit"] < second["TimeLimit"]
     assert (first["MinMemoryNode"], second["MinMemoryNode"]) == ("3000M", "4500M")
@@ -64,7 +64,7 @@ def test_smoke_survives_a_cancelled_job(tmp_path):
     assert not any(name.startswith("describe_data") for name in submitted()), (
         "Downloads stay on the submitting host."
     )
-    assert not launch.listed(launch.run("smoke", tmp_path, "-n"))
+    assert not launch.listed(launch.run("smoke", tmp_path, "-np"))
 
 
 def test_a_refused_submission_shows_the_schedulers_reason(tmp_path):

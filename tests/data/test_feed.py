@@ -54,6 +54,14 @@ def test_streams_stay_with_their_image_and_follow_their_weights(stores):
     assert set(rows(images[origin[:, 1] == 2, 1])) <= second
 
 
+def test_with_a_weight_for_the_clean_image_each_comes_once(stores):
+    clean, streams = stores
+    batches = Feed(clean, 128, CPU, streams=streams, pick=[1, 3, 0]).epoch(0)
+    images, _, origin = map(torch.cat, zip(*batches, strict=True))
+    assert images.shape[:2] == (len(clean), 1) and origin.float().mean() == pytest.approx(0.75, abs=0.03)
+    assert set(rows(images[origin == 0])) < set(rows(clean.images.read_all()))
+
+
 def test_copies_limits_which_stored_copies_are_used(stores):
     clean, streams = stores
     for copies, only_first in ((1, True), (None, False)):

@@ -1,5 +1,6 @@
 import os
 import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -7,19 +8,22 @@ import pytest
 from PIL import Image
 
 from pubdef_core.data import shapes
-from pubdef_core.data.outline import outline
+from pubdef_core.data.info import dataset_info
 from pubdef_core.data.pixels import file_shape, fit
-from pubdef_core.data.prepare import describe, prepare_split
 from pubdef_core.data.readers import read_dataset
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.data import DataSpec, Task
+from pubdef_core.study.data import DataSpec, Reading, Task
+from workflow_scripts.describe_data import describe_data
+from workflow_scripts.prepare_data import prepare_data
 
 
 def save(root, *names, size=(8, 8), mode="RGB"):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new(mode, size).save(root / name)
+        Image.new(mode, size, zlib.crc32(os.fsencode(name)) % (256 if mode == "L" else 2**24)).save(
+            root / name
+        )
     return root
 
 
@@ -31,11 +35,11 @@ def noise(height, width):
 def prepare(tmp_path_factory):
     def run(split="test", **keys):
         spec, folder = DataSpec(**keys), tmp_path_factory.mktemp("results")
-        describe(folder, spec=spec)
+        describe_data(folder, spec=spec)
         task = Task.model_validate_json((folder / "task.json").read_text())
         store = Path(tempfile.mkdtemp(dir=folder))
-        prepare_split(store, spec=spec, split=split, task=task)
-        planned = outline(spec)
+        prepare_data(store, spec=spec, split=split, task=task)
+        planned = dataset_info(spec)
         assert (planned.shape, planned.sizes[split]) == (task.shape, len(ImageStore(store)))
         return ImageStore(store)
 
@@ -74,7 +78,7 @@ def test_images_keep_their_labels_among_stray_files(tmp_path, prepare, monkeypat
 )
 def test_split_folders(tmp_path, folders, sizes):
     save(tmp_path, *(f"{split}/{c}/{i}.png" for split, n in folders.items() for c in "ab" for i in range(n)))
-    planned = outline(DataSpec(folder=tmp_path)).sizes
+    planned = dataset_info(DataSpec(folder=tmp_path)).sizes
     assert (planned["train"], planned["validation"], planned["test"]) == sizes
 
 
@@ -91,13 +95,13 @@ def test_split_folders(tmp_path, folders, sizes):
 )
 def test_an_unclear_layout_is_refused(tmp_path, files, message):
     with pytest.raises(PubDefError, match=message):
-        outline(DataSpec(folder=save(tmp_path, *files)))
+        dataset_info(DataSpec(folder=save(tmp_path, *files)))
 
 
 def test_an_empty_class_must_be_listed(tmp_path):
     (save(tmp_path, "a/1.png", "c/1.png") / "b").mkdir()
     with pytest.raises(PubDefError, match="b is empty"):
-        outline(DataSpec(folder=tmp_path))
+        dataset_info(DataSpec(folder=tmp_path))
     assert read_dataset(DataSpec(folder=tmp_path, classes=list("abc"))).parts["test"].labels.tolist() == [
         0,
         2,
@@ -144,6 +148,13 @@ def test_large_training_images_keep_a_margin(tmp_path, prepare):
     assert prepare("validation", folder=tmp_path, image_size=224).read(0).shape == (1, 3, 224, 224)
 
 
+def test_a_training_image_that_is_read_whole_gets_a_mirrored_margin(tmp_path):
+    Image.fromarray(noise(100, 150)).save(file := tmp_path / "a.png")
+    shape, reading = (3, 70, 70), Reading(crop="stretch")
+    stored = fit(file, task=shape, stored=(3, 80, 80), reading=reading)
+    np.testing.assert_array_equal(stored[:, 5:75, 5:75], fit(file, task=shape, stored=shape, reading=reading))
+
+
 @pytest.mark.parametrize(
     ("name", "mode", "colour", "expected"),
     [
@@ -151,7 +162,7 @@ def test_large_training_images_keep_a_margin(tmp_path, prepare):
         ("bits.png", "1", 1, (255, 255, 255)),
         ("deep.png", "I;16", 100 * 257, (100, 100, 100)),
         ("deep.pgm", "I;16", 100 * 257, (100, 100, 100)),
-        ("clear.png", "RGBA", (9, 9, 9, 0), (255, 255, 255)),
+        ("clear.png", "RGBA", (9, 9, 9, 0), (9, 9, 9)),
         ("solid.png", "RGBA", (1, 2, 3, 255), (1, 2, 3)),
         ("palette.gif", "P", (10, 20, 30), (10, 20, 30)),
         ("print.jpg", "CMYK", (255, 0, 0, 0), (0, 255, 255)),
@@ -169,8 +180,9 @@ def test_exif_rotation(tmp_path, name):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(upright)).save(tmp_path / name, exif=exif)
-    assert file_shape(tmp_path / name) == (3, 32, 16)
-    pixels = fit(tmp_path / name, task=(3, 32, 16), stored=(3, 32, 16))
+    assert file_shape(tmp_path / name, upright=True) == (3, 32, 16)
+    assert file_shape(tmp_path / name)[1:] == Image.open(tmp_path / name).convert("RGB").size[::-1]
+    pixels = fit(tmp_path / name, task=(3, 32, 16), stored=(3, 32, 16), reading=Reading(upright=True))
     np.testing.assert_allclose(pixels.transpose(1, 2, 0).astype(int), upright, atol=16)
 
 
@@ -202,7 +214,7 @@ def test_a_broken_image_is_named(tmp_path, prepare, kept):
 def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     (save(tmp_path, "a/1.png", "b/1.png") / "a" / "huge.ppm").write_bytes(b"P6 %d %d 255 " % (side, side))
     with pytest.raises(PubDefError, match=r"huge\.ppm has more than 80,000,000 pixels"):
-        outline(DataSpec(folder=tmp_path))
+        dataset_info(DataSpec(folder=tmp_path))
 
 
 @pytest.mark.parametrize("folder", ["photos", "photos/images"])

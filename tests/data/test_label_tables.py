@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image
 
-from pubdef_core.data.outline import outline
+from pubdef_core.data.info import dataset_info
 from pubdef_core.data.readers import read_dataset
 from pubdef_core.errors import PubDefError
 from pubdef_core.study.data import DataSpec
@@ -97,15 +97,15 @@ def test_labels_are_names_or_indices(table, labels, keys, expected):
 )
 def test_a_bad_table_stops_the_plan_and_names_the_place(table, text, keys, message):
     with pytest.raises(PubDefError, match=f"labels.csv.*{message}"):
-        outline(table(text, **keys))
+        dataset_info(table(text, **keys))
 
 
 def test_a_name_shared_by_two_files_is_refused(table, tmp_path):
     Image.new("RGB", (8, 8)).save(tmp_path / "images" / "a.jpg")
     with pytest.raises(PubDefError, match=r"images/a\.jpg or images/a\.png"):
-        outline(table("filename,label\na,cat\nb,dog\n"))
+        dataset_info(table("filename,label\na,cat\nb,dog\n"))
 
 
 def test_the_signature_follows_the_labels(table):
-    first, again, swapped = (outline(table(rows(*labels))).signature for labels in ("xy", "xy", "yx"))
+    first, again, swapped = (dataset_info(table(rows(*labels))).signature for labels in ("xy", "xy", "yx"))
     assert first == again != swapped

@@ -14,13 +14,14 @@ import pytest
 from PIL import Image
 
 from pubdef_core.data.chunks import Chunked
-from pubdef_core.data.outline import outline
-from pubdef_core.data.prepare import describe, prepare_split
+from pubdef_core.data.info import dataset_info
 from pubdef_core.data.readers import demo, read_dataset
 from pubdef_core.data.readers.named import PUBLISHED
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.errors import PubDefError
 from pubdef_core.study.data import DataSpec, Task
+from workflow_scripts.describe_data import describe_data
+from workflow_scripts.prepare_data import prepare_data
 
 NCHW = np.random.default_rng(0).integers(256, size=(20, 3, 6, 8), dtype=np.uint8)
 NHWC = np.ascontiguousarray(NCHW.transpose(0, 2, 3, 1))
@@ -32,11 +33,11 @@ DIGITS = np.random.default_rng(0).integers(256, size=(20, 28, 28), dtype=np.uint
 def prepare(tmp_path):
     def run(split="test", into=None, **keys):
         spec = DataSpec(**keys)
-        planned = outline(spec)
-        describe(tmp_path, spec=spec)
+        planned = dataset_info(spec)
+        describe_data(tmp_path, spec=spec)
         task = Task.model_validate_json((tmp_path / "task.json").read_text())
         folder = into or Path(tempfile.mkdtemp(dir=tmp_path))
-        prepare_split(folder, spec=spec, split=split, task=task)
+        prepare_data(folder, spec=spec, split=split, task=task)
         store = ImageStore(folder)
         assert (planned.shape, planned.sizes[split], planned.missing) == (task.shape, len(store), None)
         return store
@@ -104,13 +105,18 @@ def test_npz_labels(npz, labels):
     assert (dataset.classes.names, dataset.parts["test"].labels.tolist()) == (["b", "a"], LABELS.tolist())
 
 
+def test_rows_that_are_among_the_training_images_are_left_out(npz, prepare):
+    store = prepare(npz=npz(x_train=NHWC[5:], y_train=LABELS[5:]))
+    assert sorted(store.origins) == [0, 1, 2, 3, 4]
+
+
 def test_a_sorted_archive_is_mixed_and_index_leads_back(npz, prepare):
     labels = np.sort(LABELS)
-    store = prepare("train", npz=npz(np.savez_compressed, x_train=NHWC, y_train=labels))
+    store = prepare("train", npz=npz(np.savez_compressed, x_train=255 - NHWC, y_train=labels))
     index = Chunked(store.path, "index").read_all()
     assert set(store.labels[:2]) == {0, 1}
     np.testing.assert_array_equal(store.labels, labels[index])
-    np.testing.assert_array_equal(store.read(0), NCHW[index])
+    np.testing.assert_array_equal(store.read(0), 255 - NCHW[index])
 
 
 @pytest.mark.parametrize(
@@ -134,14 +140,14 @@ def test_a_sorted_archive_is_mixed_and_index_leads_back(npz, prepare):
 )
 def test_a_bad_archive_stops_the_plan(npz, arrays, keys, message):
     with pytest.raises(PubDefError, match=message):
-        outline(DataSpec(npz=npz(**arrays), **keys))
+        dataset_info(DataSpec(npz=npz(**arrays), **keys))
 
 
 def test_a_truncated_archive_is_named(npz):
     path = npz()
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(PubDefError, match=r"data\.npz is not a whole"):
-        outline(DataSpec(npz=path))
+        dataset_info(DataSpec(npz=path))
 
 
 def test_a_second_attempt_gives_the_same_store(npz, prepare):

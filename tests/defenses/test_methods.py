@@ -9,16 +9,17 @@ import torch.nn.functional as F
 
 from pubdef_core import attack, load_attack, load_model
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.data.tensors import to_float
 from pubdef_core.defenses.loop import Trainer
+from pubdef_core.defenses.method import TrainingState
 from pubdef_core.defenses.optimiser import learning_rate
 from pubdef_core.defenses.pubdef import PubDef
 from pubdef_core.defenses.registry import LOSSES
 from pubdef_core.defenses.trs import input_gradient
+from pubdef_core.devices import to_float
 from pubdef_core.locations import WORKFLOW
 from pubdef_core.study.defenses import METHODS, Training
 from pubdef_core.study.requests import Stream
-from tests.toys import attack_store, course, image_store, trained
+from tests.toys import attack_store, config, image_store, trained
 
 CPU = torch.device("cpu")
 
@@ -72,7 +73,7 @@ def test_batch_norm_can_keep_its_statistics(toy, tmp_path, method, frozen):
 
 def pubdef_loss(toy, losses, errors=None, weights=(1, 1, 1), **recipe):
     streams = [Stream(source="a", attack="pgd", weight=weight, store=toy) for weight in weights]
-    method = PubDef(torch.nn.Identity(), course(toy, {"method": "pubdef", **recipe}, streams=streams))
+    method = PubDef(torch.nn.Identity(), config(toy, {"method": "pubdef", **recipe}, streams=streams))
     return method.attack_loss(torch.tensor(losses), torch.tensor(errors or losses)).item()
 
 
@@ -155,7 +156,7 @@ def test_dverge_lowers_transfer_between_members(toy, validation, independent, tm
 
 def test_frozen_trs_leaves_the_public_models_untouched(toy, validation):
     recipe = {"method": "frozen-trs", "smoothness_steps": 1, "learning_rate": 0.003}
-    method = LOSSES["frozen-trs"](load_model(toy / "b"), course(toy, recipe, fixed={"a": toy / "a"}))
+    method = LOSSES["frozen-trs"](load_model(toy / "b"), config(toy, recipe, fixed={"a": toy / "a"}))
     before = mean_cosine([method.model, method.fixed[0]], *validation)
     trainer = Trainer(method, CPU)
     trainer.epoch(0), trainer.epoch(1)
@@ -229,3 +230,18 @@ def test_large_images_train_from_crops_of_a_larger_store(tmp_path):
 def test_schedules(schedule, expected):
     recipe = Training(schedule=schedule, learning_rate=1, epochs=2, warmup=0)
     assert [learning_rate(recipe, step, 2) for step in range(4)] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(("progress", "levels"), [(0.1, 0), (0.4, 4), (0.9, 8)])
+def test_the_white_box_step_is_held_at_zero_and_then_ramped(toy, tmp_path, progress, levels):
+    image_store(tmp_path / "train.zarr", 8), image_store(tmp_path / "validation.zarr", 8)
+    recipe, seen = {"method": "pubdef-at", "ramp": [0.2, 0.6]}, []
+    settings = config(tmp_path, recipe, streams=[stream(tmp_path, toy, "a")]).model_copy(
+        update={"epsilon": 8 / 255}
+    )
+    method = LOSSES["pubdef-at"](load_model(toy / "a"), settings)
+    method.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].detach()))
+    grey = torch.full((2, 1, 2, 8, 8), 128 / 255)
+    method(grey, torch.eye(4)[:2, None], TrainingState(progress, torch.Generator(), 0))
+    attacked, clean = seen[-1].chunk(2)
+    assert 255 * (attacked - clean).abs().max().item() == pytest.approx(levels, abs=1e-3)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import requests
 import torch
 
 from pubdef_core import PubDefError, load_attack, load_model
@@ -123,3 +124,27 @@ def test_imagenets_names_and_indices():
     replies = Replies(Task(classes=["goldfish", "tench"], shape=(3, 8, 8)), "imagenet")
     for reply in (["n01440764", "goldfish", "zebra"], [0, 1, 340]):
         assert replies.settle(replies.read(reply, 3)).tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize(("status", "failures", "calls"), [(429, 2, None), (503, 9, 5), (403, 1, 1)])
+def test_a_busy_service_is_asked_again_and_its_key_is_not_printed(
+    audit, monkeypatch, status, failures, calls
+):
+    monkeypatch.setattr("pubdef_core.evaluation.asking.PAUSES", (0,) * 4)
+
+    def answer(images):
+        if len(audit.shown) <= failures:
+            response = requests.Response()
+            response.status_code, response.url = status, "http://localhost/classify?key=t0ps3cret"
+            response.raise_for_status()
+        return scores_from(images)
+
+    if calls is None:
+        assert (
+            audit(answer).predicted(0)[0].tolist()
+            == scores_from(np.moveaxis(PIXELS, 1, 3)).argmax(1).tolist()
+        )
+        return
+    with pytest.raises(PubDefError, match=f"{status} .*classify") as raised:
+        audit(answer)
+    assert len(audit.shown) == calls and "t0ps3cret" not in str(raised.value)

@@ -1,7 +1,7 @@
 import pytest
 
 from pubdef_core.errors import PubDefError
-from pubdef_core.evaluation.published import published
+from workflow_scripts.report.published import published
 
 
 def values(table, dataset):

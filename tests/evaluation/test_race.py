@@ -1,21 +1,23 @@
 import numpy as np
 import pytest
 
-from pubdef_core.evaluation.race import heat_rows, lowest, survivors
-from pubdef_core.evaluation.significance import paired_interval
-from pubdef_core.study.race import Heat, heats
+from pubdef_core.evaluation.race import lowest
+from pubdef_core.significance import paired_interval
+from pubdef_core.study.race import Rung, rungs
 from tests.report.planted import cell, plant, right
+from workflow_scripts.draw_rung import rung_rows
+from workflow_scripts.shortlist import survivors
 
 
 def test_the_schedule():
-    assert heats(1000, 144) == [Heat(0, 50, 36), Heat(50, 200, 9)]
-    assert heats(300, 20) == [Heat(0, 50, 8)]
-    assert heats(149, 144) == heats(10_000, 3) == []
+    assert rungs(1000, 144) == [Rung(0, 50, 36), Rung(50, 200, 9)]
+    assert rungs(300, 20) == [Rung(0, 50, 8)]
+    assert rungs(149, 144) == rungs(10_000, 3) == []
 
 
 def test_heats_share_no_image_and_cover_sorted_classes():
     labels = np.repeat(np.arange(10), 100)
-    first, second = (heat_rows(labels, heat) for heat in heats(1000, 144))
+    first, second = (rung_rows(labels, rung) for rung in rungs(1000, 144))
     assert not set(first) & set(second) and set(np.bincount(labels[first])) == {5}
 
 

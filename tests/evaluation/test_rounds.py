@@ -5,15 +5,16 @@ import json
 import pytest
 
 from pubdef_core import load_attack
-from pubdef_core.evaluation.responses import RESPONSE, find_swap, respond, retrain
-from pubdef_core.evaluation.selection import RECORD, choose
-from pubdef_core.models.card import read_card
+from pubdef_core.models.card import RECORD, read_card
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.defenses import PubDef
-from pubdef_core.study.requests import Request, Stream, TrainingRun
+from pubdef_core.study.requests import Request, Stream, TrainingConfig
 from pubdef_core.study.threats import Linf
 from tests.report.planted import cell, plant, white_box
 from tests.toys import attack_store, trained
+from workflow_scripts.choose import choose
+from workflow_scripts.respond import RESPONSE, find_swap, respond
+from workflow_scripts.retrain import retrain
 
 NAMES = ("pgd", "pgd-reversed")
 ATTACKS = {name: AttackSpec.model_validate(name).resolved(Linf(24 / 255), 1) for name in NAMES}
@@ -52,22 +53,22 @@ def answer(toy, check, tmp_path):
         )
         folder = (tmp_path / f"{name}.partial").rename(tmp_path / name)
         response = json.loads((folder / RESPONSE).read_bytes())
-        return response["reason"], response["course"] and TrainingRun(**response["course"])
+        return response["reason"], response["course"] and TrainingConfig(**response["course"])
 
     return answer
 
 
-def mix(course):
-    return {f"{stream.source}/{stream.attack}": stream.weight for stream in course.streams}
+def mix(config):
+    return {f"{stream.source}/{stream.attack}": stream.weight for stream in config.streams}
 
 
 def test_the_best_response_joins_the_mix_and_training_goes_on(start, answer, tmp_path):
-    reason, course = answer(start, {"a/pgd": 80, "b/pgd": 60, "b/pgd-reversed": 40})
+    reason, config = answer(start, {"a/pgd": 80, "b/pgd": 60, "b/pgd-reversed": 40})
     assert reason == "pgd-reversed from b left 40.0%, and joins the mix."
-    assert mix(course) == {"a/pgd": 3, "b/pgd-reversed": 1}
-    store = load_attack(course.streams[1].store)
+    assert mix(config) == {"a/pgd": 3, "b/pgd-reversed": 1}
+    store = load_attack(config.streams[1].store)
     assert (store.attributes["source"], store.attributes["split"], len(store)) == ("b", "train", 256)
-    assert (course.init, course.recipe.epochs, course.recipe.rate) == ([start], 2, 0.001)
+    assert (config.init, config.recipe.epochs, config.recipe.rate) == ([start], 2, 0.001)
 
     (model := tmp_path / "round-1").mkdir()
     retrain(model, model=start, response=tmp_path / "response")
@@ -75,18 +76,18 @@ def test_the_best_response_joins_the_mix_and_training_goes_on(start, answer, tmp
 
     _, second = answer(model, {"a/pgd": 50, "b/pgd-reversed": 70}, name="second", first=False)
     assert mix(second) == pytest.approx({"a/pgd": 3 + 4 / 3, "b/pgd-reversed": 1})
-    assert second.init == [model] and second.recipe == course.recipe and second.name != course.name
+    assert second.init == [model] and second.recipe == config.recipe and second.name != config.name
 
 
 def test_a_swap_trains_afresh_against_the_new_source(start, answer):
-    _, course = answer(start, {"a/pgd": 80, "b/pgd": 60}, swap=True)
-    assert mix(course) == {"b/pgd": 3} and (course.init, course.recipe.epochs) == ([], 8)
+    _, config = answer(start, {"a/pgd": 80, "b/pgd": 60}, swap=True)
+    assert mix(config) == {"b/pgd": 3} and (config.init, config.recipe.epochs) == ([], 8)
 
 
 def test_with_nothing_to_answer_the_model_is_kept(start, answer, tmp_path):
-    reason, course = answer(start, {"a/pgd": 80, "b/pgd": 76}, swap=True)
+    reason, config = answer(start, {"a/pgd": 80, "b/pgd": 76}, swap=True)
     retrain(tmp_path / "same", model=start, response=tmp_path / "response")
-    assert course is None and "over 5 points" in reason and read_card(tmp_path / "same") == read_card(start)
+    assert config is None and "over 5 points" in reason and read_card(tmp_path / "same") == read_card(start)
 
 
 def test_a_source_is_swapped_only_within_its_group(tmp_path):

@@ -5,17 +5,19 @@ import pytest
 import torch
 
 from pubdef_core import PubDefError, load_attack, load_model
-from pubdef_core.data.tensors import to_float
-from pubdef_core.evaluation import score as scoring
-from pubdef_core.evaluation.expectation import chance_of_correct, majority
-from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.models.assemble import assemble
+from pubdef_core.devices import to_float
+from pubdef_core.evaluation import target as scoring
+from pubdef_core.evaluation.predictions import Predictions, chance_of_correct, majority
 from pubdef_core.models.card import Policy
-from pubdef_core.models.check import check_model, complaint
-from pubdef_core.models.classifier import Single
+from pubdef_core.models.classifier import SingleModel
 from pubdef_core.models.folder import save_single, weights_identity
+from pubdef_core.models.setup_check import complaint
+from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.requests import Cell
 from tests.toys import attack_store
+from workflow_scripts.assemble import assemble
+from workflow_scripts.check_model import check_model
+from workflow_scripts.score import score
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +29,7 @@ def cells(toy):
 
 
 def scored(toy, model, cells, root):
-    scoring.score(
+    score(
         root / "scores.zarr",
         model=model,
         images=toy / "validation.zarr",
@@ -152,11 +154,15 @@ def test_when_a_clean_accuracy_stops_the_run(measured, published, classes, stops
 def test_a_wrong_label_order_stops_the_run_and_is_named(toy, tmp_path):
     model = load_model(toy / "a")
     save_single(
-        Single(model.network, model.blueprint.model_copy(update={"outputs": [1, 2, 3, 0]})),
+        SingleModel(model.network, model.config.model_copy(update={"outputs": [1, 2, 3, 0]})),
         tmp_path / "m",
         {},
     )
-    with pytest.raises(PubDefError, match=r"chance.*normalisation.*order of the labels"):
+    with pytest.raises(PubDefError, match=r"""(?s)another order.*classes: \["class 0", "class 1","""):
         check_model(
-            tmp_path, model=tmp_path / "m", images=toy / "validation.zarr", published=None, trained=False
+            tmp_path,
+            model=tmp_path / "m",
+            images=toy / "validation.zarr",
+            published=None,
+            spec=ModelSpec(timm="any"),
         )

@@ -4,7 +4,7 @@ from safetensors.numpy import save_file
 
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.card import WEIGHTS
-from pubdef_core.papers.zhou.spread import weight_spread
+from workflow_scripts.papers.zhou_spread import weight_spread
 
 
 def pool(folder, layers):

@@ -6,8 +6,8 @@ import pytest
 from pubdef_core.data.chunks import Chunked, seal
 from pubdef_core.data.stores import AttackStore, ImageStore, write_images
 from pubdef_core.errors import PubDefError
-from pubdef_core.papers.sitawarin.subspace import cosine_by_group, explained_variance
 from pubdef_core.study.data import Task
+from workflow_scripts.papers.subspace import cosine_by_group, explained_variance
 
 SHAPE, COUNT, BLOCK, PIXELS = (2, 3, 5), 503, 500, 30
 

@@ -7,8 +7,8 @@ from safetensors.numpy import save_file
 
 from pubdef_core.data.chunks import Chunked
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
-from pubdef_core.papers.zhou import measures as leaks
-from pubdef_core.papers.zhou.render import noise, spread, table
+from workflow_scripts.papers import zhou, zhou_spread
+from workflow_scripts.papers import zhou_measures as leaks
 
 COLUMN = "confidence-0"
 RIGHT, WRONG = [0, 0, 0, 0], [1, 1, 1, 1]
@@ -106,7 +106,7 @@ def test_a_sub_ensemble_is_scored_by_its_vote(tmp_path, pool):
 def test_the_table_sets_the_papers_figures_beside_ours(tmp_path, pool):
     noisy = scored(tmp_path / "m", [0] * 3, [RIGHT] * 3, ("member-0", [WRONG] * 3, [1] * 4))
     scores = {"pool": pool.path, "retrained": pool.path, "noisy": [noisy.path], "noisy_pool": pool.path}
-    table.render(tmp_path / "out", norm="l2", aim="targeted", sizes=[3], paper="mnist", scores=scores)
+    zhou.leaked_member(tmp_path / "out", norm="l2", aim="targeted", sizes=[3], paper="mnist", scores=scores)
     text = (tmp_path / "out/table.md").read_text(encoding="utf-8")
     assert "| Static | 12.5 ± 17.7 | 0.0 ± 0.0 |" in text
     assert "| Mean distortion | 3.000 ± 1.414 | 1.586 ± 0.052 |" in text
@@ -118,7 +118,7 @@ def test_the_table_sets_the_papers_figures_beside_ours(tmp_path, pool):
 def test_the_cost_of_noise_on_clean_images(tmp_path):
     plain = scored(tmp_path / "plain", [0, 1], [RIGHT, RIGHT])
     noisy = scored(tmp_path / "noisy", [0, 0, 1, 1], [RIGHT, WRONG, RIGHT, RIGHT])
-    noise.render(tmp_path, scores={"0": plain.path, "0.01": noisy.path}, usual="0.01", paper="cifar10")
+    zhou.weight_noise(tmp_path, scores={"0": plain.path, "0.01": noisy.path}, usual="0.01", paper="cifar10")
     assert "| Random-Weight | 75.0 ± 35.4 | 83.3 ± 0.4 |" in (tmp_path / "table.md").read_text(
         encoding="utf-8"
     )
@@ -130,6 +130,6 @@ def test_spread_is_averaged_by_layer(tmp_path):
         save_file(
             {"fc.weight": np.full((3, 1), number, np.float32)}, tmp_path / f"{number}/weights.safetensors"
         )
-    spread.render(tmp_path, members=[tmp_path / "0", tmp_path / "2"])
+    zhou_spread.spread(tmp_path, members=[tmp_path / "0", tmp_path / "2"])
     (layer,) = pd.read_csv(tmp_path / "table.csv").to_dict("records")
     assert (layer["nodes"], layer["log_determinant"]) == (3, pytest.approx(np.log(2)))

@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from pubdef_core.errors import PubDefError
-from pubdef_core.evaluation.published import published
 from pubdef_core.locations import STUDIES, WORKFLOW
-from pubdef_core.papers.targets import Papers
-from pubdef_core.papers.zhou.targets import TARGETS
+from pubdef_core.plan.papers.targets import Papers
+from pubdef_core.plan.papers.zhou import TARGETS
 from pubdef_core.plan.results import plan_file
+from workflow_scripts.report.published import published
 
 
 def study(folder, **leaks):
@@ -26,23 +26,23 @@ def study(folder, **leaks):
 def test_ready_studies_have_the_papers_columns(dataset):
     plan = plan_file(STUDIES / f"{dataset}-pool.yaml")
     papers = Papers(plan)
-    assert papers.folders("zhou") == [f"paper/{name}" for name in TARGETS]
+    assert papers.folders("zhou") == [Path("paper", name) for name in TARGETS]
     for name in TARGETS[:4]:
-        cells = plan.scorings[papers.results[name].arguments["scores"]["pool"]].cells
+        cells = plan.jobs[papers.results[name].arguments["scores"]["pool"]]["cells"]
         assert {cell.attack for cell in cells} == set(published(name.replace("_", "-"), dataset)["column"])
         for cell in cells:
-            store = plan.stores[cell.store]
-            assert store.model == Path("parts/defenses/random-pool", cell.source)
-            assert (store.request.attack.target is None) == name.endswith("untargeted")
+            store = plan.jobs[cell.store]
+            assert store["model"] == Path("parts/defenses/random-pool", cell.source)
+            assert (store["request"].attack.target is None) == name.endswith("untargeted")
 
 
 def test_the_benchmark_asks_for_the_l2_tables_with_the_papers_recipe():
     plan = plan_file(Path(__file__).parents[2] / "benchmarks/studies/mnist-pool.yaml")
     assert {"zhou_linf_targeted", "zhou_ensembles"} <= Papers(plan).unavailable.keys()
-    members = plan.models[Path("defenses/random-pool")].models
+    members = plan.jobs[Path("defenses/random-pool")]["models"]
     full_size = plan_file(STUDIES / "mnist-pool.yaml")
-    recipe = full_size.models[members[0]].course.recipe
-    assert [plan.models[member].course.recipe for member in members] == [recipe] * 10
+    recipe = full_size.jobs[members[0]]["config"].recipe
+    assert [plan.jobs[member]["config"].recipe for member in members] == [recipe] * 10
     assert (recipe.epochs, recipe.validate_every, recipe.mean, recipe.std) == (50, 50, 0.5, 1)
 
 
@@ -54,7 +54,7 @@ def test_a_study_without_leaks_says_so():
 def test_sub_ensembles_differ_and_are_seeded():
     def drawn():
         Papers(plan := plan_file(STUDIES / "mnist-pool.yaml"))
-        return [frozenset(plan.models[Path(f"parts/leaks/ensemble-{r}")].models) for r in range(10)]
+        return [frozenset(plan.jobs[Path(f"parts/leaks/ensemble-{r}")]["models"]) for r in range(10)]
 
     ensembles = drawn()
     assert ensembles == drawn() and len(set(ensembles)) == 10 and {len(e) for e in ensembles} == {10}

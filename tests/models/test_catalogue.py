@@ -9,8 +9,15 @@ from pydantic import TypeAdapter
 from pubdef_core.models.architectures import build_architecture
 from pubdef_core.models.fetch import find_layer
 from pubdef_core.study.base import Name
-from pubdef_core.study.catalogue import entries, paper_sources
+from pubdef_core.study.catalogue import entries, read
 from pubdef_core.study.models import ModelSpec
+
+
+def paper_sources(dataset: str) -> list[str]:
+    """The 24 sources of Sitawarin et al., Tables 5 to 7, in their order. Only they have a group."""
+    return [
+        f"{dataset}/{name}" for name, keys in read("catalogue").get(dataset, {}).items() if "group" in keys
+    ]
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from pubdef_core import PubDefError, load_attack, load_model
-from pubdef_core.models.assemble import assemble
 from pubdef_core.models.card import Policy
 from pubdef_core.models.folder import load_target
-from pubdef_core.models.suspicions import uselessness
+from pubdef_core.models.setup_check import uselessness
 from tests import odd_models
 from tests.toys import attack_store, checked, fetched, scores_of, store_of, trained
+from workflow_scripts.assemble import assemble
 
 FOUR = "tests.odd_models:four_classes"
 
@@ -40,11 +40,11 @@ def test_a_target_answers_with_all_its_outputs_unless_it_is_narrowed(tmp_path):
     assert (odd_models.four_classes()(torch.from_numpy(load_attack(own)[:]) / 255).argmax(1) > 1).any()
 
 
-def test_a_model_in_timms_class_order_stops_and_both_orders_are_named(tmp_path):
+def test_a_model_in_timms_class_order_stops_and_that_order_is_named(tmp_path):
     pixels, outputs = odd_models.data(40, classes=4)
     timms = ["a", "b", "size2", "size10"]
     images = store_of(tmp_path / "test.zarr", pixels, np.array([0, 1, 3, 2])[outputs], sorted(timms))
-    with pytest.raises(PubDefError, match=r"\(a, b, size10, size2\).* timm's \(a, b, size2, size10\)"):
+    with pytest.raises(PubDefError, match=r"""(?s)timm's order.*classes: \["a", "b", "size2", "size10"\]"""):
         checked(fetched(tmp_path / "unnamed", images, factory=FOUR), images)
     assert checked(fetched(tmp_path / "named", images, factory=FOUR, classes=timms), images)["accuracy"] > 95
 
@@ -52,8 +52,8 @@ def test_a_model_in_timms_class_order_stops_and_both_orders_are_named(tmp_path):
 def test_missing_statistics_are_named(tmp_path):
     images, factory = store_of(tmp_path / "test.zarr", *odd_models.data(80), ["a", "b"]), "unnormalised"
     keys = {"factory": f"tests.odd_models:{factory}"}
-    (warning,) = checked(fetched(tmp_path / "bare", images, **keys), images)["warnings"]
-    assert "no 'mean' and 'std'" in warning and "to 100%" in warning and "mean: [0." in warning
+    with pytest.raises(PubDefError, match=r"(?s)and 100.0% with.*set mean: \[0."):
+        checked(fetched(tmp_path / "bare", images, **keys), images)
     assert "warnings" not in checked(fetched(tmp_path / "m", images, **keys, mean=[0.5], std=["1/2"]), images)
 
 

@@ -1,5 +1,7 @@
 import argparse
+import sys
 from pathlib import Path
+from types import ModuleType
 from unittest.mock import patch
 
 import numpy as np
@@ -102,3 +104,15 @@ def test_code_runs_only_when_trusted(tmp_path):
         read_state(file)
     assert not marker.exists()
     assert "0.weight" in read_state(file, trust_pickle=True) and marker.exists()
+
+
+def test_a_learning_curve_beside_the_weights_needs_no_trust(tmp_path, monkeypatch):
+    """As in the checkpoints of adam-dziedzic/bandlimited-cnns."""
+    home = "cnns.nnlib.robustness.pni.code.utils_.utils"
+    for module in (home, "cnns"):
+        monkeypatch.setitem(sys.modules, module, ModuleType(module))
+    sys.modules[home].RecorderMeter = recorder = type("RecorderMeter", (), {"__module__": home})
+    curves = recorder()
+    curves.losses = np.zeros((3, 2), np.float32)
+    torch.save({"state_dict": {"weight": torch.ones(2)}, "recorder": curves}, tmp_path / "a.pth.tar")
+    assert read_state(tmp_path / "a.pth.tar")["weight"].tolist() == [1, 1]

@@ -1,7 +1,5 @@
 """The fast copy of a model computes what the model does."""
 
-from itertools import product
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,8 +7,7 @@ from torch import nn
 
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.models.architectures import build_architecture
-from pubdef_core.models.frozen import Frozen
-from pubdef_core.models.packed import PackedConv, can_pack
+from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.tracing import Trace
 from tests.toys import grid_images, small_network
 
@@ -30,27 +27,12 @@ def with_statistics(model):
 
 
 @pytest.mark.parametrize(
-    ("channels", "kernel", "stride"), list(product((1, 3, 8), (1, 2, 3, 4, 7), (1, 2, 4)))
-)
-def test_a_packed_convolution_has_the_same_output_and_gradient(channels, kernel, stride):
-    torch.manual_seed(0)
-    for padding, size in product({0, kernel // 2, kernel - 1}, ((8, 8), (13, 10), (7, 11))):
-        conv, images = nn.Conv2d(channels, 5, kernel, stride, padding), torch.randn(2, channels, *size)
-        if not can_pack(conv, torch.float32):
-            pytest.skip("needs oneDNN on x86")
-        expected = logits_and_gradient(conv, images)
-        torch.testing.assert_close(
-            logits_and_gradient(PackedConv(conv, torch.float32), images), expected, atol=1e-4, rtol=1e-4
-        )
-
-
-@pytest.mark.parametrize(
     "name", ["convnet", "lenet", "mixer-tiny", "resnet20", "wrn-16-4", "timm/test_efficientnet"]
 )
 def test_folding_keeps_logits_and_gradients(name):
     torch.manual_seed(0)
     model, images = with_statistics(build_architecture(name, (3, 32, 32), 10)), grid_images(2, 3, 32, 32)
-    frozen = Frozen(model, images[:1], torch.float32)
+    frozen = InferenceCopy(model, images[:1], torch.float32)
     assert frozen.rewritten and not any(isinstance(module, nn.BatchNorm2d) for module in frozen.modules())
     for ours, theirs in zip(
         logits_and_gradient(frozen, images), logits_and_gradient(model, images), strict=True
@@ -78,7 +60,7 @@ class Awkward(nn.Module):
 def test_awkward_models_are_not_changed_by_the_fast_path(quirk):
     torch.manual_seed(0)
     model, images = with_statistics(Awkward(quirk)), grid_images(3, 3, 4, 4)
-    frozen = Frozen(model, images[:1], torch.float32)
+    frozen = InferenceCopy(model, images[:1], torch.float32)
     torch.testing.assert_close(
         logits_and_gradient(frozen, images), logits_and_gradient(model, images), atol=1e-4, rtol=1e-4
     )
@@ -86,7 +68,7 @@ def test_awkward_models_are_not_changed_by_the_fast_path(quirk):
 
 def test_bfloat16_keeps_the_gradients_direction():
     model, images = small_network(), grid_images(4, 3, 16, 16)
-    frozen = Frozen(model, images[:1], torch.bfloat16)
+    frozen = InferenceCopy(model, images[:1], torch.bfloat16)
     ours, exact = (logits_and_gradient(m, images)[1].flatten(1) for m in (frozen, model))
     assert frozen.dtype == torch.bfloat16 and F.cosine_similarity(ours, exact).min() > 0.97
 
@@ -111,13 +93,13 @@ def test_the_feature_layer_is_a_whole_block_near_a_quarter_of_the_depth(name, la
 @pytest.mark.parametrize("name", ["resnet20", "convnet-2"])
 def test_gradients_stay_channels_last(name):
     images, layouts = grid_images(2, 3, 32, 32), []
-    frozen = Frozen(build_architecture(name, (3, 32, 32), 10), images, torch.float32)
+    frozen = InferenceCopy(build_architecture(name, (3, 32, 32), 10), images, torch.float32)
 
     def watch(_, inputs, output):
         output.register_hook(lambda g: layouts.append(g.is_contiguous(memory_format=torch.channels_last)))
 
     for layer in frozen.modules():
-        if isinstance(layer, PackedConv | nn.Conv2d):
+        if isinstance(layer, nn.Conv2d):
             layer.register_forward_hook(watch)
     logits_and_gradient(frozen, images)
     assert layouts and all(layouts)

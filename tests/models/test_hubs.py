@@ -14,13 +14,13 @@ from safetensors.torch import save_file
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.architectures import build_architecture
 from pubdef_core.models.card import read_card
-from pubdef_core.models.fetch import fetch_model
 from pubdef_core.models.folder import load_model
 from pubdef_core.models.hubs import huyvnphan
 from pubdef_core.models.hubs.clip import ZeroShot
 from pubdef_core.models.labels import DATASET_CLASSES
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
+from workflow_scripts.fetch_model import fetch_model
 
 CIFAR = Task(classes=DATASET_CLASSES["cifar10"], shape=(3, 32, 32))
 X = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -159,7 +159,7 @@ def test_timm(fetch, tmp_path):
     assert "'state_dict_ema' was taken" in read_card(tmp_path / "model")["provenance"]["warnings"][0]
 
 
-@pytest.mark.parametrize("side", [32, 64])
+@pytest.mark.parametrize("side", [32, 64, 62])
 def test_huggingface(fetch, tmp_path, side):
     import transformers
 
@@ -170,9 +170,11 @@ def test_huggingface(fetch, tmp_path, side):
     processor = transformers.ConvNextImageProcessor(size={"shortest_edge": side}, crop_pct=0.8)
     processor.save_pretrained(tmp_path / "saved")
     model = fetch(huggingface=str(tmp_path / "saved"), layer="stages.0")
-    assert model.blueprint.layer == "model.resnet.encoder.stages.0"
-    assert model.blueprint.preprocessing.resize == {32: (32, 32), 64: (80, 80)}[side]
-    assert model.blueprint.preprocessing.mean == list(processor.image_mean)
+    assert model.config.layer == "model.resnet.encoder.stages.0"
+    # Libraries round an odd margin differently, so the nearest crop can be a pixel off on each side.
+    expected = {32: None, 64: (80, 80), 62: pytest.approx((77, 77), abs=2)}
+    assert model.config.preprocessing.resize == expected[side]
+    assert model.config.preprocessing.mean == list(processor.image_mean)
     torch.testing.assert_close(model(X), network(model.preprocess(X)).logits.flip(1))
 
 

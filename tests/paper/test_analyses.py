@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
-from pubdef_core.evaluation.responses import find_swap
-from pubdef_core.papers.sitawarin.ablation_scores import by_membership, over_repeats, variant_frame
-from pubdef_core.papers.sitawarin.render import ablations, defenses, game, heat_maps
 from pubdef_core.study.ablations import Variant
 from pubdef_core.study.facts import Facts
+from workflow_scripts.papers import ablations, defenses, game, heat_maps
+from workflow_scripts.papers.ablations import by_membership, over_repeats, variant_frame
+from workflow_scripts.respond import find_swap
 
 
 @pytest.fixture

@@ -9,12 +9,11 @@ import yaml
 
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import STUDIES
-from pubdef_core.papers.sitawarin import draws
-from pubdef_core.papers.sitawarin.targets import TARGETS
-from pubdef_core.papers.targets import Papers
 from pubdef_core.plan import attacks
-from pubdef_core.plan.plan import Plan
-from pubdef_core.plan.results import plan_file, results
+from pubdef_core.plan.papers import ablations as draws
+from pubdef_core.plan.papers.sitawarin import TARGETS
+from pubdef_core.plan.papers.targets import Papers
+from pubdef_core.plan.results import SUMMARY, make_plan, plan_file
 
 GROUPS = {"normal": list("abcdef"), "linf": ["g", "h"], "l2": ["i"]}
 
@@ -49,11 +48,11 @@ def variants(plan, target):
 
 
 def model_of(plan, variant):
-    return plan.scorings[variant.predictions].model.as_posix()
+    return plan.jobs[variant.predictions]["model"].as_posix()
 
 
 def course_of(plan, variant):
-    return plan.models[Path(model_of(plan, variant))].course
+    return plan.jobs[Path(model_of(plan, variant))]["config"]
 
 
 @pytest.mark.parametrize(
@@ -72,12 +71,11 @@ def test_the_papers_studies_plan_its_grid_and_its_targets(name, cells, lacking):
 @pytest.mark.parametrize("name", ["smoke", "fashion-paper", "imagenet"])
 def test_the_default_run_is_untouched(name):
     plan, alone = ready(name), plan_file(STUDIES / f"{name}.yaml")
-    for table in ("models", "stores", "scorings"):
-        assert getattr(alone, table).items() <= getattr(plan, table).items()
+    assert alone.jobs.items() <= plan.jobs.items()
 
 
 def test_the_fashion_study_stays_small():
-    assert 20 < sum(path.parts[0] == "ablations" for path in ready("fashion-paper").models) <= 55
+    assert 20 < sum(path.parts[0] == "ablations" for path in ready("fashion-paper").jobs) <= 55
 
 
 def test_equal_recipes_are_trained_once(planned):
@@ -87,7 +85,7 @@ def test_equal_recipes_are_trained_once(planned):
     assert model_of(plan, variants(plan, "copies")[0]) == "defenses/pubdef"
     assert model_of(plan, variants(plan, "figure_4")[0]) == "defenses/pubdef"
     assert model_of(plan, variants(plan, "figure_6")[0]) == "game/a/pgd"
-    assert plan.scorings[Path("predictions/uniform-mix.zarr")].model.as_posix() == "defenses/pubdef"
+    assert plan.jobs[Path("predictions/uniform-mix.zarr")]["model"].as_posix() == "defenses/pubdef"
     assert variants(plan, "table_9") == variants(plan, "figure_7")
 
 
@@ -96,7 +94,7 @@ def test_overrides_reach_every_variant_and_the_reference(planned):
     plan = planned(defenses=tuned, ablations={"overrides": {"epochs": 2, "ema": 0.5}, "attacks": ["mpgd"]})
     for variant in (*variants(plan, "table_9"), *variants(plan, "table_10")):
         assert course_of(plan, variant).recipe.epochs == 2
-        assert {cell.attack for cell in plan.scorings[variant.predictions].cells} == {"mpgd"}
+        assert {cell.attack for cell in plan.jobs[variant.predictions]["cells"]} == {"mpgd"}
     top = course_of(plan, variants(plan, "table_10")[2]).recipe
     assert (top.loss, top.k) == ("top-k", 2)
 
@@ -105,8 +103,8 @@ def test_each_ablation_trains_against_the_right_sources(planned):
     plan = planned(defenses={"pubdef": {"method": "pubdef", "against": ["c", "g", "i"]}})
 
     def rows(target):
-        courses = ((variant.row, course_of(plan, variant)) for variant in variants(plan, target))
-        return [(row, "".join(stream.source for stream in course.streams)) for row, course in courses]
+        configs = ((variant.row, course_of(plan, variant)) for variant in variants(plan, target))
+        return [(row, "".join(stream.source for stream in config.streams)) for row, config in configs]
 
     assert rows("table_9") == [
         ("without-normal", "gi"),
@@ -167,8 +165,8 @@ def test_an_audit_keeps_the_targets_that_need_no_training(planned):
         sources={"a": model, "b": model | {"group": "linf"}},
         defenses={"deployed": {"method": "pretrained", "model": model}},
     )
-    sizes = dict.fromkeys(plan.outline.sizes, 0) | {"test": 100}
-    audit = Papers(Plan(plan.study, plan.outline.model_copy(update={"sizes": sizes})))
+    sizes = dict.fromkeys(plan.dataset.sizes, 0) | {"test": 100}
+    audit = Papers(make_plan(plan.study, plan.dataset.model_copy(update={"sizes": sizes})))
     assert "no training images" in audit.unavailable["table_10"]
     assert {"table_1", "table_3", "figure_5", "ensemble_attacks", "white_box"} <= set(audit.results)
 
@@ -189,6 +187,6 @@ def test_a_wrong_key_is_named(planned, keys, message):
 
 
 def test_queries_join_the_grid_only_on_request(planned):
-    assert results(planned()).queries == []
-    names = [path.name for path in results(planned(queries={"in_grid": True})).queries]
+    assert planned().jobs[SUMMARY]["queries"] == []
+    names = [path.name for path in planned(queries={"in_grid": True}).jobs[SUMMARY]["queries"]]
     assert names == ["square-100", "square-1000", "hop-skip-jump-1000", "geoda-1000"]

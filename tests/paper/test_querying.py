@@ -8,14 +8,14 @@ import pytest
 import torch
 
 from pubdef_core.data.stores import write_images
-from pubdef_core.evaluation import querying
 from pubdef_core.evaluation.grid import GRID_COLUMNS
 from pubdef_core.evaluation.queries import block_file, query_frame, query_rows
 from pubdef_core.models.architectures import build_architecture
 from pubdef_core.models.card import Policy
-from pubdef_core.models.classifier import Blueprint, Preprocessing, Single
-from pubdef_core.models.folder import save_committee, save_single
+from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
+from pubdef_core.models.folder import save_ensemble, save_single
 from pubdef_core.study.data import Task
+from workflow_scripts import query as querying
 
 SHAPE = (1, 4, 4)
 
@@ -58,14 +58,16 @@ def test_a_job_resumes_by_block_and_reads_back_as_grid_rows(tmp_path, monkeypatc
     pixels, labels = rng.integers(256, size=(600, *SHAPE), dtype=np.uint8), rng.integers(2, size=600)
     described = {"labels": labels, "index": np.arange(600), "shape": SHAPE, "task": task, "attributes": {}}
     write_images(tmp_path / "test.zarr", [pixels[:500], pixels[500:]], **described)
-    blueprint = Blueprint(
+    config = ModelConfig(
         hub="architecture", options={"name": "mlp"}, task=task, preprocessing=Preprocessing()
     )
     for seed in range(2):
         torch.manual_seed(seed)
-        save_single(Single(build_architecture("mlp", SHAPE, 2), blueprint), model := tmp_path / str(seed), {})
+        save_single(
+            SingleModel(build_architecture("mlp", SHAPE, 2), config), model := tmp_path / str(seed), {}
+        )
     if rule:
-        save_committee([tmp_path / "0", tmp_path / "1"], Policy(rule=rule), model := tmp_path / "pool", {})
+        save_ensemble([tmp_path / "0", tmp_path / "1"], Policy(rule=rule), model := tmp_path / "pool", {})
     folder = tmp_path / "result"
     job = {"defense": "mine", "model": model, "images": tmp_path / "test.zarr", "method": "square"}
     job |= {"budget": 5, "noise": 0.01, "epsilon": 0.1, "limit": 520, "seed": 0}

@@ -10,7 +10,7 @@ import pytest
 
 from pubdef_core.evaluation.predictions import Predictions
 from pubdef_core.models.card import read_card
-from pubdef_core.papers.sitawarin.targets import TARGETS
+from pubdef_core.plan.papers.sitawarin import TARGETS
 
 ROOT = Path(__file__).parents[2]
 

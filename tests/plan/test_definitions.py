@@ -7,13 +7,12 @@ import pytest
 
 from pubdef_core import PubDefError
 from pubdef_core.locations import STUDIES
-from pubdef_core.papers.targets import Papers
-from pubdef_core.plan.plan import Plan
-from pubdef_core.plan.results import plan_file, results
-from pubdef_core.study.data import Outline
-from pubdef_core.study.identity import paths_in, resolved
+from pubdef_core.plan.papers.targets import Papers
+from pubdef_core.plan.results import make_plan, plan_file
+from pubdef_core.study.data import DatasetInfo
+from pubdef_core.study.identity import resolved
 from pubdef_core.study.loading import ready_studies
-from pubdef_core.study.requests import Request, TrainingRun
+from pubdef_core.study.requests import TrainingConfig
 from pubdef_core.study.schema import Study
 
 
@@ -22,15 +21,13 @@ def test_a_ready_study_plans_offline_and_reads_back_as_nodes_and_scripts_get_it(
     for function in ("socket", "getaddrinfo"):
         monkeypatch.setattr(socket, function, lambda *_, **__: pytest.fail("planning used the network"))
     plan = plan_file(STUDIES / f"{name}.yaml")
-    results(again := Plan(Study(**plan.study.settings()), Outline(**plan.outline.settings())))
-    assert (again.models, again.stores, again.scorings) == (plan.models, plan.stores, plan.scorings)
-    for course in (model.course for model in plan.models.values() if hasattr(model, "course")):
-        assert TrainingRun(**resolved(course)) == course
-    assert all(Request(**resolved(store.request)) == store.request for store in plan.stores.values())
+    assert make_plan(Study(**plan.study.settings()), DatasetInfo(**plan.dataset.settings())).jobs == plan.jobs
+    for job in plan.made_by("train").values():
+        assert TrainingConfig(**resolved(job["config"])) == job["config"]
 
 
 def mix(plan):
-    streams = plan.models[Path("defenses/pubdef")].course.streams
+    streams = plan.jobs[Path("defenses/pubdef")]["config"].streams
     return {f"{stream.source}/{stream.attack}": stream.weight for stream in streams}
 
 
@@ -53,19 +50,16 @@ def test_the_training_mix(planned, keys, expected):
 
 def test_test_images_choose_nothing(planned):
     plan = planned("defenses: {pubdef: {against: auto, rounds: 2, tune: {epochs: [1, 2]}}}")
-    known, read, stack = plan.models | plan.stores | plan.scorings, set(), [Path("defenses/pubdef")]
-    while stack:
-        read.add(output := stack.pop())
-        stack += set(paths_in(vars(known[output]))) - read if output in known else []
-    assert {"Choice", "Response", "Retraining"} <= {type(known.get(output)).__name__ for output in read}
+    read = plan.needed_for([Path("defenses/pubdef")])
+    assert {"choose", "respond", "retrain"} <= {job.script for job in read.values()}
     assert Path("data/validation.zarr") in read and Path("data/test.zarr") not in read
     assert not any(path.parts[0] == "checks" for path in read)
 
 
 def test_a_trained_source_never_sees_the_defenders_images(planned):
     plan = planned()
-    assert plan.models[Path("models/c")].course.images == Path("data/public.zarr")
-    assert plan.stores[Path("attacks/test/c/pgd.zarr")].checks == [Path("checks/models/c")]
+    assert plan.jobs[Path("models/c")]["config"].images == Path("data/public.zarr")
+    assert plan.jobs[Path("attacks/test/c/pgd.zarr")].checks == [Path("checks/models/c")]
 
 
 def test_skip_and_sources_thin_the_grid(planned):
@@ -73,7 +67,7 @@ def test_skip_and_sources_thin_the_grid(planned):
         "attacks: [pgd, pgd-decoy-random, na, {method: ti, sources: [c]}]\n"
         "sources: {a: {skip: [pgd]}, b: {skip: [pgd-decoy-random, NA]}}"
     )
-    cells = plan.scorings[Path("predictions/test/plain.zarr")].cells
+    cells = plan.jobs[Path("predictions/test/plain.zarr")]["cells"]
     assert [f"{cell.source}/{cell.attack}" for cell in cells] == [
         *("a/na", "b/pgd"),
         *("c/pgd", "c/pgd-decoy-random", "c/na", "c/ti"),
@@ -85,39 +79,41 @@ def test_what_lies_outside_the_threat_model_is_marked(planned):
         "attacks: [pgd, cw, {name: wide, method: pgd, epsilon: 9/255}]\n"
         "sources: {stolen: {defense: plain}, both: {ensemble: [a, b]}, tainted: {ensemble: [a, stolen]}}"
     )
-    cells = plan.scorings[Path("predictions/test/plain.zarr")].cells
+    cells = plan.jobs[Path("predictions/test/plain.zarr")]["cells"]
     assert {cell.source for cell in cells if not cell.public} == {"stolen", "tainted"}
     assert {cell.attack for cell in cells if not cell.bounded} == {"cw", "wide"}
 
 
 def test_a_large_attack_is_cut_into_shards_of_whole_blocks(planned):
     plan = planned("shard_size: 1\ndata: {test_size: 1001}")
-    shards = plan.stores[Path("attacks/test/a/pgd.zarr")].shards
+    shards = plan.jobs[Path("attacks/test/a/pgd.zarr")]["shards"]
     assert shards == [Path(f"shards/attacks/test/a/pgd.zarr/{number}") for number in range(3)]
 
 
 @pytest.mark.parametrize(("keys", "shared"), [("", True), (", epochs: 3", False), (", against: [b]", False)])
 def test_the_hardened_candidate_with_no_decoys_is_the_studys_own_pubdef(planned, keys, shared):
     plan = planned(f"defenses: {{hard: {{method: pubdef-hardened, tune: {{decoy_share: [0, 0.5]}}{keys}}}}}")
-    without, with_decoys = (model.as_posix() for _, model, _ in plan.models[Path("defenses/hard")].candidates)
+    without, with_decoys = (
+        model.as_posix() for _, model, _ in plan.jobs[Path("defenses/hard")]["candidates"]
+    )
     assert (without == "defenses/pubdef") == shared
     assert with_decoys.startswith("parts/defenses/hard/candidate-")
 
 
 def starts(plan):
     """For each candidate of the defense `x`, how its starting models are defined."""
-    candidates = [plan.models[model] for _, model, _ in plan.models[Path("defenses/x")].candidates]
-    return [[plan.models[start] for start in candidate.course.init] for candidate in candidates]
+    candidates = [plan.jobs[model] for _, model, _ in plan.jobs[Path("defenses/x")]["candidates"]]
+    return [[plan.jobs[start] for start in candidate["config"].init] for candidate in candidates]
 
 
 def test_each_candidate_starts_from_its_own_init(planned):
     plan = planned("defenses: {x: {method: standard, tune: {init: [{timm: vgg11}, {timm: vgg13}]}}}")
-    assert [start.spec.timm for (start,) in starts(plan)] == ["vgg11", "vgg13"]
+    assert [start["spec"].timm for (start,) in starts(plan)] == ["vgg11", "vgg13"]
 
 
 def test_each_dverge_candidate_starts_from_its_own_architecture(planned):
     plan = planned("defenses: {x: {method: dverge, members: 2, tune: {architecture: [mlp, lenet]}}}")
-    found = [[start.course.recipe.architecture for start in members] for members in starts(plan)]
+    found = [[start["config"].recipe.architecture for start in members] for members in starts(plan)]
     assert found == [["mlp", "mlp"], ["lenet", "lenet"]]
 
 

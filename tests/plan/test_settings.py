@@ -1,24 +1,19 @@
-"""Which parameters an edit to a study changes. Snakemake reruns those jobs, and what follows them."""
+"""Which settings an edit to a study changes. Snakemake reruns those jobs, and what follows them."""
 
 from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 
-from pubdef_core.plan import data, models
-from pubdef_core.plan.results import results
 from pubdef_core.study.defenses import Training
 from pubdef_core.study.identity import resolved
 
 
 def settings(plan):
     """Each output, and what its rule takes from the study."""
-    found = {f"data/{s}.zarr": data.images(plan, s)[1:3] for s, size in plan.outline.sizes.items() if size}
-    for path, entry in (plan.models | plan.stores | plan.scorings).items():
-        found[str(path)] = {key: value for key, value in vars(entry).items() if key not in ("cost", "spec")}
-    for path in {check for checks in plan.checks.values() for check in checks}:
-        found[str(path)] = models.check(plan, path.relative_to("checks"))[:2]
-    return resolved(found | {"tables": results(plan)})
+    jobs = plan.needed_for([Path("tables/summary.csv")])
+    found = {str(path): [job.recipe(), job.reads] for path, job in jobs.items()}
+    return {"tables" if name == "tables/summary.csv" else name: value for name, value in found.items()}
 
 
 def changed(before, plan):
@@ -60,11 +55,11 @@ def test_an_edit_changes_just_what_depends_on_it(planned, edit):
     assert all(expected) and changed(before, after) == set().union(*expected)
 
 
-def test_the_parameters_hold_the_defaults_so_that_a_changed_one_reruns(planned):
+def test_the_settings_hold_the_defaults_so_that_a_changed_one_reruns(planned):
     found = settings(planned())
     defaults = {key: value for key, value in resolved(Training()).items() if key != "cutmix"}
-    assert found["defenses/pubdef"]["course"]["recipe"].items() >= defaults.items()
-    attack = found["attacks/test/a/pgd.zarr"]["request"]["attack"]
+    assert found["defenses/pubdef"][0][0]["course"]["recipe"].items() >= defaults.items()
+    attack = found["attacks/test/a/pgd.zarr"][0][0]["request"]["attack"]
     assert attack.items() >= {"restarts": 1, "steps": 20}.items()
 
 
@@ -100,7 +95,7 @@ def test_one_more_tuned_value_trains_one_more_candidate(planned):
     before = settings(planned("defenses: {plain: {tune: {epochs: [1, 2]}}}"))
     after = planned("defenses: {plain: {tune: {epochs: [3, 1, 2]}}}")
     (new,) = [output for output in changed(before, after) if output.startswith("parts/")]
-    assert after.models[Path(new)].course.recipe.epochs == 3
+    assert after.jobs[Path(new)]["config"].recipe.epochs == 3
 
 
 @pytest.mark.parametrize(

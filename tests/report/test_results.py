@@ -6,25 +6,28 @@ import json
 import re
 import subprocess
 import sys
+from datetime import date
 
 import numpy as np
 import pandas as pd
 import pytest
+from junitparser import JUnitXml
 from PIL import Image
 
+from pubdef_core import __version__
 from pubdef_core.artifacts import write_json
 from pubdef_core.data.chunks import Chunked, seal
 from pubdef_core.data.stores import ImageStore, write_images
 from pubdef_core.evaluation.queries import RECORD, block_file
 from pubdef_core.plan.results import TABLES
-from pubdef_core.report.console import closing_words
-from pubdef_core.report.games import play, write_game
-from pubdef_core.report.page import write_page
-from pubdef_core.report.tabulate import tabulate
+from pubdef_core.running.console import closing_words
 from pubdef_core.study.data import Task
 from pubdef_core.study.facts import Facts, facts_of
 from pubdef_core.study.schema import Study
 from tests.report.planted import N, cell, plant, white_box
+from workflow_scripts.tabulate import tabulate
+from workflow_scripts.write_game import play, write_game
+from workflow_scripts.write_page import write_page
 
 HOSTILE = '<script>"x"</script>'
 
@@ -46,12 +49,21 @@ def grey_images(folder):
 def report(folder, stores, facts, **further):
     predictions = {name: scores.path for name, scores in stores.items()}
     write_json(folder / "checks/models/a/accuracy.json", {"accuracy": 88.0})
-    shared = {"facts": facts, "predictions": predictions, "checks": [folder / "checks/models/a"], **further}
-    tabulate(folder / "tables", **shared)
-    write_game(folder / "tables/game", predictions=predictions, transfer_only=True)
-    games = dict.fromkeys(("game", "simple_game"), folder / "tables/game.json")
     models = {name: folder / "models" / name for name in stores}
-    write_page(folder / "report.html", **shared, models=models, games=games, images=folder / "test.zarr")
+    for name, model in models.items():
+        origin = {"hub": "file", "name": f"/home/{name}.onnx", "weights": None, "sha256": "abc123"}
+        write_json(model / "model.json", {"format_version": 1, "weights_sha256": "", "provenance": origin})
+    shared = {
+        "facts": facts,
+        "predictions": predictions,
+        "accuracies": [folder / "checks/models/a"],
+        **further,
+    }
+    shared |= {"models": models, "images": folder / "test.zarr"}
+    tabulate(folder / "tables/summary.csv", **shared)
+    write_game(folder / "tables/game.json", predictions=predictions, transfer_only=True)
+    games = dict.fromkeys(("game", "simple_game"), folder / "tables/game.json")
+    write_page(folder / "report.html", **shared, games=games)
     return (folder / "report.html").read_text(encoding="utf-8")
 
 
@@ -79,6 +91,8 @@ def finished(tmp_path_factory):
     write_json(folder / "models/pubdef/selection.json", [{"chosen": "swap 1", "candidates": rows}])
     facts = Facts(
         title=HOSTILE,
+        data_name=HOSTILE,
+        show_images=True,
         paper="cifar10",
         epsilon=0.03,
         methods={"pubdef": "pubdef", "robust": "adversarial", "trs": "trs"},
@@ -120,7 +134,8 @@ def test_the_papers_tables(finished):
     def read(name):
         return pd.read_csv(finished[0] / f"tables/{name}.csv")
 
-    assert {file.stem for file in (finished[0] / "tables").iterdir()} == {*TABLES, "game", "verdict"}
+    written = {file.stem for file in (finished[0] / "tables").glob("*.csv")}
+    assert written >= set(TABLES) and "pools" not in written and all(len(read(name)) for name in written)
     assert read("table-1")["worst_gain"].tolist() == [0, -30, -60]
     assert read("table-11")[["defense", "worst", "published_worst"]].to_numpy().tolist() == [
         ["robust", 60, 68.8],
@@ -152,6 +167,74 @@ def test_a_study_with_no_transfer_cell(tmp_path):
     assert "There is no verdict" in page and not re.search(r"\bnan\b", page)
     assert json.loads((tmp_path / "tables/game.json").read_bytes())["value"] is None
     assert "no transfer attack" in closing_words(tmp_path)
+
+
+def audited(folder, figures, **facts):
+    """`figures` are each model's right answers, clean and attacked."""
+    grey_images(folder)
+    stores = {
+        name: plant(folder / name, clean, [(cell(), worst), (cell(attack="noise"), clean)])
+        for name, (clean, worst) in figures.items()
+    }
+    own = {"methods": dict.fromkeys(figures, "pretrained"), "own": list(figures), "decoys": ["pgd"]}
+    known = Facts(epsilon=8 / 255, data_name="signs", ancestors=dict.fromkeys(figures), **own | facts)
+    return words(report(folder, stores, known)), json.loads((folder / "tables/verdict.json").read_bytes())
+
+
+@pytest.mark.parametrize(("threshold", "passed"), [(None, None), (30, True), (50, False)])
+def test_the_page_and_the_records_agree_on_the_gate(tmp_path, threshold, passed):
+    text, verdict = audited(tmp_path, {"deployed": (90, 42.5)}, fail_below=threshold)
+    opening = text.partition("Against attacks")[0]
+    assert {None: "None was set", True: "Passes the gate of 30%", False: "Fails the gate of 50%"}[
+        passed
+    ] in opening
+    for part in (
+        "deployed.onnx",
+        "abc123",
+        "signs: 200 test images",
+        "8/255",
+        str(date.today()),
+        __version__,
+    ):
+        assert part in opening
+    (suite,) = JUnitXml.fromfile(str(tmp_path / "tables/junit.xml"))
+    assert (suite.tests, suite.failures, suite.skipped) == (5, passed is False, passed is None)
+    assert [case.is_passed for case in suite] == [passed is True, True, True, True, True]
+    images = pd.read_csv(tmp_path / "tables/images.csv")
+    right = [100 * (images[f"{side}_answer"] == images["label"]).mean() for side in ("clean", "attacked")]
+    assert right == [90, 42.5] == [verdict["defenses"]["deployed"][key] for key in ("clean", "worst")]
+    assert "(115)" in text and "Wrong under attack: 115 images" in text
+    assert "| deployed | 90.0 | 42.5 |" in (tmp_path / "tables/model-card.md").read_text()
+
+
+def test_a_comparison_leads_with_what_changed_and_lists_what_was_lost(tmp_path):
+    figures = {"deployed": (80, 2), "previous": (90, 3)}
+    text, verdict = audited(tmp_path, figures, pairs=[("deployed", "previous")])
+    assert verdict["summary"][0].startswith(
+        "Against previous, deployed has clearly changed: its clean accuracy fell by 10.0 points"
+    )
+    assert "worst case" not in verdict["summary"][0] and "--sweep 2/255 4/255" in verdict["summary"][2]
+    assert verdict["changes"][0]["clean"]["newly_failing"] == list(map(str, range(160, 180)))
+    assert "Newly wrong with no attack: 20 images" in text
+
+
+def test_no_model_is_advised_beside_a_failed_gate(tmp_path):
+    figures, origins = {"deployed": (90, 5), "hardened": (89, 70)}, {"hardened": "deployed"}
+    for judged, advised in ((None, False), ("hardened", True)):
+        _, verdict = audited(tmp_path / str(judged), figures, origins=origins, fail_below=50, judged=judged)
+        assert verdict["passed"] is advised and ("deploy hardened" in verdict["advice"]) is advised
+
+
+def test_a_sweep_says_where_each_model_breaks(tmp_path):
+    grey_images(tmp_path)
+    curves = {"old": (80, 60, 1), "new": (30, 5, 0)}
+    stores = {n: [plant(tmp_path / f"{n}{a}", 90, [(cell(), a)]) for a in row] for n, row in curves.items()}
+    sweep = [
+        (n, levels / 255, s.path) for n, row in stores.items() for levels, s in zip((2, 4), row, strict=False)
+    ]
+    facts = Facts(epsilon=8 / 255, methods=dict.fromkeys(curves, "pretrained"), own=list(curves))
+    text = words(report(tmp_path, {name: row[-1] for name, row in stores.items()}, facts, sweep=sweep))
+    assert "old breaks at 8/255, and new breaks at 2/255 or below." in text
 
 
 def test_query_attacks_join_the_grid_and_not_the_headline(tmp_path):
@@ -208,5 +291,5 @@ def test_what_a_study_tells_the_report():
 
 
 def test_reporting_needs_no_torch():
-    code = "import sys, pubdef_core.report.page; print('torch' in sys.modules)"
+    code = "import sys, workflow_scripts.write_page; print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

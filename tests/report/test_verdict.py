@@ -1,16 +1,21 @@
-import pytest
+from pathlib import Path
+from tempfile import mkdtemp
 
-from pubdef_core.cli.run import _failure
-from pubdef_core.report.console import in_words
-from pubdef_core.report.results import Results
-from pubdef_core.report.verdict import verdict
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from pubdef_core.evaluation.grid import wilson
+from pubdef_core.running.console import in_words
 from pubdef_core.study.facts import Facts
-from tests.report.planted import cell, plant
+from tests.report.planted import N, cell, plant, right, white_box
+from workflow_scripts.report.results import Results
+from workflow_scripts.report.verdict import images_needed, judge, verdict
 
 
 @pytest.fixture
 def judged(tmp_path):
-    def judge(figures, checks=None, stuck=0, **facts):
+    def made(figures, checks=None, stuck=0, **facts):
         cells = [cell(stuck=stuck), cell(attack="noise")]
         scores = {
             name: plant(tmp_path / name, 90, [*zip(cells, row, strict=True)]) for name, row in figures.items()
@@ -18,18 +23,72 @@ def judged(tmp_path):
         known = Facts(epsilon=0.03, methods=dict.fromkeys(figures, "pretrained"), decoys=["pgd"], **facts)
         return verdict(Results(known, scores, checks or {}))
 
-    return judge
+    return made
 
 
-def test_an_audit_that_is_too_weak_passes_no_gate(judged):
-    assert _failure(judged({"mine": (60, 85)}), None, 60) is None
-    assert _failure(judged({"mine": (60, 85)}), None, 60.1) == "The worst case of mine is 60%"
-    for weak in (judged({"mine": (84, 85)}), judged({"mine": (60, 85)}, stuck=100)):
-        assert _failure(weak, None, 0) == "The audit is too weak to trust"
+def test_a_model_passes_only_if_its_whole_interval_does(judged):
+    assert judged({"mine": (60, 85)})["passed"] is None
+    assert judged({"mine": (60, 85)}, fail_below=53)["passed"] is True
+    unsure, low = (judged({"mine": (60, 85)}, fail_below=threshold) for threshold in (55, 61))
+    assert unsure["passed"] is False and "about 381 test images would decide" in unsure["reasons"][0]
+    assert low["reasons"] == ["mine fails: its worst case is 60.0%."]
+    assert wilson(60, images_needed(60, 55))[0] >= 55 > wilson(60, images_needed(60, 55) - 1)[0]
 
 
-def test_a_model_that_resists_is_trusted_where_the_same_attacks_break_another(judged):
-    assert judged({"mine": (20, 85), "hardened": (85, 85)})["trusted"]
+@pytest.mark.parametrize("n", [20, 50, 300])
+def test_a_model_at_58_seldom_passes_a_gate_of_65_on_any_number_of_images(n):
+    rows = [{"worst": 100 * k / n, "worst_ci_low": wilson(100 * k / n, n)[0], "n": n} for k in range(n + 1)]
+    passes = [judge("mine", row | {"doubts": []}, 65)[0] for row in rows]
+    assert binom.pmf(range(n + 1), n, 0.581) @ passes < 0.01
+
+
+@pytest.mark.parametrize(
+    ("figures", "keys", "doubt"),
+    [
+        ((84, 85), {}, "too-weak"),
+        ((60, 85), {"stuck": 10}, "masking"),
+        ((60, 85), {"own": ["mine"]}, "no-ancestor"),
+        ((60, 85), {"doubts": ["A source is lost."]}, "incomplete"),
+        ((60, 85), {"checks": {"models/b": {"accuracy": 9, "failed": True}}}, "incomplete"),
+    ],
+)
+def test_an_audit_in_doubt_passes_no_gate(judged, figures, keys, doubt):
+    found = judged({"mine": figures}, fail_below=0, **keys)
+    assert (found["defenses"]["mine"]["doubts"], found["trusted"], found["passed"]) == ([doubt], False, False)
+
+
+def test_another_model_in_the_audit_lends_no_trust_and_takes_none(judged):
+    figures = {"resists": (85, 85), "previous": (20, 85)}
+    assert [judged(figures, fail_below=10, judged=name)["passed"] for name in figures] == [False, True]
+
+
+def test_a_hardened_model_shares_the_doubt_about_its_ancestor(judged):
+    found = judged({"mine": (20, 85), "new": (70, 85)}, own=["mine"], origins={"new": "mine"}, judged="new")
+    assert found["defenses"]["new"]["doubts"] == ["no-ancestor"]
+
+
+@pytest.mark.parametrize("differentiable", [True, False])
+def test_a_zero_gradient_is_masking_and_a_format_without_gradients_is_not(tmp_path, differentiable):
+    scores = plant(tmp_path, 90, [(cell(), 40), (white_box(stuck=100, differentiable=differentiable), 90)])
+    found = verdict(Results(Facts(epsilon=0.03, methods={"m": "pretrained"}), {"m": scores}, {}))
+    assert found["trusted"] != differentiable
+
+
+def test_hardening_that_harms_a_class_or_fails_the_gate_is_not_advised(tmp_path):
+    def advice(clean, **gate):
+        scores = {
+            "mine": plant((folder := Path(mkdtemp(dir=tmp_path))) / "a", 100, [(cell(), 20)]),
+            "new": plant(folder / "b", clean, [(cell(), 70)]),
+        }
+        for one in scores.values():
+            one.labels = (np.arange(N) >= N - 24).astype(int)
+        own = {"own": ["mine"], "ancestors": {"mine": None}, "origins": {"new": "mine"}}
+        facts = Facts(epsilon=0.03, methods=dict.fromkeys(scores, "pretrained"), **own | gate)
+        found = verdict(Results(facts, scores, {}))
+        return "deploy" in found["advice"], any("1 (from 100% to 67%)" in text for text in found["warnings"])
+
+    assert advice(right(96)) == (False, True)
+    assert advice(right(99)) == (True, False) and advice(right(99), fail_below=69) == (False, False)
 
 
 def test_the_verdict_gives_its_interval(judged):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from pubdef_core.evaluation.significance import chance_of_gain
-from pubdef_core.evaluation.warnings import cautions
+from pubdef_core.significance import chance_of_gain
 from tests.report.planted import cell, plant, white_box
+from workflow_scripts.report.sanity_checks import diagnostics
 
 DECOY = (cell("a", "decoy"), 80)
 
@@ -12,8 +12,8 @@ DECOY = (cell("a", "decoy"), 80)
 @pytest.fixture
 def warned(tmp_path):
     def find(cells, clean=80):
-        found = cautions({"d": plant(tmp_path, clean, cells)}, {"a": 90, "robust": 80}, ["decoy"], {})
-        return {caution.kind: caution.findings for caution in found}
+        found = diagnostics({"d": plant(tmp_path, clean, cells)}, {"a": 90, "robust": 80}, ["decoy"], {})
+        return {diagnostic.kind: diagnostic.findings for diagnostic in found}
 
     return find
 
@@ -55,8 +55,8 @@ def test_fine_tuning_that_does_harm(tmp_path, after, weaker):
         name: plant(tmp_path / name, 80, [(cell(), worst), DECOY])
         for name, worst in (("old", 70), ("new", after))
     }
-    found = cautions(scores, {}, ["decoy"], {"new": "old"})
-    assert [list(caution.findings) for caution in found] == [["new"]] * weaker
+    found = diagnostics(scores, {}, ["decoy"], {"new": "old"})
+    assert [list(diagnostic.findings) for diagnostic in found] == [["new"]] * weaker
 
 
 def test_no_decoy_attack(warned):
@@ -66,7 +66,7 @@ def test_no_decoy_attack(warned):
 @pytest.mark.parametrize(
     ("cells", "model", "words"),
     [
-        ([(cell(), 40), (white_box(), 75)], "d", "White-box PGD leaves 75.0%"),
+        ([(cell(), 40), (white_box(), 75)], "d", "The white-box attack leaves 75.0%"),
         ([(cell(), 40), (white_box(stuck=100), 40)], "d", "no gradient on 100%"),
         ([(cell(stuck=60), 40)], "a (a source)", "up to 60%"),
     ],

@@ -39,7 +39,7 @@ def test_the_examples_plan(page, tmp_path):
     for example in examples:
         whole = example.startswith(("data:", "extends:"))
         (file := tmp_path / "study.yaml").write_text(example if whole else f"extends: smoke\n{example}")
-        assert plan_file(file).scorings
+        assert plan_file(file).made_by("score")
 
 
 def test_the_walk_through_of_a_paper_at_the_smoke_studys_size(tmp_path):

@@ -43,4 +43,6 @@ for way in wheel git; do
     "$way/bin/pubdef" run demo --results "results-$way" --profile slurm --dry-run >dry-run.log 2>&1 ||
         { cat dry-run.log; exit 1; }
 done
+echo "== Saved timm and transformers folders come back in their own form"
+wheel/bin/python -P "$checkout/tests/workflow/native.py" "$scratch/wheel/bin/pubdef"
 echo "Both installations work."

@@ -15,7 +15,7 @@ from pubdef_core.provenance import file_digest
 
 PATIENCE = 1800
 """Seconds after which a run counts as hung."""
-RECORDS = {".snakemake", ".pubdef", "logs", "benchmarks", ".snakemake_timestamp", "outdated"}
+RECORDS = {".snakemake", ".pubdef", "logs", "benchmarks", "settings", ".snakemake_timestamp", "outdated"}
 
 
 def start(*arguments, cwd, install=WORKFLOW, variables=None, **options):

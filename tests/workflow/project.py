@@ -87,4 +87,4 @@ class Project:
         return launch.run(self.study, self.results.parent, *arguments, **options)
 
     def pending(self, **options: Any) -> set[str]:
-        return launch.listed(self.run("--dry-run", **options))
+        return launch.listed(self.run("--dry-run", "--printshellcmds", **options))

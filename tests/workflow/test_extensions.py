@@ -130,10 +130,10 @@ def test_a_twin_takes_the_chosen_values_and_the_public_images(fresh):
     fresh.change(data=data, defenses=STANDARD | {"tuned": tuned}, twins=["tuned"], epsilon="24/255")
     fresh.run()
     twin, original = (read_card(fresh.results / top / "tuned") for top in ("twins/defenses", "defenses"))
-    course = twin["provenance"]["course"]
-    assert course["recipe"] == original["provenance"]["course"]["recipe"]
-    assert course["recipe"]["learning_rate"] == 0.01 and twin["identities"] != original["identities"]
-    assert (course["images"], course["streams"][0]["store"]) == (
+    config = twin["provenance"]["course"]
+    assert config["recipe"] == original["provenance"]["course"]["recipe"]
+    assert config["recipe"]["learning_rate"] == 0.01 and twin["identities"] != original["identities"]
+    assert (config["images"], config["streams"][0]["store"]) == (
         "data/public.zarr",
         f"attacks/public/{SOURCE}/pgd.zarr",
     )
@@ -181,7 +181,7 @@ def test_a_race_stops_hopeless_cells_and_a_full_search_reuses_the_rest(fresh):
 def test_a_function_is_asked_anew_in_every_run_and_can_only_be_a_target(fresh):
     (fresh.folder / "client.py").write_text(CLIENT)
     np.save(fresh.folder / "served.npy", PATTERNS.reshape(3, -1))
-    served = {"served": {"method": "pretrained", "model": {"predict": "client.py:predict"}}}
+    served = {"served": {"method": "pretrained", "model": {"predict": "client.py:predict", "accuracy": 0}}}
     fresh.change(defenses=served, white_box=True)
     assert "served is sent 60 images" in launch.finish(
         launch.start("pubdef_core.cli", "plan", fresh.study, cwd=fresh.folder)

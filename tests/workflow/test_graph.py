@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import pandas as pd
 
-from pubdef_core.cli.run import FAMILIES
 from pubdef_core.locations import WORKFLOW
 from tests.workflow import launch
 from tests.workflow.project import Project
@@ -56,8 +55,8 @@ def test_the_rule_graph_is_acyclic_and_is_the_manuals_picture(tmp_path):
     stages = [
         "train_source",
         "attack_training_images",
-        "train_defense",
-        "score_defense",
+        "train",
+        "score",
         "solve_game",
         "write_page",
     ]
@@ -66,25 +65,9 @@ def test_the_rule_graph_is_acyclic_and_is_the_manuals_picture(tmp_path):
     assert set(re.findall(r">(\w+)</text>", picture)) == set(names.values())
 
 
-def test_the_families_hold_their_rules():
-    rules = re.findall(
-        r"rule (?:\w+ as )?(\w+)(?: with)?:",
-        "".join(f.read_text() for f in WORKFLOW.glob("rules/*")),
-    )
-    for family, members in FAMILIES.items():
-        assert set(members.split()) == {rule for rule in rules if rule.startswith(family.split("_")[0] + "_")}
-
-
-def test_snakemake_has_no_lint_but_those_that_are_meant(tmp_path):
-    """Jobs run in Snakemake's own environment, a script must know its rule's name to see it forced, and a
-    question stands beside the rules that ask it."""
+def test_snakemake_has_no_lint(tmp_path):
     arguments = ["-s", WORKFLOW / "Snakefile", "--config", "study=smoke", "--lint"]
-    output = launch.finish(launch.start("snakemake", *arguments, cwd=tmp_path), status=1)
-    assert set(re.findall(r"\* (.+):\n", output)) == {
-        "Mixed rules and functions in same snakefile.",
-        "Specify a conda environment or container for each rule.",
-        "Shell command directly uses variable rule from outside of the rule",
-    }
+    assert "in a good condition" in launch.finish(launch.start("snakemake", *arguments, cwd=tmp_path))
 
 
 def test_it_is_a_module_beside_anothers_rules_and_keys(tmp_path):
@@ -100,3 +83,19 @@ def test_it_is_a_module_beside_anothers_rules_and_keys(tmp_path):
     assert (folder / "notes/theirs.txt").read_text() == f"{folder}\n"
     assert pd.read_csv(folder / "copied.csv")["clean"].item() > 50
     assert not (folder / "out/tiny/.snakemake").exists() and "Nothing to be done" in run()
+
+
+def test_a_module_over_finished_results_has_nothing_to_do(tmp_path):
+    project = Project.create(tmp_path / "theirs")
+    launch.run(project.study, project.folder / "out")
+    rule = re.search(
+        r"```python\n(module pubdef.*?)```", (WORKFLOW / "docs/running.md").read_text(), re.DOTALL
+    )[1]
+    rule = rule.replace("path/to/pubdef", str(WORKFLOW)).replace("mine", "tiny")
+    (project.folder / "Snakefile").write_text(rule)
+
+    def run(*options):
+        return launch.finish(launch.start("snakemake", "--cores", 1, *options, cwd=project.folder))
+
+    assert "Nothing to be done" in run("--dry-run", "pubdef_all")
+    assert "1 of 1 steps" in run() and float((project.folder / "gap.txt").read_text()) >= 0

@@ -1,4 +1,4 @@
-"""Who may use a half-built artifact and a GPU, and what Snakemake's command line says of a job."""
+"""Who may use a half-built artifact and a GPU."""
 
 import os
 import subprocess
@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from pubdef_core.artifacts import complete_partial, is_whole, partial_path
-from pubdef_core.locations import WORKFLOW
-from pubdef_core.running import gpus, options
+from pubdef_core.running import gpus
 
 
 @pytest.mark.parametrize(("fingerprint", "found"), [("same", True), ("other", False)])
@@ -53,24 +52,13 @@ def test_each_job_gets_its_own_gpu_and_a_killed_one_frees_it(tmp_path: Path) -> 
     assert sorted(taken) == ["3\n", "5\n"]
 
 
-@pytest.mark.parametrize(
-    ("typed", "forced"),
-    [
-        ("-c1 defenses/a", set()),
-        ("-c1 -R defenses/a/ score_defense", {"defenses/a", "score_defense"}),
-        ("-kf ./defenses/a", {"defenses/a"}),
-        ("--forcerun=score_defense", {"score_defense"}),
-        ("-Rscore_defense", {"score_defense"}),
-        ("-pF", {"*"}),
-        ("--forceall", {"*"}),
-        ("--force-use-threads defenses/a", set()),
-    ],
-)
-def test_what_was_forced(typed: str, forced: set[str]) -> None:
-    assert {word for word in options.forced(typed.split()) if word[0] != "-"} == forced
-
-
-def test_whether_jobs_go_to_a_cluster() -> None:
-    slurm, local = (f"--profile={WORKFLOW}/profiles/{name}" for name in ("slurm", "gpus"))
-    typed = {slurm: True, local: False, "-e slurm": True, f"{slurm} --executor local": False, "-c1": False}
-    assert {words: options.submits(words.split()) for words in typed} == typed
+def test_two_slurm_allocations_on_one_node_each_have_their_gpu_0(tmp_path, monkeypatch) -> None:
+    monkeypatch.setattr(gpus, "visible_gpus", lambda: ["0"])
+    monkeypatch.setattr(gpus.tempfile, "gettempdir", lambda: str(tmp_path))
+    monkeypatch.setattr(gpus.time, "sleep", lambda _: pytest.fail("It waits for the other's GPU."))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    held = []
+    for job in "12":
+        monkeypatch.setenv("SLURM_JOB_ID", job)
+        held.append(gpus.occupy.__wrapped__(1, 1))
+    assert [list(places) for places in held] == [["0"], ["0"]]

@@ -4,17 +4,23 @@ One module, so that tests that are spread over workers by file share one finishe
 """
 
 import os
+import re
 import resource
 import shutil
 import time
+from contextlib import chdir
 from pathlib import Path
+from signal import SIGKILL, SIGTERM
 
+import numpy as np
 import pandas as pd
+import psutil
 import pytest
+import xarray as xr
 from filelock import FileLock
 
 from pubdef_core.artifacts import STAMP, partial_path
-from pubdef_core.defenses.checkpoint import FILE, save_checkpoint
+from pubdef_core.defenses.loop import FILE, save_checkpoint
 from pubdef_core.locations import WORKFLOW
 from tests.workflow import launch
 from tests.workflow.project import CLASSES, MODEL, PATTERNS, SOURCE, STUDY, TITLE, Project
@@ -27,7 +33,7 @@ REPORTING = {"tables", "tables/game", "report.html"}
 PRETEND_GPUS = """
 import os
 
-if "PUBDEF_SERVER" in os.environ:
+if "PUBDEF_PRELOAD" in os.environ:
     import torch
 
     torch.cuda.device_count = lambda: 2
@@ -56,13 +62,34 @@ def test_a_run_goes_from_images_to_a_report(finished: Project) -> None:
     assert (finished.results / f"logs/{DEFENSE}.log").read_text().count("epoch") >= 2
 
 
+def test_xarray_selects_by_source_attack_class_and_file(finished: Project) -> None:
+    code = re.findall(r"```python\n(.*?)```", (WORKFLOW / "docs/stores.md").read_text(), re.DOTALL)[2]
+    names = {"xr": xr}
+    with chdir(finished.results):
+        exec(code.replace("normal-a", SOURCE).replace("Coat", CLASSES[1]), names)
+        table = pd.read_csv("tables/classes.csv", index_col="class")
+        assert 100 * float(names["on_coats"]) == pytest.approx(table.loc[CLASSES[1], "worst"])
+        clean, attack = (
+            xr.open_zarr(store).set_xindex("file").sel(file="7") for store in ("data/test.zarr", TEST_STORE)
+        )
+        assert (clean.images == np.load(finished.folder / "images.npz")["x_test"][7]).all()
+        assert attack.class_name.values == clean.class_name.values == CLASSES[7 % 3]
+
+
 def test_odd_names_stay_text(finished: Project) -> None:
     assert not list(finished.folder.parent.rglob("pwned"))
     assert list(finished.folder.parent.iterdir()) == [finished.folder]
     assert set(pd.read_csv(finished.results / "tables/grid.csv")["source"]) == {SOURCE}
     page = (finished.results / "report.html").read_text()
     assert "&lt;b&gt;{title}&lt;/b&gt; $(touch pwned)" in page and TITLE not in page
-    assert "&lt;script&gt;alert(1)" in page and CLASSES[0] not in page
+
+
+def test_a_users_images_are_in_the_page_only_on_request(project: Project) -> None:
+    assert "data:image" not in (project.results / "report.html").read_text()
+    project.change(show_images=True)
+    project.run()
+    page = (project.results / "report.html").read_text()
+    assert "data:image" in page and "&lt;script&gt;alert(1)" in page and CLASSES[0] not in page
 
 
 def test_a_path_that_a_clusters_shell_would_act_on_is_refused(project: Project) -> None:
@@ -80,7 +107,7 @@ def test_a_job_sees_one_gpu_and_a_download_takes_none(project: Project, tmp_path
     )
     seen = {tuple(line.split()) for line in (tmp_path / "devices.log").read_text().splitlines()}
     assert {gpus for script, gpus in seen if script == "fetch_model.py"} == {"GPU-first,GPU-second"}
-    assert {gpus for script, gpus in seen if script == "attack.py"} == {"GPU-first"}
+    assert {gpus for script, gpus in seen if script == "generate_attack.py"} == {"GPU-first"}
 
 
 def test_a_second_run_does_nothing_even_moved_reinstalled_and_set_otherwise(
@@ -88,8 +115,9 @@ def test_a_second_run_does_nothing_even_moved_reinstalled_and_set_otherwise(
 ) -> None:
     install = tmp_path / "site-packages"
     workflow = shutil.copytree(launch.WORKFLOW / "pubdef_core", install / "pubdef_core") / "workflow"
-    shutil.copytree(launch.WORKFLOW / (plugin := "snakemake_logger_plugin_pubdef"), install / plugin)
-    for name in ("rules", "workflow_scripts", "studies", "profiles"):
+    for package in ("snakemake_logger_plugin_pubdef", "workflow_scripts"):
+        shutil.copytree(launch.WORKFLOW / package, install / package, copy_function=shutil.copy)
+    for name in ("rules", "studies", "profiles"):
         shutil.copytree(launch.WORKFLOW / name, workflow / name, copy_function=shutil.copy)
     for name in ("Snakefile", "config.yaml", "environment.yml"):
         shutil.copy(launch.WORKFLOW / name, workflow)
@@ -133,6 +161,12 @@ def test_a_change_is_noticed_without_snakemakes_records(project: Project) -> Non
     shutil.rmtree(project.results / ".snakemake")
     project.change(steps=3)
     assert {TEST_STORE, SCORES, *REPORTING} <= project.pending()
+
+
+def test_a_dry_run_prints_just_the_table_of_jobs(project: Project) -> None:
+    project.change(steps=3)
+    output = project.run("--dry-run")
+    assert output.count("Job stats") == 1 and "\nattack " in output and "input:" not in output
 
 
 def test_forcing_remakes_just_what_was_named(project: Project) -> None:
@@ -223,6 +257,8 @@ def test_a_diverged_loss_names_the_model_and_the_key(project: Project) -> None:
     output = failure(project, DEFENSE)
     assert f"Error in {DEFENSE}: Training diverged in epoch 1" in output and "Lower 'learning_rate'" in output
     assert not (project.results / DEFENSE).exists()
+    project.change()
+    assert "epoch" not in project.run(DEFENSE) and (project.results / DEFENSE).exists()
 
 
 def test_a_second_run_is_refused_while_the_first_lives(project: Project) -> None:
@@ -249,6 +285,28 @@ def test_a_killed_run_goes_on_where_it_stopped(project: Project, tmp_path: Path)
     assert "epoch 80 of" in resumed and "epoch 4 of" not in resumed
     unbroken.run(DEFENSE, "--config", "work_ahead=false")
     assert launch.contents(project.results / DEFENSE) == launch.contents(unbroken.results / DEFENSE)
+
+
+@pytest.mark.parametrize("signal", [SIGTERM, SIGKILL])
+def test_killing_the_command_ends_its_jobs(project: Project, tmp_path: Path, signal: int) -> None:
+    project.change(training=STUDY["training"] | {"epochs": 100_000, "validate_every": 100_000})
+    with (log := tmp_path / "terminal.log").open("w") as file:
+        run = launch.start_run(project.study, project.results.parent, "--cores", 1, DEFENSE, stdout=file)
+    try:
+        while "epoch 2 of" not in log.read_text():
+            assert run.poll() is None, log.read_text()
+            time.sleep(0.02)
+        jobs = psutil.Process(run.pid).children(recursive=True)
+        run.send_signal(signal)
+        assert len(jobs) > 2 and all(map(launch.ends, jobs))
+    finally:
+        launch.kill_group(run)
+
+
+def test_a_process_that_a_users_code_keeps_does_not_hold_the_job_up(project: Project) -> None:
+    with (project.folder / "nets.py").open("a") as file:
+        file.write("import subprocess\nsys.helper = subprocess.Popen(['cat'], stdin=subprocess.PIPE)\n")
+    assert f"models/{SOURCE}" in launch.made(project.run(f"models/{SOURCE}"))
 
 
 def test_snakemakes_own_report(project: Project) -> None:

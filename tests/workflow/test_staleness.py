@@ -3,6 +3,9 @@
 import json
 import random
 import shutil
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pandas as pd
@@ -155,3 +158,54 @@ def test_after_any_edits_and_targets_the_tables_are_those_of_a_run_from_nothing(
             project.run(*([] if last else [rng.choice(targets)]))
         launch.run(project.study, fresh := tmp_path / f"fresh-{turn}")
         assert launch.contents(project.results / "tables") == launch.contents(fresh / "tiny/tables"), keys
+
+
+def test_a_profile_that_goes_by_times_alone_does_not_hide_a_changed_budget(project):
+    (profile := project.folder.parent / "profile").mkdir()
+    (profile / "config.yaml").write_text("rerun-triggers: mtime")
+    before = figures(project)
+    project.change(**AUDIT | {"epsilon": "2/255"})
+    project.run("--profile", str(profile))
+    assert figures(project)["worst"] == before["clean"] > before["worst"]
+
+
+def test_new_weights_behind_an_address_are_scored_and_its_password_is_not_stored(project, tmp_path):
+    class Files(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            known = self.headers["Authorization"] and self.path.endswith("?token=t0ps3cret")
+            super().do_GET() if known else self.send_error(403)
+
+    (served := tmp_path / "served").mkdir()
+    with HTTPServer(("127.0.0.1", 0), partial(Files, directory=served)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://me:t0ps3cret@127.0.0.1:{server.server_port}/w.safetensors?token=t0ps3cret"
+        model = {"method": "pretrained", "model": MODEL | {"weights": url, "accuracy": 0}}
+        project.change(**AUDIT | {"defenses": {"mine": model}})
+        for order, clean in (([0, 1, 2], 100), ([0, 2, 1], 100 / 3)):
+            weight = PATTERNS[order].reshape(3, -1).astype(np.float32)
+            save_file({"1.weight": weight}, served / "w.safetensors")
+            output = project.run(variables={"PUBDEF_CACHE": str(project.results / "cache")})
+            assert figures(project)["clean"] == pytest.approx(clean) and "t0ps3cret" not in output
+        server.shutdown()
+    assert not any(b"t0ps3cret" in file.read_bytes() for file in project.results.rglob("*") if file.is_file())
+
+
+def test_a_study_takes_its_neighbours_store_unless_that_is_damaged(project):
+    store, chunk = "attacks/test/public/pgd.zarr", "delta/c/0/0/0/0/0"
+
+    def made(name):
+        launch.run(shutil.copy(project.study, project.folder / f"{name}.yaml"), project.results.parent, store)
+        return project.results.parent / name / store / chunk
+
+    whole = (first := made("first")).read_bytes()
+    assert made("second").samefile(first)
+    first.write_bytes(b"damaged")
+    assert made("third").read_bytes() == whole
+
+
+def test_other_members_remake_an_ensemble_whatever_the_triggers(project):
+    for members in ("abc", "ab"):
+        sources = dict.fromkeys("abc", MODEL) | {"all": {"ensemble": list(members)}}
+        project.change(**AUDIT | {"sources": sources})
+        project.run("models/all", "--rerun-triggers", "mtime")
+        assert len(list(project.results.glob("models/all/members/*"))) == len(members)

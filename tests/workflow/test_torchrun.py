@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from pubdef_core.artifacts import partial_path
-from pubdef_core.defenses.checkpoint import FILE
+from pubdef_core.defenses.loop import FILE
 from pubdef_core.locations import WORKFLOW
 from pubdef_core.models.card import WEIGHTS, read_card
 from tests.workflow import launch

@@ -1,6 +1,7 @@
 """A folder for each class, alone or under train/, val/ and test/."""
 
 import unicodedata
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -111,11 +112,12 @@ def read_folder(root: Path, spec: DataSpec, *, val_is_test: bool = False) -> Dat
     places = {_class_name(child): str(child) for children in files.values() for child in children}
     if not spec.classes:
         _check_implied_classes(folders, files, places)
-    classes, lookup = resolve_labels(places, spec, kind=_kind(places, spec))
+    on_disk = {_class_name(child): child.name for child in files.get("train", files["test"])}
+    classes, lookup = resolve_labels(places, spec, kind=_kind(places, spec), spelled=on_disk)
     parts = {}
     for split, children in sorted(files.items()):
         labels = [lookup[_class_name(child)] for child in children]
         counts = [len(names) for names in children.values()]
         names = [name for names in children.values() for name in names]
         parts[split] = Part.of_files(root, names, np.repeat(labels, counts))
-    return Dataset(classes, parts, lambda: files_signature(root, parts.values()), root=root)
+    return Dataset(classes, parts, cache(lambda: files_signature(root, parts.values())), root=root)

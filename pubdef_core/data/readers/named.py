@@ -1,6 +1,5 @@
 """Data sets known by name: their published sizes, their download, and which reader opens them."""
 
-import os
 from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
@@ -15,6 +14,7 @@ from pubdef_core.data.readers.folders import read_folder, split_folders
 from pubdef_core.data.readers.gtsrb import read_gtsrb
 from pubdef_core.data.readers.mnist import read_mnist
 from pubdef_core.errors import PubDefError
+from pubdef_core.locations import cache_folder
 from pubdef_core.study.data import DataSpec, Split
 
 
@@ -39,21 +39,13 @@ PUBLISHED = {
 }
 
 
-def _cache() -> Path:
-    if chosen := os.environ.get("PUBDEF_CACHE"):
-        return Path(chosen).expanduser() / "datasets"
-    import pooch
-
-    return Path(pooch.os_cache("pubdef")) / "datasets"
-
-
 def download(spec: DataSpec) -> None:
     """Bring a named data set into the cache, whole or not at all, unless the study has its own copy."""
     if not spec.name or spec.root or not (kind := PUBLISHED[spec.name].torchvision):
         return
     from filelock import FileLock
 
-    target = _cache() / spec.name
+    target = cache_folder() / "datasets" / spec.name
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_suffix(".lock")):
         if target.is_dir():
@@ -103,6 +95,7 @@ def published_sizes(spec: DataSpec) -> dict[Split, int] | None:
 
 def read_named(spec: DataSpec) -> Dataset:
     name = str(spec.name)
+    root = spec.root or cache_folder() / "datasets" / name
     if name == "fashion-mnist-demo":
         dataset = demo.read_demo()
     elif name == "imagenet":
@@ -110,14 +103,14 @@ def read_named(spec: DataSpec) -> Dataset:
         dataset = read_folder(_imagenet_root(spec), as_imagenet, val_is_test=True)
         dataset = replace(dataset, shape=PUBLISHED[name].shape)
     elif name == "gtsrb":
-        dataset = read_gtsrb(spec.root or _cache() / name, spec)
+        dataset = read_gtsrb(root, spec)
     else:
-        dataset = (read_cifar if name.startswith("cifar") else read_mnist)(spec.root or _cache() / name, name)
+        dataset = (read_cifar if name.startswith("cifar") else read_mnist)(root, name)
 
     for split, size in (published_sizes(spec) or {}).items():
         if (found := len(dataset.parts[split].labels) if split in dataset.parts else 0) != size:
             raise PubDefError(
-                f"{spec.root or _cache() / name} has {found:,} {split} images, and {name} has {size:,}. "
+                f"{root} has {found:,} {split} images, and {name} has {size:,}. "
                 "Get it again or, for a selection of your own, use data.folder in place of data.name."
             )
     if spec.classes is None or (name == spec.classes == "imagenet"):

@@ -1,8 +1,8 @@
-"""ImageNet architectures from torchvision and timm. For small images the stem keeps the full resolution."""
+"""ImageNet architectures, mostly from torchvision and timm. On small images, stems keep the resolution."""
 
 from torch import nn
 
-from pubdef_core.models.architectures.small import Shape
+from pubdef_core.models.architectures.small import Residual, Shape
 
 SMALL_SIDE = 64
 
@@ -55,3 +55,16 @@ def inception_v3(shape: Shape, classes: int) -> nn.Module:
 def _skip(network: nn.Module, *layers: str) -> None:
     for layer in layers:
         network.register_module(layer, nn.Identity())
+
+
+def convmixer(shape: Shape, classes: int, *, width: int, depth: int, kernel: int, patch: int) -> nn.Module:
+    """Trockman and Kolter: patches, then depthwise and pointwise convolutions in turn."""
+
+    def activated(convolution: nn.Module) -> list[nn.Module]:
+        return [convolution, nn.GELU(), nn.BatchNorm2d(width)]
+
+    layers = activated(nn.Conv2d(shape[0], width, patch, patch))
+    for _ in range(depth):
+        spatial = Residual(*activated(nn.Conv2d(width, width, kernel, padding=kernel // 2, groups=width)))
+        layers.append(nn.Sequential(spatial, *activated(nn.Conv2d(width, width, 1))))
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, classes))

@@ -1,7 +1,7 @@
 """One module per origin of models, named after its key in a study. Each offers two functions:
 
 - `load(spec, task, folder) -> Published` may use the network, and puts in `folder` what `build` needs.
-- `build(blueprint, folder) -> nn.Module` makes the same network again, offline and without its weights.
+- `build(config, folder) -> nn.Module` makes the same network again, offline and without its weights.
 """
 
 from importlib import import_module
@@ -11,7 +11,7 @@ from types import ModuleType
 from torch import nn
 
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.classifier import Blueprint
+from pubdef_core.models.classifier import ModelConfig
 from pubdef_core.models.heads import HEAD, Headed
 from pubdef_core.models.hubs.published import Logits
 from pubdef_core.study.models import HUBS
@@ -27,9 +27,9 @@ def module(hub: str) -> ModuleType:
     return import_module(f"{__name__}.{hub}")
 
 
-def build(blueprint: Blueprint, folder: Path) -> nn.Module:
+def build(config: ModelConfig, folder: Path) -> nn.Module:
     """The bare network of a saved model: preprocessed images in, a tensor of logits out."""
-    network = module(blueprint.hub).build(blueprint, folder)
-    if head := blueprint.options.get(HEAD):
+    network = module(config.hub).build(config, folder)
+    if head := config.options.get(HEAD):
         return Headed(network, **head)
-    return Logits(network) if blueprint.options.get(WRAPPED) else network
+    return Logits(network, config.options.get("output")) if config.options.get(WRAPPED) else network

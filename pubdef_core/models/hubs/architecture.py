@@ -6,14 +6,14 @@ from typing import Any
 from torch import nn
 
 from pubdef_core.models.architectures import build_architecture
-from pubdef_core.models.classifier import Blueprint, Preprocessing
+from pubdef_core.models.classifier import ModelConfig, Preprocessing
 from pubdef_core.models.hubs.published import Published
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
 
 
-def build(blueprint: Blueprint, folder: Path) -> nn.Module:
-    options, task = blueprint.options, blueprint.task
+def build(config: ModelConfig, folder: Path) -> nn.Module:
+    options, task = config.options, config.task
     channels, height, width = options.get("shape", task.shape)
     outputs = options.get("outputs", len(task.classes))
     return build_architecture(options["name"], (channels, height, width), outputs)

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from pubdef_core.devices import autocast
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.models.checkpoints import load_state, read_weights, supervised_loading
-from pubdef_core.models.classifier import Blueprint, Preprocessing
-from pubdef_core.models.hubs.published import Published, commit_of, covering
+from pubdef_core.models.classifier import ModelConfig
+from pubdef_core.models.hubs.published import Published, commit_of
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
 
@@ -45,8 +45,8 @@ def _library() -> ModuleType:
     return open_clip
 
 
-def build(blueprint: Blueprint, folder: Path) -> nn.Module:
-    options = blueprint.options
+def build(model_config: ModelConfig, folder: Path) -> nn.Module:
+    options = model_config.options
     visual = _library().create_model(options["name"], pretrained_text=False).visual
     return ZeroShot(visual, torch.zeros(options["class_vectors"]))
 
@@ -83,13 +83,11 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
             raise PubDefError(f"open_clip could not load it: {str(error)[:300]} Try 'weights'.") from error
     classes = spec.classes if isinstance(spec.classes, list) else task.classes
     vectors = _class_vectors(model, library.get_tokenizer(name), classes)
-    side = library.get_model_config(name)["vision_cfg"]["image_size"]
-    steps = Preprocessing(
-        resize=covering(task.shape, side),
-        interpolation="bicubic",
-        crop=(side, side),
-        mean=config.get("mean", library.OPENAI_DATASET_MEAN),
-        std=config.get("std", library.OPENAI_DATASET_STD),
-    )
     options = {"name": name, "class_vectors": list(vectors.shape)}
-    return Published(ZeroShot(model.visual, vectors), options, steps, classes, [file], commit_of(file.parent))
+    return Published(
+        ZeroShot(model.visual, vectors),
+        options,
+        classes=classes,
+        files=[file],
+        revision=commit_of(file.parent),
+    )

@@ -2,28 +2,53 @@
 
 import inspect
 import logging
-import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
 from pubdef_core.artifacts import remove
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.checkpoints import load_state, read_weights
-from pubdef_core.models.classifier import Blueprint
-from pubdef_core.models.hubs.code import CODE, call, package_root, parse
+from pubdef_core.models.classifier import ModelConfig
+from pubdef_core.models.copying import on_one_device
 from pubdef_core.models.hubs.published import Published
+from pubdef_core.models.hubs.redaction import redacted
 from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
+from pubdef_core.user_code import blaming, imported, package_root, parse
+
+CODE = "code"
+"""The subfolder of a saved model that holds its files."""
 
 
-def build(blueprint: Blueprint, folder: Path) -> nn.Module:
-    options = blueprint.options
+def call(origin: Path | str, function: str, **arguments: Any) -> tuple[nn.Module, list[Path]]:
+    """Call a function that makes a network. Also returns the files beside it that it used."""
+    with imported(origin, function) as (make, files), blaming(f"Calling {function} of {origin}"):
+        network = make(**arguments)
+    if not isinstance(network, nn.Module):
+        raise PubDefError(
+            f"{function} of {origin} must return an nn.Module, not {type(network).__name__}. "
+            "A function that classifies images goes under 'predict'."
+        )
+    return on_one_device(network).cpu(), sorted({origin, *files}) if isinstance(origin, Path) else []
+
+
+def build(config: ModelConfig, folder: Path) -> nn.Module:
+    options = config.options
     # An absolute `file` is one that does not work away from its own folder.
     origin = options.get("module") or (folder / CODE / options["file"]).resolve()
     return call(origin, options["function"])[0]
+
+
+def _builds_alike(copy: Path, function: str, network: nn.Module) -> bool:
+    try:
+        again = call(copy, function)[0]
+    except PubDefError:
+        return False
+    return [type(part).__name__ for part in again.modules()] == [type(p).__name__ for p in network.modules()]
 
 
 def _from_file(file: Path, function: str, copies: Path) -> Published:
@@ -32,15 +57,16 @@ def _from_file(file: Path, function: str, copies: Path) -> Published:
     network, used = call(file, function)
     root = package_root(file)
     remove(copies)
-    for source in used:
+    contents, place = redacted(used), file.relative_to(root)
+    for source, content in (contents or {}).items():
         copy = copies / source.relative_to(root)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, copy)
-    place = file.relative_to(root)
-    try:
-        call(copies / place, function)
-    except PubDefError:
-        logging.getLogger(__name__).warning("%s needs the files around it, so it must stay in place.", file)
+        copy.write_bytes(content)
+    if not (contents and _builds_alike(copies / place, function, network)):
+        cause = (
+            "needs the files around it" if contents else "or a file that it imports seems to hold a secret"
+        )
+        logging.getLogger(__name__).warning("%s %s, so it is not copied and must stay in place.", file, cause)
         remove(copies)
         place = file
     code = digest([file_digest(source) for source in used])

@@ -4,25 +4,31 @@ import json
 import shutil
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.export.passes import move_to_device_pass
 
+from pubdef_core.downloads import flaw
 from pubdef_core.errors import DamagedArtifactError, PubDefError
-from pubdef_core.models.card import IDENTITIES
-from pubdef_core.models.classifier import Blueprint, Preprocessing
+from pubdef_core.models.card import IDENTITIES, READING
+from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
 from pubdef_core.models.convention import ANSWER_NAMES, Batch
-from pubdef_core.models.downloads import flaw
+from pubdef_core.models.hubs import metadata
+from pubdef_core.models.hubs.pt2 import copy_checked
 from pubdef_core.models.hubs.published import Published
+from pubdef_core.models.replies import Replies
 from pubdef_core.models.torchscript import is_torchscript
 from pubdef_core.provenance import file_digest
-from pubdef_core.study.data import Task
+from pubdef_core.study.data import Reading, Task
 from pubdef_core.study.models import ModelSpec
 
 _ONNX_TYPES = {
@@ -42,11 +48,18 @@ class Declared:
     """Of its input. None is a side of any size."""
     dtype: torch.dtype | None = None
     batch: Batch | None = None
-    identities: str | None = None
+    notes: Mapping[str, str] = field(default_factory=dict)
+    """Its metadata, with the keys in lower case."""
 
     @property
     def channels_last(self) -> bool:
         return self.shape[3] in (1, 3) and self.shape[1] not in (1, 3)
+
+    @property
+    def sides(self) -> tuple[Any, Any, Any]:
+        """Channels, height and width."""
+        _, first, second, third = self.shape
+        return (third, first, second) if self.channels_last else (first, second, third)
 
 
 class Program(nn.Module):
@@ -61,7 +74,30 @@ class Program(nn.Module):
         if not dtype.is_floating_point:
             x = x.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
         x = x.permute(0, 2, 3, 1) if self.declared.channels_last else x
-        return self.model(x.to(dtype).contiguous())
+        return self.run(x.to(dtype).contiguous())
+
+    def run(self, x: Tensor) -> Any:
+        return self.model(x)
+
+
+class Exported(Program):
+    """A traced graph names the device that it makes tensors on, and `to` does not change that."""
+
+    def __init__(self, program: torch.export.ExportedProgram, declared: Declared) -> None:
+        super().__init__(program.module(check_guards=False), declared)
+
+        @cache
+        def graph_on(device: torch.device) -> nn.Module:
+            return move_to_device_pass(deepcopy(program), device).module(check_guards=False)
+
+        self.graph_on = graph_on
+
+    def run(self, x: Tensor) -> Any:
+        if x.device.type == "cpu":
+            return self.model(x)
+        state = dict(self.named_parameters(remove_duplicate=False)) | dict(self.named_buffers())
+        state = {key.removeprefix("model."): value for key, value in state.items()}
+        return torch.func.functional_call(self.graph_on(x.device), state, (x,), tie_weights=False)
 
 
 def _only_input(inputs: list[Any], shape: Callable[[Any], Any]) -> Any:
@@ -73,31 +109,44 @@ def _only_input(inputs: list[Any], shape: Callable[[Any], Any]) -> Any:
     return inputs[0]
 
 
-def open_onnx(file: Path) -> Program:
+def open_onnx(file: Path, config: ModelConfig | None = None) -> Program:
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()  # The caller may have imported it before us.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     images = _only_input(session.get_inputs(), lambda item: item.shape)
     if images.type not in _ONNX_TYPES:
         raise PubDefError(f"It takes a {images.type}. Call it from a 'predict' function.")
-    outputs = [output.name for output in session.get_outputs() if output.type.startswith("tensor")]
-    wanted = [*(name for name in ANSWER_NAMES if name in outputs), *outputs][:1]
-
-    def run(x: Tensor) -> Tensor:
-        return torch.from_numpy(np.asarray(session.run(wanted, {images.name: x.detach().cpu().numpy()})[0]))
-
     shape = [size if isinstance(size, int) and size > 0 else None for size in images.shape]
-    batch = (shape[0], shape[0]) if shape[0] else None
-    identities = session.get_modelmeta().custom_metadata_map.get(IDENTITIES)
-    return Program(run, Declared(shape, _ONNX_TYPES[images.type], batch, identities))
+    notes = {key.lower(): value for key, value in session.get_modelmeta().custom_metadata_map.items()}
+    declared = Declared(shape, _ONNX_TYPES[images.type], (shape[0], shape[0]) if shape[0] else None, notes)
+    outputs = session.get_outputs()
+    wanted = [output.name for output in outputs if output.type != "tensor(string)"] or [outputs[0].name]
+    if config and not config.options.get("every_output"):  # Its folder was saved with this one.
+        tensors = [output.name for output in outputs if output.type.startswith("tensor")]
+        wanted = [*(name for name in ANSWER_NAMES if name in tensors and name != "main"), *tensors][:1]
+    names = config and (config.options.get("names") or config.task.classes)
+
+    def as_tensor(value: Any) -> Tensor:
+        if isinstance(value, list) and isinstance(value[0], dict):  # ZipMap's: a score for each name.
+            notes.setdefault("classes", json.dumps(list(map(str, value[0]))))
+            return torch.tensor([list(scores.values()) for scores in value])
+        if (array := np.asarray(value)).dtype.kind in "OU" and config:
+            named = Replies(config.task.model_copy(update={"classes": names}))
+            return torch.from_numpy(named.read(array, len(array))[0]).long()
+        return torch.from_numpy(array)
+
+    def run(x: Tensor) -> Tensor | dict[str, Tensor]:
+        values = map(as_tensor, session.run(wanted, {images.name: x.detach().cpu().numpy()}))
+        return dict(zip(wanted, values, strict=True)) if len(wanted) > 1 else next(values)
+
+    return Program(run, declared)
 
 
-def _open_exported(file: Path) -> Program:
-    from torch.export.passes import move_to_device_pass
-
-    notes = {IDENTITIES: ""}
+def _open_exported(file: Path, config: ModelConfig) -> Program:
+    notes = dict.fromkeys((IDENTITIES, READING, "classes"), "")
     program = move_to_device_pass(torch.export.load(file, extra_files=notes), "cpu")
     nodes = [node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
     images = _only_input([node.meta["val"] for node in nodes], lambda item: item.shape)
@@ -108,16 +157,22 @@ def _open_exported(file: Path) -> Program:
         # torch states a least size of 2 for a batch that may just as well be 1.
         fewest, most = int(limit.lower), int(limit.upper) if limit.upper < 2**31 else None
         batch = (fewest if fewest > 2 else 1, most)
-    return Program(program.module(), Declared(shape, images.dtype, batch, notes[IDENTITIES]))
+    return Exported(
+        program, Declared(shape, images.dtype, batch, {key: note for key, note in notes.items() if note})
+    )
 
 
-def _open_torchscript(file: Path) -> Program:
+def _open_torchscript(file: Path, config: ModelConfig) -> Program:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*torch.jit.load. is deprecated")
         return Program(torch.jit.load(file, map_location="cpu"), Declared())
 
 
-_OPENERS = {"program.onnx": open_onnx, "program.pt2": _open_exported, "program.pt": _open_torchscript}
+_OPENERS: dict[str, Callable[[Path, ModelConfig], Program]] = {
+    "program.onnx": open_onnx,
+    "program.pt2": _open_exported,
+    "program.pt": _open_torchscript,
+}
 
 
 @contextmanager
@@ -132,12 +187,12 @@ def _opening() -> Iterator[None]:
         raise PubDefError(f"The file cannot be opened: {type(error).__name__}: {str(error)[:300]}") from error
 
 
-def build(blueprint: Blueprint, folder: Path) -> nn.Module:
-    file = folder / blueprint.options["file"]
-    if not file.is_file() or file_digest(file) != blueprint.options["sha256"]:
+def build(config: ModelConfig, folder: Path) -> nn.Module:
+    file = folder / config.options["file"]
+    if not file.is_file() or file_digest(file) != config.options["sha256"]:
         raise DamagedArtifactError(folder, f"{file.name} is missing, cut short or changed")
     with _opening():
-        return _OPENERS[file.name](file)
+        return _OPENERS[file.name](file, config)
 
 
 def _copy(spec: ModelSpec, file: Path, folder: Path) -> Path:
@@ -153,7 +208,8 @@ def _copy(spec: ModelSpec, file: Path, folder: Path) -> Path:
     if zipfile.is_zipfile(file):
         with zipfile.ZipFile(file) as archive:
             if any(name.endswith(("archive_format", "exported_program.json")) for name in archive.namelist()):
-                return Path(shutil.copyfile(file, folder / "program.pt2"))
+                (shutil.copyfile if spec.trust_pickle else copy_checked)(file, folder / "program.pt2")
+                return folder / "program.pt2"
     raise PubDefError(
         "It is neither TorchScript nor a torch.export program, and its name does not end in .onnx. "
         "Give a checkpoint as the 'weights' of a 'factory', and call other formats from a 'predict' function."
@@ -161,13 +217,12 @@ def _copy(spec: ModelSpec, file: Path, folder: Path) -> Path:
 
 
 def _preprocessing(declared: Declared, task: Task) -> Preprocessing:
-    _, *sides = declared.shape
-    channels, height, width = (sides[2], *sides[:2]) if declared.channels_last else sides
+    channels, height, width = declared.sides
     size = (height or task.shape[1], width or task.shape[2])
     steps = Preprocessing(resize=None if size == task.shape[1:] else size, channels=channels)
     if declared.dtype in (torch.uint8, torch.int8):  # Grey levels, from 0 or from −128.
-        return steps.model_copy(update={"mean": [-torch.iinfo(declared.dtype).min / 255], "std": [1 / 255]})
-    return steps
+        steps = steps.model_copy(update={"mean": [-torch.iinfo(declared.dtype).min / 255], "std": [1 / 255]})
+    return steps.model_copy(update=metadata.colours(declared.notes))
 
 
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
@@ -179,8 +234,20 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     folder.mkdir(parents=True, exist_ok=True)
     with _opening():
         copy = _copy(spec, file, folder)
-        program = _OPENERS[copy.name](copy)
-    options, declared = {"file": copy.name, "sha256": file_digest(copy)}, program.declared
+        options: dict[str, Any] = {"file": copy.name, "sha256": file_digest(copy)}
+        if spec.answers_only:
+            options |= {"every_output": True, "names": spec.classes if spec.classes != "imagenet" else None}
+        program = _OPENERS[copy.name](copy, ModelConfig(hub="file", options=options, task=task))
+    declared, notes = program.declared, program.declared.notes
     model = Published(program, options, _preprocessing(declared, task), files=[file], batch=declared.batch)
-    model.identities = json.loads(declared.identities) if declared.identities else None
+    with suppress(Exception):  # Some name their classes in their answers. `discover` tells of a failure.
+        blank = torch.zeros(declared.shape[0] or 1, *task.shape)
+        steps = ModelConfig(hub="file", options={}, task=task, preprocessing=model.preprocessing)
+        program(SingleModel(program, steps).preprocess(blank))
+    model.classes = metadata.classes(notes, task)
+    model.identities = json.loads(notes[IDENTITIES]) if IDENTITIES in notes else None
+    model.reading = Reading.model_validate_json(notes[READING]) if READING in notes else None
+    if model.reading or "image.nominalpixelrange" in notes:
+        options["declares"] = list(metadata.WHOLE_PREPROCESSING if model.reading else metadata.COLOUR_KEYS)
+    model.shape = declared.sides
     return model

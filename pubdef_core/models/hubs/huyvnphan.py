@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from pubdef_core.downloads import cache_folder, download_from_drive, member
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.models.checkpoints import load_state, locate, read_state
 from pubdef_core.models.classifier import Preprocessing
-from pubdef_core.models.downloads import cache_folder, download_from_drive, member
 from pubdef_core.models.hubs.architecture import build, untrained
 from pubdef_core.models.hubs.published import Published
 from pubdef_core.models.labels import DATASET_CLASSES

@@ -5,18 +5,18 @@ from pathlib import Path
 from torch import nn
 
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.classifier import Blueprint
-from pubdef_core.models.hubs.code import imported, parse
+from pubdef_core.models.classifier import ModelConfig
 from pubdef_core.models.hubs.published import Published
 from pubdef_core.models.labels import count_outputs, match_classes
 from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
+from pubdef_core.user_code import imported, parse
 
 
-def build(blueprint: Blueprint, folder: Path) -> nn.Module:
+def build(config: ModelConfig, folder: Path) -> nn.Module:
     raise PubDefError(
-        f"{folder} stands for the function {blueprint.options['function']}, and holds no network. "
+        f"{folder} stands for the function {config.options['function']}, and holds no network. "
         "It can be scored under transfer attacks, and nothing else."
     )
 
@@ -38,4 +38,4 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
         "classes": spec.classes,
         "answer": spec.answer,
     }
-    return Published(nn.Identity(), options)
+    return Published(nn.Identity(), options | ({"output": spec.output} if spec.output else {}))

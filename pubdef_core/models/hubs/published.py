@@ -9,6 +9,10 @@ from torch import Tensor, nn
 from pubdef_core.models.classifier import Preprocessing
 from pubdef_core.models.convention import Batch, pick
 from pubdef_core.models.labels import Classes
+from pubdef_core.study.data import Reading
+
+NATIVE = "native"
+"""The subfolder of a saved model with the settings by which its own library loads it."""
 
 
 @dataclass
@@ -26,17 +30,21 @@ class Published:
     batch: Batch | None = None
     identities: list[str] | None = None
     """Of the networks that it was exported from."""
+    shape: tuple[int | None, int | None, int | None] = (None, None, None)
+    """Channels, height and width, as far as its file fixes them."""
+    reading: Reading | None = None
+    """Set for our own exports, which hold their normalisation: how their pictures were read."""
 
 
 class Logits(nn.Module):
     """Picks the logits out of an answer that holds more."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, output: str | None = None) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.output = model, output
 
     def forward(self, x: Tensor) -> Tensor:
-        return pick(self.model(x), x.shape[0])
+        return pick(self.model(x), x.shape[0], self.output)
 
 
 def covering(shape: tuple[int, int, int], side: int) -> tuple[int, int]:

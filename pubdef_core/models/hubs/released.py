@@ -4,10 +4,10 @@ from pathlib import Path
 
 import torch
 
+from pubdef_core.downloads import cache_folder, download, member
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.models.checkpoints import load_state, locate, read_state
 from pubdef_core.models.classifier import Preprocessing
-from pubdef_core.models.downloads import cache_folder, download, member
 from pubdef_core.models.hubs import huyvnphan
 from pubdef_core.models.hubs.architecture import build, untrained
 from pubdef_core.models.hubs.published import Published

@@ -14,10 +14,10 @@ from unittest.mock import Mock, patch
 import timm
 from torch import Tensor, nn
 
+from pubdef_core.downloads import cache_folder, download_from_drive
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.models.checkpoints import State, supervised_loading
-from pubdef_core.models.classifier import Blueprint, Preprocessing
-from pubdef_core.models.downloads import cache_folder, download_from_drive
+from pubdef_core.models.classifier import ModelConfig, Preprocessing
 from pubdef_core.models.hubs.published import Published
 from pubdef_core.models.labels import DATASET_CLASSES
 from pubdef_core.study.data import Task
@@ -87,8 +87,8 @@ def _as_logits(network: nn.Module, key: str) -> nn.Module:
     return LogProbabilities(network) if key.endswith("CARD_Deck") else network
 
 
-def build(blueprint: Blueprint, folder: Path) -> nn.Module:
-    key = _full_name(blueprint.options["name"], blueprint.task)
+def build(config: ModelConfig, folder: Path) -> nn.Module:
+    key = _full_name(config.options["name"], config.task)
     dataset, threat, name = key.split("/")
     # The zoo's own constructors for the models that it registers with timm fail or download.
     if timm.is_model(registered := f"{name}_{dataset}_{threat}".lower().replace("-", "_")):

@@ -1,6 +1,5 @@
 """A timm model: a registered name such as `resnet18.a1_in1k`, or a Hugging Face repository `owner/name`."""
 
-import json
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,13 @@ import timm
 from timm.data import ImageNetInfo, infer_imagenet_subset
 from torch import nn
 
+from pubdef_core.artifacts import write_json
+from pubdef_core.data.transforms import registered, saved_config, timm_name
+from pubdef_core.downloads import snapshot
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.checkpoints import load_state, read_weights, saved_shape, supervised_loading
-from pubdef_core.models.classifier import Blueprint, Preprocessing
-from pubdef_core.models.downloads import snapshot
-from pubdef_core.models.hubs.published import Published, commit_of, covering
+from pubdef_core.models.classifier import ModelConfig, Preprocessing
+from pubdef_core.models.hubs.published import NATIVE, Published, commit_of
 from pubdef_core.models.labels import Classes
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
@@ -28,32 +29,17 @@ def _create(options: Config, pretrained: bool = False, **config: Any) -> nn.Modu
     )
 
 
-def build(blueprint: Blueprint, folder: Path) -> nn.Module:
-    return _create(blueprint.options)
-
-
-def _registered(name: str) -> Config:
-    try:
-        config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
-    except RuntimeError:  # An unknown tag.
-        config = None
-    if config is None:
-        near = timm.list_pretrained(f"{name.partition('.')[0]}*")[:8]
-        raise PubDefError(f"timm has no such model. Try {', '.join(near) or '`timm.list_pretrained()`'}.")
-    return dict(config.to_dict())
+def build(model_config: ModelConfig, folder: Path) -> nn.Module:
+    return _create(model_config.options)
 
 
 def _repository(folder: Path) -> tuple[str, Config, Config]:
     """The architecture, its arguments and the weights' description."""
-    try:
-        saved = json.loads((folder / "config.json").read_bytes())
-        name = saved["architecture"]
-    except (OSError, ValueError, KeyError):
-        raise PubDefError("It has no config.json of timm's. Is it a 'huggingface' model?") from None
+    name = (saved := saved_config(folder))["architecture"]
     known = {field.name for field in fields(timm.models.PretrainedCfg)}
     config = {key: value for key, value in (saved.get("pretrained_cfg", {}) | saved).items() if key in known}
     arguments = saved.get("model_args", {}) | {key: saved[key] for key in ("global_pool",) if key in saved}
-    return name, arguments, _registered(name) | {"label_offset": None} | config
+    return name, arguments, registered(name) | {"label_offset": None} | config
 
 
 def _classes(config: Config) -> Classes:
@@ -66,13 +52,13 @@ def _classes(config: Config) -> Classes:
 
 
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
-    name = str(spec.timm).removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+    name, saved = timm_name(spec), None
     files: list[Path] = []
     arguments: Config = {}
     if "/" in name:
         saved, files = snapshot(name, spec.revision)
         name, arguments, config = _repository(saved)
-    elif (config := _registered(name)).get("hf_hub_id") and not (
+    elif (config := registered(name)).get("hf_hub_id") and not (
         spec.weights or config.get("hf_hub_filename")
     ):
         files = snapshot(config["hf_hub_id"], spec.revision)[1]
@@ -90,17 +76,21 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
         load_state(network, state, file)
     else:
         network, files = _pretrained(options, config, files, spec)
-    # The data's images are cropped already, so `crop_pct` is not applied again.
-    steps = Preprocessing(
-        resize=covering(task.shape, size[0]) if size[0] == size[1] else (size[0], size[1]),
-        interpolation="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
-        crop=(size[0], size[1]),
-        channels=channels,
-        mean=config["mean"],
-        std=config["std"],
+    if not spec.adapt:
+        own = saved_config(saved) if saved else _description(options, config)
+        write_json(folder / NATIVE / "config.json", own | {"num_classes": arguments["num_classes"]})
+    revision, classes = (
+        commit_of(files[0].parent) if files else None,
+        None if spec.weights else _classes(config),
     )
-    revision = commit_of(files[0].parent) if files else None
-    return Published(network, options, steps, None if spec.weights else _classes(config), files, revision)
+    return Published(network, options, Preprocessing(channels=channels), classes, files, revision)
+
+
+def _description(options: Config, config: Config) -> Config:
+    """A config.json for a model that was named and not saved."""
+    kept = ("input_size", "fixed_input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std")
+    keys = {key: config[key] for key in (*kept, "first_conv", "classifier") if key in config}
+    return {"architecture": options["name"].partition(".")[0], "pretrained_cfg": keys}
 
 
 def _pretrained(

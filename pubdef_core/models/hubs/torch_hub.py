@@ -10,8 +10,8 @@ from torch import nn
 from pubdef_core.artifacts import remove
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.checkpoints import load_state, read_weights, supervised_loading
-from pubdef_core.models.classifier import Blueprint, Preprocessing
-from pubdef_core.models.hubs.code import CODE, call
+from pubdef_core.models.classifier import ModelConfig, Preprocessing
+from pubdef_core.models.hubs.factory import CODE, call
 from pubdef_core.models.hubs.published import Published
 from pubdef_core.models.labels import DATASET_CLASSES
 from pubdef_core.provenance import digest, file_digest
@@ -25,8 +25,8 @@ CHENYAOFO_STATISTICS = {
 }
 
 
-def build(blueprint: Blueprint, folder: Path) -> nn.Module:
-    options = blueprint.options
+def build(config: ModelConfig, folder: Path) -> nn.Module:
+    options = config.options
     return call((folder / CODE / "hubconf.py").resolve(), options["entry"], pretrained=False)[0]
 
 

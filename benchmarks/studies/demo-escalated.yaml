@@ -1,0 +1,3 @@
+# The demo, with the audit's stronger attacker against every defense.
+extends: demo
+escalate: true

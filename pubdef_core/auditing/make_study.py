@@ -1,0 +1,249 @@
+"""A study for a user's own images and model. The model and every source are tried before it is written."""
+
+import json
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pubdef_core.auditing.backbones import (
+    Keys,
+    Sources,
+    choose,
+    default_sources,
+    find_ancestor,
+    named,
+    say,
+    source_keys,
+)
+from pubdef_core.auditing.recipe import audit_study, default_epsilon, stand_ins
+from pubdef_core.data.dataset import Dataset
+from pubdef_core.data.info import dataset_info
+from pubdef_core.data.pixels import DEFAULT, with_defaults
+from pubdef_core.data.prepare import first_size, task_of
+from pubdef_core.data.readers import read_dataset
+from pubdef_core.data.shapes import task_shape
+from pubdef_core.data.transforms import transform_of
+from pubdef_core.devices import gpu_problem
+from pubdef_core.errors import PubDefError
+from pubdef_core.models import ancestry, hubs
+from pubdef_core.models.alternatives import Pictures, Subject
+from pubdef_core.models.classifier import SingleModel
+from pubdef_core.models.fetch import fetched, named_in_errors
+from pubdef_core.models.inference import InferenceCopy
+from pubdef_core.models.setup_check import as_options, verify
+from pubdef_core.study.data import DataSpec, Task
+from pubdef_core.study.extras import require_packages
+from pubdef_core.study.messages import validate
+from pubdef_core.study.models import ModelSpec
+from pubdef_core.study.schema import Study
+
+TEST_SHARE = 0.3
+LEAST_TO_SPLIT = 20
+PUBLIC_SHARE, MOST_PUBLIC = 0.2, 1000
+"""Of the training images, those that only the outsiders and the twin see."""
+STAND_INS = (
+    "No public backbone could be had, so the sources are small networks trained here from scratch. Attacks "
+    "from a real public model may do far more harm."
+)
+PUBLIC = (
+    "The model is on a hub, so anyone who can read it there can attack it with its own weights. Go by the "
+    "white-box figure. If its repository is private, audit a saved copy."
+)
+
+
+@dataclass
+class AuditOptions:
+    data: Keys
+    model: Keys
+    harden: bool | None
+    """None means if that can be done."""
+    epsilon: str | None = None
+    backbone: str | None = None
+    sources: dict[str, Keys | str] = field(default_factory=dict)
+    """A model's keys, or a public backbone's name. They join the ancestor and the default backbones."""
+    previous: Keys | None = None
+    seed: int = 0
+    default_sources: bool = True
+    results: Path | None = None
+    """The folder of earlier audits."""
+
+
+@dataclass
+class Tried:
+    weights: ancestry.Matrices
+    input_size: tuple[int, int] | None = None
+    trainable: bool = False
+
+
+def _spec(keys: Keys) -> ModelSpec:
+    return validate(
+        ModelSpec, {key: str(value) if isinstance(value, Path) else value for key, value in keys.items()}
+    )
+
+
+def _following(spec: ModelSpec, images: DataSpec, dataset: Dataset) -> Keys:
+    """The data's keys that the model decides, as far as the user has not: its size, channels and crop."""
+    require_packages([spec])
+    usual, saved = task_shape(dataset, images), first_size(dataset, images)
+    wanted: tuple[int | None, ...] = (
+        None,
+        *(spec.input_size if spec.input_size and saved != usual[1:] else ()),
+    )
+    keys: Keys = {}
+    if spec.file:
+        with tempfile.TemporaryDirectory() as scratch, named_in_errors(spec):
+            task = Task(classes=dataset.classes.names, shape=usual)
+            published = hubs.module("file").load(spec, task, Path(scratch))
+        wanted = published.shape if all(published.shape) else (published.shape[0], *wanted[1:])
+        if published.reading and not images.sets_geometry and not spec.preprocess:
+            keys = published.reading.settings()
+    if spec.preprocess or not (spec.input_size or spec.adapt):
+        with named_in_errors(spec):
+            own = transform_of(spec, saved)
+        wanted = (1 if own.grey else 3, *own.size) if own else wanted
+    keys |= {"channels": wanted[0]} if wanted[0] not in (None, usual[0]) else {}
+    return keys | ({"image_size": list(wanted[1:])} if wanted[1:] not in ((), usual[1:]) else {})
+
+
+def _check(model: SingleModel, spec: ModelSpec, images: DataSpec, task: Task) -> None:
+    pictures, device = Pictures(images, spec, task), torch.device("cpu" if gpu_problem() else "cuda")
+    rows = np.arange(len(pictures.labels))
+    subject = Subject(model, task, pictures({}, rows), device, pictures)
+    verify("The model", subject.answers({}, rows), pictures.labels, task, spec, lambda: subject, as_options)
+
+
+def _announce(study: Keys, task: Task, picked: Sources) -> None:
+    found, (_, height, width) = dataset_info(validate(DataSpec, study["data"])), task.shape
+    way = with_defaults(task.reading or DEFAULT, task.shape)
+    crop = {"stretch": "stretched", "centre": "scaled and cut to the centre", "own": "prepared by the model"}
+    share = f", keeping the middle {way.crop_share:.1%}" if way.crop != "own" and way.crop_share != 1 else ""
+    source = picked.ancestor or {}
+    ancestor = source.get("timm") or source.get("huggingface") or "none that is known"
+    say(
+        f"Auditing {found.sizes['test']:,} test images of {height}×{width} pixels, at a budget of "
+        f"{study['epsilon']}. Pictures are {crop[str(way.crop)]}{share}. Ancestor: {ancestor}."
+    )
+    if found.copies:
+        say(f"{found.copies:,} more are copies of training images, and are left out.")
+
+
+def _try(spec: ModelSpec, task: Task, images: DataSpec | None = None) -> Tried:
+    """With `images`, it is checked on them too."""
+    require_packages([spec])
+    with tempfile.TemporaryDirectory() as scratch:
+        model, example = fetched(spec, task, Path(scratch))[0].eval(), torch.rand(1, *task.shape)
+        if spec.predict:
+            return Tried({})
+        if images and not spec.adapt:
+            _check(model, spec, images, task)
+        if spec.answers_only:
+            _, _, height, width = model.preprocess(example).shape
+            return Tried(
+                ancestry.of_onnx(file := Path(str(spec.file))),
+                ancestry.onnx_input_size(file) or (height, width),
+            )
+        frozen = InferenceCopy(model, example, torch.float32, rewrite=False, check_gradient=True)
+        return Tried(ancestry.of_module(model), ancestry.input_size(model, example), not frozen.no_gradient)
+
+
+def _sources(options: AuditOptions, spec: ModelSpec, tried: Tried, task: Task) -> Sources:
+    picked = choose(
+        task,
+        tried.weights if spec.is_private else {},
+        input_size=tried.input_size,
+        backbone=None if options.backbone == "none" else options.backbone,
+        origin=spec.timm if spec.weights else None,
+        defaults=default_sources(options.default_sources, bool(options.sources)),
+    )
+    for name, source in options.sources.items():
+        if not isinstance(source, str) and not _try(_spec(source), task).trainable:
+            raise PubDefError(f"The source {name} has no gradient, so it can only be a target.")
+        picked.add(name, source_keys(named(source), task) if isinstance(source, str) else source)
+    if not spec.is_private:
+        itself = {spec.hub: getattr(spec, spec.hub)}
+        picked.defaults = {name: keys for name, keys in picked.defaults.items() if keys != itself}
+        picked.doubts.append(PUBLIC)
+    return picked
+
+
+def _previous(options: AuditOptions, keys: Keys, picked: Sources, task: Task) -> Keys:
+    """Its entry under `defenses`. It may come from another backbone, which then is a source too."""
+    entry, tried = {"method": "pretrained", "model": keys}, _try(_spec(keys), task)
+    own, saved = transform_of(_spec(keys), task.shape[1:]), (task.reading or DEFAULT).settings()
+    if own and (own.size != task.shape[1:] or not own.reading.settings().items() <= saved.items()):
+        picked.notes.append(
+            "The previous model has another size or crop. Both are scored on the deployed model's pictures, "
+            "so audit it by itself for its exact figures."
+        )
+    hints = [options.backbone] if options.backbone and options.backbone != "none" else []
+    if match := find_ancestor(tried.weights, hints, []):
+        source = source_keys(match, task, tried.input_size)
+        name = "ancestor" if source == picked.ancestor else picked.add("previous-ancestor", source)
+        return entry | {"ancestor": name}
+    if picked.ancestor and not tried.weights:
+        return entry | {"ancestor": "ancestor"}
+    return entry | ({"ancestor": False} if options.backbone == "none" else {})
+
+
+def _earlier_share(results: Path | None, signature: str) -> float | None:
+    """Images that an audit split in order to harden stay split, or the hardened model would be tested on
+    what it trained on."""
+    for file in results.glob("*/study.json") if results else ():
+        with suppress(OSError, ValueError, KeyError):
+            saved = json.loads(file.read_bytes())
+            if saved["outline"]["signature"] == signature:
+                return float(saved["study"]["data"]["test_share"])
+    return None
+
+
+def make_study(options: AuditOptions) -> dict[str, Any]:
+    """The study's keys."""
+    data, spec = dict(options.data), _spec(options.model)
+    dataset = read_dataset(images := validate(DataSpec, data))
+    data = _following(spec, images, dataset) | data
+    task = task_of(dataset, images := validate(DataSpec, data), spec)
+    shape = task.shape
+    top = {"data": data, "epsilon": options.epsilon or default_epsilon(shape), "seed": options.seed}
+    alone = {"sources": stand_ins(shape), "defenses": {"deployed": {"method": "pretrained", "model": spec}}}
+    validate(Study, top | alone)  # Before anything is downloaded.
+    tried, splittable = (
+        _try(spec, task, images),
+        "train" not in dataset.parts and dataset_info(images).sizes["test"] >= LEAST_TO_SPLIT,
+    )
+    can_train = "train" in dataset.parts or splittable
+    if options.harden and not (tried.trainable and can_train):
+        lacks = (
+            "images to train on" if tried.trainable else "a model with a gradient, such as a torch network"
+        )
+        raise PubDefError(f"Hardening needs {lacks}.")
+    harden = options.harden or (
+        options.harden is None and tried.trainable and can_train and not images.labels
+    )
+
+    picked = _sources(options, spec, tried, task)
+    previous = options.previous and _previous(options, options.previous, picked, task)
+    if last_resort := not picked.singles:
+        if not can_train:
+            problem = (
+                "No public backbone could be fetched, and there are too few images to train stand-ins on."
+            )
+            raise PubDefError(" ".join([problem, *picked.doubts, *picked.notes]))
+        picked.defaults, picked.doubts = stand_ins(shape), [STAND_INS, *picked.doubts]
+    share = _earlier_share(options.results, dataset.signature())
+    if splittable and (share or harden or last_resort):
+        data.setdefault("test_share", share or TEST_SHARE)
+    training = dataset_info(validate(DataSpec, data)).sizes["train"]
+    if training > 1 and not last_resort:  # From the start, so that hardening later changes no split.
+        data["public_size"] = min(MOST_PUBLIC, max(1, int(PUBLIC_SHARE * training)))
+    keys = audit_study(
+        picked, options.model, trains=training > 1, harden=harden, scratch=options.backbone == "none"
+    )
+    if previous:
+        keys["defenses"]["previous"] = previous
+    _announce(top, task, picked)
+    return top | keys

@@ -1,0 +1,134 @@
+"""The usual other ways to run a model, and its answers on some test images under each."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pubdef_core.data.copies import fingerprints
+from pubdef_core.data.pixels import DEFAULT, WHITE, fit
+from pubdef_core.data.prepare import own_transform
+from pubdef_core.data.readers import read_dataset
+from pubdef_core.data.splits import select_splits
+from pubdef_core.devices import to_float
+from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
+from pubdef_core.models.predict import Predictor
+from pubdef_core.study.data import DataSpec, Reading, Task
+from pubdef_core.study.models import ModelSpec
+
+Keys = dict[str, Any]
+"""Of a model and of the data, as a study spells them."""
+IMAGES = 300
+STATISTICS: dict[str, tuple[list[float], list[float]]] = {
+    "pixels from 0 to 1": ([0], [1]),
+    "ImageNet's statistics": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+    "CIFAR-10's statistics": ([0.4914, 0.4822, 0.4465], [0.247, 0.2435, 0.2616]),
+    "MNIST's statistics": ([0.1307], [0.3081]),
+    "pixels from -1 to 1": ([0.5], [0.5]),
+    "pixels from 0 to 255": ([0], [1 / 255]),
+    "Caffe's means": ([0.4076, 0.458, 0.485], [1 / 255] * 3),
+}
+READINGS: dict[str, Keys] = {
+    "each picture stretched": {"crop": "stretch"},
+    "the centre of each picture": {"crop": "centre", "crop_share": 1},
+    "the middle 7/8 of each picture": {"crop": "centre", "crop_share": 0.875},
+    "transparency as white": {"background": "white"},
+    "transparency as black": {"background": "black"},
+    "pictures turned by their EXIF tag": {"upright": True},
+    "pictures as they are stored": {"upright": False},
+}
+SIDES = (32, 64, 96, 128, 224)
+
+
+class Pictures:
+    """The first test images, read again from the user's files."""
+
+    def __init__(self, data: DataSpec, owner: ModelSpec, task: Task) -> None:
+        dataset, self.data, self.task = read_dataset(data), data, task
+        test = select_splits(dataset.parts, data, partial(fingerprints, dataset, data))["test"]
+        part, index = dataset.parts[test.part], test.index[:IMAGES]
+        with tempfile.TemporaryDirectory() as scratch:
+            self.pictures, self.labels = list(part.pictures(index, Path(scratch))), part.labels[index]
+        self.own, self.are_files = own_transform(dataset, data, owner, task.shape), bool(part.files)
+
+    def __call__(self, keys: Keys, rows: np.ndarray) -> np.ndarray:
+        changed = {key: value for key, value in keys.items() if key in Reading.model_fields}
+        own = None if keys.keys() & {"crop", "image_size"} else self.own
+        reading = self.task.reading or DEFAULT
+        if self.own and not own:
+            reading = self.data.reading
+        reading = reading.model_copy(update=({"crop_share": None} if "crop" in keys else {}) | changed)
+        side = keys.get("image_size")
+        shape = (self.task.shape[0], side, side) if side else self.task.shape
+        white = self.data.white_level or WHITE
+        read = partial(fit, task=shape, stored=shape, white=white, reading=reading, own=own)
+        return np.stack([read(self.pictures[row]) for row in rows])
+
+
+class Subject:
+    """A model on `images`, which are uint8. With `pictures`, other ways to read them are tried too."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        task: Task,
+        images: np.ndarray,
+        device: torch.device,
+        pictures: Pictures | None,
+    ) -> None:
+        self.images, self.device, self.pictures = images[:IMAGES], device, pictures
+        self.config, self.network = ModelConfig(hub="", options={}, task=task), model
+        if isinstance(model, SingleModel):
+            self.config, bare = model.config, {"preprocessing": Preprocessing(), "serving": None}
+            self.network = SingleModel(model.network, model.config.model_copy(update=bare))
+        self._predictors: dict[torch.Size, Predictor] = {}
+        self._seen: dict[tuple[str, int], int] = {}
+
+    def alternatives(self, accuracy: float) -> Iterator[tuple[str, Keys]]:
+        steps, (channels, *size) = self.config.preprocessing, self.config.task.shape
+        colour = (steps.channels or channels) == 3
+        other = {"bgr": not steps.bgr}
+        order = "red first" if steps.bgr else "blue first"
+        if colour:
+            yield order, other
+        for words, (mean, std) in STATISTICS.items():
+            if colour or len(mean) == 1:
+                yield words, {"mean": mean, "std": std}
+            if colour:
+                yield f"{words} and {order}", {"mean": mean, "std": std} | other
+        if self.pictures:
+            yield from (way for way in READINGS.items() if self.pictures.are_files or "crop" in way[1])
+            # A larger image costs more, so it is tried only on a model that is mostly wrong.
+            for side in (side for side in SIDES if side < min(size) or (accuracy < 0.6 and side > max(size))):
+                inside = {"input_size": side} if steps.resize or self.pictures.own else {}
+                yield f"images of {side} pixels", {"image_size": side} | inside
+
+    def _steps(self, keys: Keys) -> Callable[[Tensor], Tensor]:
+        changed: Keys = {key: keys[key] for key in ("mean", "std", "bgr") if key in keys}
+        changed |= {"resize": None, "crop": None} if "image_size" in keys else {}
+        steps = self.config.preprocessing.model_copy(update=changed)
+        only = {"preprocessing": steps, "outputs": None, "convention": None}
+        return SingleModel(nn.Identity(), self.config.model_copy(update=only))
+
+    @torch.no_grad()
+    def answers(self, keys: Keys, rows: np.ndarray) -> np.ndarray:
+        """Its classes for these rows. An image that the keys leave as it was is not asked about again."""
+        of_model = {key: value for key, value in keys.items() if key in ModelSpec.model_fields}
+        images = self.pictures(keys, rows) if self.pictures and keys != of_model else self.images[rows]
+        names = [(str(of_model), hash(image.tobytes())) for image in images]
+        new, steps = (
+            [number for number, name in enumerate(names) if name not in self._seen],
+            self._steps(keys),
+        )
+        for batch in (new[start : start + 32] for start in range(0, len(new), 32)):
+            pixels = steps(to_float(images[batch]))
+            if (shape := pixels.shape[1:]) not in self._predictors:
+                self._predictors[shape] = Predictor(self.network, pixels.to(self.device))
+            classes = self._predictors[shape](255 * pixels.numpy())[-1]
+            self._seen.update(zip((names[number] for number in batch), classes, strict=True))
+        return np.array([self._seen[name] for name in names])

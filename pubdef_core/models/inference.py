@@ -1,0 +1,207 @@
+"""A private, fast copy of a model, for predictions and input gradients."""
+
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pubdef_core.devices import Batcher, autocast, is_out_of_memory, keep_freed_memory, seeded
+from pubdef_core.errors import PubDefError
+from pubdef_core.models.classifier import SingleModel
+from pubdef_core.models.copying import WorkingCopy
+from pubdef_core.models.tracing import Trace
+
+
+def _convert_gradient(_: nn.Module, inputs: tuple[Any, ...]) -> None:
+    x = inputs[0] if inputs else None
+    if isinstance(x, Tensor) and x.requires_grad and x.ndim == 4 and not x.is_contiguous():
+        x.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
+
+
+def keep_gradients_channels_last(model: nn.Module, device: torch.device) -> None:
+    """A network's head hands its gradient back channels-first, whatever the layout of its input."""
+    if device.type != "cpu":
+        return
+    for module in model.modules():
+        if isinstance(module, nn.AdaptiveAvgPool2d | nn.Flatten):
+            module.register_forward_pre_hook(_convert_gradient)
+
+
+BATCH_BYTES = {"cpu": 32 << 20, "cuda": 3 << 30}
+"""Activations of one batch. On a CPU, `keep_freed_memory` must cover them; on a GPU they fill the chip."""
+
+
+class Affine(nn.Module):
+    """Batch norm in eval mode, where there is no convolution to fold it into."""
+
+    def __init__(self, scale: Tensor, shift: Tensor) -> None:
+        super().__init__()
+        self.scale, self.shift = scale.view(1, -1, 1, 1), shift.view(1, -1, 1, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, x, self.scale)
+
+
+class Float32Linear(nn.Linear):
+    """The last layer keeps its precision: bfloat16 logits tie, and APGD compares them."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with autocast(input.device, torch.float32):
+            return F.linear(input.float(), self.weight, self.bias)
+
+
+def _is_plain(module: nn.Module, *kinds: type) -> bool:
+    """A subclass or a hook may change what a layer computes."""
+    return type(module) in kinds and not module._forward_hooks and not module._forward_pre_hooks
+
+
+def _fold_batch_norms(root: nn.Module, trace: Trace, dtype: torch.dtype) -> None:
+    convolutions = {call.node: call.module for call in trace.calls if _is_plain(call.module, nn.Conv2d)}
+    for call in trace.calls:
+        norm = call.module
+        with_activation = type(norm).__name__ == "BatchNormAct2d"  # timm's
+        if not isinstance(norm, nn.BatchNorm2d) or trace.times_called[norm] > 1:
+            continue
+        if (
+            norm.running_var is None
+            or norm.running_mean is None
+            or not (with_activation or _is_plain(norm, nn.BatchNorm2d))
+        ):
+            continue
+        scale = (norm.running_var + norm.eps).rsqrt() * (norm.weight if norm.affine else 1)
+        shift = (norm.bias if norm.affine else 0) - norm.running_mean * scale
+        conv = convolutions.get(call.source) if call.source else None
+        stand_in: nn.Module = nn.Identity()
+        if isinstance(conv, nn.Conv2d) and trace.times_called[conv] == 1 and trace.users[call.source] == 1:
+            conv.weight = nn.Parameter(conv.weight * scale.view(-1, 1, 1, 1), requires_grad=False)
+            conv.bias = nn.Parameter(
+                shift if conv.bias is None else shift + conv.bias * scale, requires_grad=False
+            )
+        else:
+            stand_in = Affine(scale.to(dtype), shift.to(dtype))
+        _replace(
+            root, norm, nn.Sequential(stand_in, norm.get_submodule("act")) if with_activation else stand_in
+        )
+
+
+def _replace(root: nn.Module, old: nn.Module, new: nn.Module) -> None:
+    for parent in list(root.modules()):
+        for name, child in parent._modules.items():
+            if child is old:
+                parent._modules[name] = new
+
+
+def _convert_layers(trace: Trace, dtype: torch.dtype) -> None:
+    layers = [call.module for call in trace.calls if _is_plain(call.module, nn.Conv2d, nn.Linear)]
+    for layer in dict.fromkeys(layers):
+        if isinstance(layer, nn.Linear) and layer is layers[-1]:
+            layer.__class__ = Float32Linear
+        else:
+            layer.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class InferenceCopy(nn.Module):
+    """Eval mode, no weight gradients, batch norm folded, channels-last, and `dtype` inside.
+
+    Pixels and logits stay float32. Layers keep their names under `model`. Where the model cannot be traced,
+    or the rewritten one does not reproduce its logits on `example`, an unchanged copy serves instead.
+    `usual` is a batch size at which it is known to work, and `depth` is where feature attacks read it.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        example: Tensor,
+        dtype: torch.dtype,
+        *,
+        rewrite: bool = True,
+        usual: int | None = None,
+        check_gradient: bool = False,
+        depth: float | None = None,
+    ) -> None:
+        super().__init__()
+        keep_freed_memory()
+        self.dtype, self.rewritten = torch.float32, False
+        self.no_gradient: str | None = None
+        """Why it has no gradient. Only `check_gradient` finds every cause."""
+        with seeded(0, example.device):
+            working = WorkingCopy(model, example, usual)
+            self.model, self.convention, self.device = working.model, working.convention, working.device
+            trace = self._trace(example.to(self.device))
+            if trace and check_gradient:
+                self.no_gradient = trace.gradient_problem()
+            with torch.no_grad():
+                self.classes: int = (trace.logits if trace else self(example)).shape[1]
+            self.activations = (trace.activations if trace else 0) or 64 * example[0].numel()
+            self._feature_layer, self._depth = trace.feature_layer(depth or 0.25) if trace else "", depth
+            if rewrite and trace and working.as_float and not self._rewrite(trace, example, dtype):
+                self.model, self.dtype, self.rewritten = working.fresh(), torch.float32, False
+        room = BATCH_BYTES.get(self.device.type, BATCH_BYTES["cpu"]) // (
+            self.activations * self.dtype.itemsize
+        )
+        self.batcher = Batcher(min(max(room, 4), 8192))
+
+    def train(self, mode: bool = True) -> Self:
+        """Its layers keep their modes, whatever another library asks of it."""
+        self.training = mode
+        return self
+
+    def _trace(self, example: Tensor) -> Trace | None:
+        try:
+            return Trace(self.model, example, self._run)
+        except Exception as error:  # It has answered without autograd, so autograd is what it cannot take.
+            if is_out_of_memory(error):
+                raise
+            self.no_gradient = f"{type(error).__name__}: {error}"
+            return None
+
+    def _rewrite(self, trace: Trace, example: Tensor, dtype: torch.dtype) -> bool:
+        self.dtype, self.rewritten = dtype, True
+        try:
+            _fold_batch_norms(self.model, trace, dtype)
+            _convert_layers(trace, dtype)
+            keep_gradients_channels_last(self.model, example.device)
+            error = self(example) - trace.logits.detach()
+            self(torch.cat([example, example]))  # One image is contiguous in more ways than two are.
+        except Exception:  # Such as a `view` that channels-last does not allow.
+            return False
+        tolerance = 0.2 if dtype == torch.bfloat16 else 0.01
+        return example.is_meta or bool(error.norm() <= tolerance * trace.logits.detach().norm() + 1e-6)
+
+    def feature_layer(self, name: str | None) -> nn.Module:
+        """The layer that the attack names, else the one that the model names, else our own choice.
+
+        The logits serve where no layer can be read: in a compiled program, or one with a set batch size.
+        """
+        network, conventions = self.model, [self.convention]
+        if isinstance(self.model, SingleModel):
+            conventions.append(self.model.config.convention)
+            if name := name or (None if self._depth else self.model.config.layer):
+                network = self.model.network
+        regroups = any(convention and convention.batch != (1, None) for convention in conventions)
+        if not name and (regroups or not self._feature_layer):
+            return self
+        try:
+            layer = network.get_submodule(name or self._feature_layer)
+        except AttributeError:
+            raise PubDefError(f"layer: the model has no layer '{name}'.") from None
+        if regroups or isinstance(layer, torch.jit.ScriptModule):
+            raise PubDefError(
+                f"layer: '{name}' cannot be read in TorchScript, or with a set batch size. Remove 'layer'."
+            )
+        return layer
+
+    def _run(self, x: Tensor) -> Tensor:
+        return self.convention.logits(self.model, x) if self.convention else self.model(x)
+
+    def forward(self, x: Tensor) -> Tensor:
+        layout = torch.channels_last if self.rewritten else torch.contiguous_format
+        own = x.to(self.device).contiguous(memory_format=layout)
+        with autocast(self.device, self.dtype):
+            # The model may change its input in place.
+            return self._run(own.clone() if own is x else own).to(x.device, torch.float32)
+
+    @torch.no_grad()
+    def logits(self, x: Tensor) -> Tensor:
+        return torch.cat(self.batcher.map(lambda rows: self(x[rows]), len(x)))

@@ -1,0 +1,212 @@
+"""Whether a model is set up as its owner runs it, told from its answers on clean images."""
+
+import json
+import math
+import re
+import shlex
+import unicodedata
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from pubdef_core.errors import PubDefError
+from pubdef_core.models.alternatives import IMAGES, Keys, Subject
+from pubdef_core.models.hubs.metadata import WHOLE_PREPROCESSING
+from pubdef_core.significance import chance_of_gain
+from pubdef_core.study.data import Task
+from pubdef_core.study.models import ModelSpec
+
+PROBE, FINALISTS, ROUNDS = 16, 3, 3
+"""Each alternative meets this many wrong and right answers. The best few meet the rest, and may combine."""
+LEAST_GAIN, LEAST_GAIN_IF_DECLARED = 0.03, 0.15
+"""What an alternative must gain. Preprocessing that a model declares is believed for longer."""
+SHORTFALL = 5.0
+"""Points below a public model's published figure that stop a run, beyond three standard errors."""
+CAUSES = (
+    "The likely causes are the normalisation ('mean' and 'std'), the order of the labels ('classes'), the "
+    "input size and the crop. If the figure is expected, state it as the model's 'accuracy'."
+)
+
+
+def _spelled(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False).replace(str(1 / 255), "1/255")
+
+
+def as_keys(keys: Keys) -> str:
+    named = (
+        f"{'' if key in ModelSpec.model_fields else 'data.'}{key}: {_spelled(v)}" for key, v in keys.items()
+    )
+    return f"set {', '.join(named)}"
+
+
+def as_options(keys: Keys) -> str:
+    words = []
+    for key, value in keys.items():
+        name = "model-classes" if key == "classes" else key.replace("_", "-")
+        values = [] if isinstance(value, bool) else value if isinstance(value, list) else [value]
+        words += [
+            f"--{'no-' if value is False else ''}{name}",
+            *(v if isinstance(v, str) else _spelled(v) for v in values),
+        ]
+    return f"add {shlex.join(words)}"
+
+
+def clearly_better(right: np.ndarray, than: np.ndarray, least: float = LEAST_GAIN) -> bool:
+    """Many alternatives are tried, so a small gain needs stronger evidence than a large one."""
+    gain = right.mean() - than.mean()
+    return bool(gain >= least and chance_of_gain(1.0 * right, 1.0 * than) < min(0.05, gain / 5))
+
+
+def _natural(name: str) -> list[int | str]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())]
+
+
+def _fitted_order(predicted: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """The class that each answer most often stands for. Answers past `count` are outside the data's."""
+    from scipy.optimize import linear_sum_assignment
+
+    confusion = np.eye(count + 1) / 2
+    np.add.at(confusion, (predicted, labels), 1)
+    return np.append(linear_sum_assignment(confusion[:count, :count], maximize=True)[1], count)
+
+
+def _orders(
+    predicted: np.ndarray, labels: np.ndarray, classes: Sequence[str]
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Other meanings of the model's answers, each with the images that it then gets right."""
+    for words, key in {
+        "timm's order of the classes": _natural,
+        "torchvision's order of the classes": None,
+        "the classes sorted as a Mac spells them": lambda name: unicodedata.normalize("NFD", name),
+    }.items():
+        order = np.array([*map(classes.index, sorted(classes, key=key)), len(classes)])
+        yield words, order, order[predicted] == labels
+    if len(classes) <= len(labels) / 2:
+        # An order that is fitted to the answers is judged on images that it was not fitted on.
+        right, folds = np.empty(len(labels), bool), np.random.RandomState(0).permutation(len(labels)) % 5
+        for own in (folds == fold for fold in range(5)):
+            right[own] = (
+                _fitted_order(predicted[~own], labels[~own], len(classes))[predicted[own]] == labels[own]
+            )
+        order = _fitted_order(predicted, labels, len(classes))
+        moved = [label for label in np.unique(labels) if order[label] != label]
+        gains = [
+            np.mean(order[predicted[labels == m]] == m) > np.mean(predicted[labels == m] == m) for m in moved
+        ]
+        if moved and np.mean(gains) > 0.75:  # Or it only trades a small class for a large one.
+            yield "another order of the classes", order, right
+
+
+def _better_way(
+    predicted: np.ndarray, labels: np.ndarray, task: Task, subject: Subject | None, declared: Collection[str]
+) -> tuple[list[str], Keys, float]:
+    """In words and as keys, the changes that make the model clearly better, and its accuracy with them."""
+    said: list[str] = []
+    keys: Keys = {}
+    order, rows = np.arange(len(task.classes) + 1), np.arange(len(labels))
+    for _ in range(ROUNDS):
+        right, found = order[predicted] == labels, []
+        if not clearly_better(right | True, right):
+            break
+        for words, other, gets in _orders(predicted, labels, task.classes):
+            if clearly_better(gets, right):
+                found.append((gets.mean(), words, keys, other, predicted))
+        probes, promise = [rows[~right][:PROBE], rows[right][:PROBE]], []
+        for words, more in subject.alternatives(right.mean()) if subject else ():
+            assert subject
+            with suppress(PubDefError):  # The model refuses such images, so they are not what it lacks.
+                hits = [order[subject.answers(keys | more, own)] == labels[own] for own in probes if len(own)]
+                shares = (1 - right.mean(), right.mean())
+                hope = sum(share * part.mean() for share, part in zip(shares, hits, strict=False))
+                if hope > right.mean():
+                    promise.append((hope, words, more))
+        for _, words, more in sorted(promise, key=lambda entry: -entry[0])[:FINALISTS]:
+            assert subject
+            covered = all(key in declared for key in more)
+            with suppress(PubDefError):
+                gets = order[answers := subject.answers(keys | more, rows)] == labels
+                if clearly_better(gets, right, LEAST_GAIN_IF_DECLARED if covered else LEAST_GAIN):
+                    found.append((gets.mean(), words, keys | more, order, answers))
+        if not found:
+            break
+        _, words, keys, order, predicted = max(found, key=lambda entry: entry[0])
+        said.append(words)
+    if (order != np.arange(len(order))).any():
+        outputs = (subject and subject.config.outputs) or range(len(task.classes))
+        keys = keys | {"classes": [task.classes[order[n]] for n in np.argsort(outputs)]}
+    return said, keys, float(100 * np.mean(order[predicted] == labels))
+
+
+def complaint(
+    measured: float, stated: float | None, images: int, classes: int, own: bool = False
+) -> str | None:
+    """An owner measured their `own` model on images like these. A public figure may be of others."""
+    if stated == 0:
+        return None
+    if stated and own:
+        middle = (stated + measured) / 2
+        agrees = abs(measured - stated) <= 1 + 2.5 * math.sqrt(middle * (100 - middle) / images)
+        return None if agrees else f"and not the stated {stated:g}%"
+    if stated and measured < stated - SHORTFALL - 3 * math.sqrt(stated * (100 - stated) / images):
+        return f"far below its published {stated:g}%"
+    chance = 100 / classes
+    return (
+        f"near the {chance:.3g}% of chance"
+        if measured < chance + min(0.1 * (100 - chance), 9 * chance)
+        else None
+    )
+
+
+def verify(
+    name: object,
+    predicted: np.ndarray,
+    labels: np.ndarray,
+    task: Task,
+    spec: ModelSpec,
+    subject: Callable[[], Subject] | None = None,
+    spell: Callable[[Keys], str] = as_keys,
+    *,
+    is_source: bool = False,
+) -> None:
+    """Stop if these answers seem to be another model's than `spec` means. A `subject` can be asked again."""
+    measured, stated = float(100 * np.mean(predicted == labels)), spec.accuracy
+    own = spec.is_private and not is_source
+    problem = complaint(measured, stated, len(labels), len(task.classes), own)
+    if stated == 0 or (stated and not problem and (abs(measured - stated) <= 1 or not own)):
+        return
+    tried = subject() if subject and (problem or spec.is_private) and measured < 100 else None
+    declared = tried.config.options.get("declares", ()) if tried else ()
+    declared = (
+        WHOLE_PREPROCESSING if spec.preprocess or (spec.has_transform and not spec.weights) else declared
+    )
+    said, keys, better = _better_way(
+        predicted[:IMAGES].clip(max=len(task.classes)),
+        labels[:IMAGES],
+        task,
+        tried,
+        () if problem else declared,
+    )
+    opening = f"{name} gets {measured:.1f}% of {len(labels)} clean images right"
+    if keys and (not stated or abs(better - stated) < abs(measured - stated)):
+        raise PubDefError(
+            f"{opening}, and {better:.1f}% with {' and '.join(said)}.\n"
+            f"If that is how it is run, {spell(keys)}\n"
+            f"If {measured:.1f}% is its accuracy, {spell({'accuracy': round(measured, 1)})}"
+        )
+    if problem and (stated or subject):
+        raise PubDefError(f"{opening}, {problem}. {CAUSES}")
+
+
+def uselessness(predicted: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> str | None:
+    """Chance is the share of the commonest class, which a constant answer gets."""
+    commonest = int(np.bincount(labels).argmax())
+    right, constant = predicted == labels, labels == commonest
+    if constant.all() or right.mean() > constant.mean() + 0.1 * (1 - constant.mean()):
+        return None
+    if clearly_better(right, constant, least=0):
+        return None
+    return (
+        f"The model is useless on these images: it gets {right.mean():.0%} right, and always answering "
+        f"'{classes[commonest]}' gets {constant.mean():.0%}. Attacks made on it, or against it, say little."
+    )

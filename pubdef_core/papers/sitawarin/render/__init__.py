@@ -1,1 +1,0 @@
-"""One folder of tables and figures for each result of the PubDef paper."""

@@ -1,1 +1,0 @@
-"""The tables and figures of Zhou et al., on pools of random models."""

@@ -1,1 +1,0 @@
-"""The tables and figures of Zhou et al., one module for each kind of job."""

@@ -1,0 +1,1 @@
+"""The jobs behind each table and figure of the two papers."""

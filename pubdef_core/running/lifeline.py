@@ -1,0 +1,50 @@
+"""A run ends with the `pubdef` command that started it, however that ends."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import psutil
+
+VARIABLE = "PUBDEF_LIFELINE"
+"""The reading end of a pipe. The command holds the other."""
+
+
+def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Start Snakemake, and return its status. A signal to stop returns only once it has stopped."""
+    reading, writing = os.pipe()
+    process = subprocess.Popen(command, env={**environment, VARIABLE: str(reading)}, pass_fds=[reading])
+    os.close(reading)
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return process.wait()
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+        os.close(writing)
+        process.wait()
+
+
+def watch() -> None:
+    """In Snakemake's process. On an interrupt it cancels a cluster's jobs, and only waits for its own."""
+
+    interrupted = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        if not interrupted.is_set():  # A second one would cut the cancelling short.
+            interrupted.set()
+            raise KeyboardInterrupt
+
+    def stop(pipe: int) -> None:
+        os.read(pipe, 1)
+        jobs = [] if interrupted.is_set() else psutil.Process().children(recursive=True)
+        os.kill(os.getpid(), signal.SIGINT)
+        for job in jobs:
+            with suppress(psutil.NoSuchProcess):
+                job.terminate()
+
+    if pipe := os.environ.pop(VARIABLE, None):
+        signal.signal(signal.SIGINT, interrupt)
+        threading.Thread(target=stop, args=(int(pipe),), daemon=True).start()

@@ -1,0 +1,84 @@
+"""Who owns a results folder, and what a run sets aside before its first job."""
+
+import json
+import os
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from pubdef_core import artifacts
+from pubdef_core.errors import PubDefError
+from pubdef_core.locations import STUDIES
+
+PRIVATE = Path(".pubdef")
+"""Locks and kept predictions. It can be deleted between runs."""
+KEPT = PRIVATE / "kept"
+"""Hard links to the artifacts that a run began with, since Snakemake deletes an output before its job."""
+LAST_RUN = PRIVATE / "last-run.json"
+
+
+def last_run(results: Path) -> dict[str, Any]:
+    return json.loads((results / LAST_RUN).read_bytes()) if (results / LAST_RUN).exists() else {}
+
+
+def origin(file: Path, results: Path) -> list[str]:
+    """A study stays the same one if it moves with its results, or if they move without it."""
+    return [file.stem] if file.parent == STUDIES else [os.path.relpath(file, results), str(file)]
+
+
+def require_own(file: Path, results: Path) -> None:
+    known = last_run(results).get("origin", [])
+    if not set(known) & set(origin(file, results)):
+        for other in (path for name in known for path in (results / name, STUDIES / f"{name}.yaml")):
+            if other.is_file():
+                raise PubDefError(
+                    f"{results} holds the results of {other.resolve()}, which {file} would overwrite. "
+                    "Rename one of the two studies, or choose another results folder."
+                )
+
+
+def lock(results: Path, name: str) -> AbstractContextManager[object]:
+    """It ends with this process, however that ends. A run that was just killed takes a moment to let go."""
+    try:
+        return FileLock(results / PRIVATE / f"{name}.lock", timeout=5).acquire()
+    except Timeout:
+        raise PubDefError(
+            f"Another run is using {results}. Wait for it, stop it, or choose another results folder."
+        ) from None
+
+
+def withdraw_reports(results: Path) -> None:
+    """Old figures move to `outdated/`, since the run that replaces them may fail or have another target."""
+    for top in (results / name for name in ("report.html", "tables", "paper")):
+        for file in list(filter(Path.is_file, (top, *top.rglob("*")))):
+            if file.name.startswith("."):
+                file.unlink()
+            else:
+                os.renames(file, results / "outdated" / file.relative_to(results))
+    for folder in filter(Path.is_dir, results.glob("paper/*")):
+        if not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def keep_outputs(results: Path, expired: Collection[Path]) -> None:
+    """A job takes its own back if its fingerprint has not changed. That proves nothing of `expired` ones."""
+    release_kept(results)
+    for path in expired:
+        for earlier in filter(
+            artifacts.is_whole, (results / KEPT / path, artifacts.partial_path(results / path))
+        ):
+            artifacts.remove(earlier)
+    for path in (folder.relative_to(results) for folder in artifacts.artifacts(results)):
+        if path not in expired:
+            artifacts.remove(results / KEPT / path)  # A killed run may have left half of it.
+            artifacts.link_tree(results / path, results / KEPT / path, stamped=True)
+
+
+def release_kept(results: Path) -> None:
+    """What Snakemake deleted for a job that never finished stays for the next run, unless it is damaged."""
+    for kept in list(artifacts.artifacts(results / KEPT)):
+        if (results / kept.relative_to(results / KEPT)).exists() or not artifacts.is_intact(kept):
+            artifacts.remove(kept)

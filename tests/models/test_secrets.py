@@ -1,0 +1,141 @@
+"""Nothing secret is stored or printed, and nothing untrusted is run."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+from pubdef_core import PubDefError, load_model
+from pubdef_core.credentials import hide, reveal, scrub
+from tests.toys import fetched, image_store
+
+SECRET = "hunter2hunter2"
+
+
+@pytest.fixture
+def images(tmp_path):
+    return image_store(tmp_path / "test.zarr", 8)
+
+
+class Touch:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+def pickled(_):
+    torch.save((Touch(),), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def replaced(old, new):
+    def change(content):
+        assert old.encode() in content
+        return content.replace(old.encode(), new.encode())
+
+    return change
+
+
+def guarded(content):
+    return json.dumps(
+        json.loads(content) | {"guards_code": ["__import__('os').mkdir('ran') is None"]}
+    ).encode()
+
+
+@pytest.fixture(scope="module")
+def program():
+    network, file = nn.Sequential(nn.Flatten(), nn.Linear(64, 4)), io.BytesIO()
+    batch = ({0: torch.export.Dim.DYNAMIC},)
+    torch.export.save(torch.export.export(network, (torch.rand(2, 1, 8, 8),), dynamic_shapes=batch), file)
+    with zipfile.ZipFile(file) as archive:
+        return {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
+
+
+def written(program, member, change):
+    with zipfile.ZipFile("model.pt2", "w") as archive:
+        for name, content in (program | {member: change(program.get(member))}).items():
+            archive.writestr(f"model/{name}", content)
+    return str(Path("model.pt2").resolve())
+
+
+@pytest.mark.parametrize(
+    ("member", "change"),
+    [
+        ("data/sample_inputs/model.pt", pickled),
+        ("data/weights/model.pt", pickled),
+        ("data/aotinductor/model/kernel.so", lambda _: b"code"),
+        ("data/weights/model_weights_config.json", replaced('"use_pickle": false', '"use_pickle": true')),
+        ("models/model.json", replaced('"Symbol(', "\"__import__('os').mkdir('ran') or Symbol(")),
+        ("models/model.json", replaced("torch.ops.aten.linear.default", "torch.os.mkdir")),
+        ("models/model.json", replaced('"linear"', '"x = print(1); linear"')),
+    ],
+)
+def test_a_pt2_file_that_holds_code_needs_trust(program, images, tmp_path, monkeypatch, member, change):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(PubDefError, match="trust_pickle"):
+        fetched(tmp_path / "model", images, file=written(program, member, change))
+    assert not Path("ran").exists()
+
+
+def test_a_pt2_files_guards_are_not_run_and_its_pickle_is_once_trusted(
+    program, images, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    model = load_model(fetched(tmp_path / "a", images, file=written(program, "models/model.json", guarded)))
+    assert model(torch.rand(3, 1, 8, 8)).shape == (3, 4) and not Path("ran").exists()
+    with suppress(PubDefError):  # Its example is no example any more.
+        file = written(program, "data/sample_inputs/model.pt", pickled)
+        fetched(tmp_path / "b", images, file=file, trust_pickle=True)
+    assert Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "copied"),
+    [
+        (f'API_KEY = "{SECRET}"', True),
+        (f'STRIPE: str = "{SECRET}"', True),
+        (f'# token = "{SECRET}"', True),
+        (f'API_KEY = "{SECRET}"\nHEADERS = {{"X-Key": API_KEY}}', False),
+        (f'CONFIG = {{"password": "{SECRET}"}}', False),
+        (f'import os\nDB = os.environ.get("DB", "postgres://me:{SECRET}@db/x")', False),
+    ],
+)
+def test_a_factorys_settings_reach_the_results_without_their_secret(images, tmp_path, settings, copied):
+    (tmp_path / "settings.py").write_text(f'{settings}\nLAYER = "Linear"\n')
+    (tmp_path / "nets.py").write_text(
+        "import settings\nfrom torch import nn\n"
+        "def build():\n    return nn.Sequential(nn.Flatten(), getattr(nn, settings.LAYER)(64, 4))\n"
+    )
+    folder = fetched(tmp_path / "model", images, factory=f"{tmp_path}/nets.py:build")
+    assert not any(SECRET.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())
+    assert (folder / "code/settings.py").exists() == copied
+    assert load_model(folder)(torch.rand(1, 1, 8, 8)).shape == (1, 4)
+
+
+def test_an_address_loses_its_credentials_and_keeps_its_identity(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    urls = [
+        f"https://me:{SECRET}@example.org/w.pt",
+        *(f"https://example.org/w.pt?t={SECRET}{n}" for n in "12"),
+    ]
+    public = [*map(hide, urls)]
+    assert SECRET not in str(public) and len(set(public)) == 3 and [*map(reveal, public)] == urls
+    assert hide("https://example.org/w.pt?download=true") == "https://example.org/w.pt?download=true"
+    assert SECRET not in scrub(f"{urls} with url: /classify?key={SECRET} (Bearer {SECRET})")
+    os.environ.clear()
+    with pytest.raises(PubDefError, match="Set PUBDEF_URL_"):
+        reveal(public[0])
+
+
+def test_telemetry_is_off_before_any_runtime_is_imported():
+    code = "import os, sys, pubdef_core; "
+    code += "print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    environment = {key: value for key, value in os.environ.items() if "TELEMETRY" not in key}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment).split() == [b"1", b"False"]

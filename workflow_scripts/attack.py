@@ -1,3 +1,0 @@
-from pubdef_core.running.script import run
-
-run("pubdef_core.attacks.generate:generate")

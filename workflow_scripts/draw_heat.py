@@ -1,3 +1,0 @@
-from pubdef_core.running.script import run
-
-run("pubdef_core.evaluation.race:draw_heat")

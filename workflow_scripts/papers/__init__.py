@@ -1,0 +1,1 @@
+"""The tables and figures of the two papers. `paper_result` calls one function for each."""

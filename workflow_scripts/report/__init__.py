@@ -1,0 +1,1 @@
+"""The parts of the tables, the verdict and the page."""

@@ -1,0 +1,73 @@
+"""The verdict for other programs and documents: a JUnit file for CI, and a section of a model card."""
+
+from collections.abc import Mapping
+from typing import Any
+from xml.etree import ElementTree
+
+import pandas as pd
+
+from pubdef_core.running.console import LADDER
+from pubdef_core.study.facts import Facts
+from pubdef_core.tables import escape, markdown, readable
+from workflow_scripts.report.sanity_checks import DOUBTS
+from workflow_scripts.report.verdict import shortfall
+
+CHECKS = {
+    "too-weak": "an attack beats noise",
+    "no-ancestor": "the ancestor is known",
+    "incomplete": "every planned source ran",
+    "masking": "gradients are not masked",
+}
+
+
+def junit(verdict: Mapping[str, Any]) -> str:
+    """A suite for each model that the gate holds. With no threshold nothing fails: faults are skipped."""
+    root, threshold = ElementTree.Element("testsuites", name="pubdef"), verdict["fail_below"]
+    kind = "skipped" if threshold is None else "failure"
+    for name in verdict["judged"]:
+        row = verdict["defenses"][name]
+        faults = {
+            "the worst case clears the threshold": "no threshold"
+            if threshold is None
+            else shortfall(row, threshold)
+        }
+        faults |= {
+            check: DOUBTS[doubt] if doubt in row["doubts"] else None for doubt, check in CHECKS.items()
+        }
+        count = sum(map(bool, faults.values()))
+        totals = {"tests": len(faults), "errors": 0, "failures": 0, "skipped": 0}
+        totals["skipped" if threshold is None else "failures"] = count
+        suite = ElementTree.SubElement(root, "testsuite", {k: str(n) for k, n in totals.items()}, name=name)
+        for check, fault in faults.items():
+            case = ElementTree.SubElement(suite, "testcase", classname=f"pubdef.{name}", name=check)
+            if fault:
+                ElementTree.SubElement(case, kind, message=fault)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
+
+
+def model_card(verdict: Mapping[str, Any], facts: Facts) -> str:
+    rows = verdict["defenses"]
+    figures = pd.DataFrame(
+        {"model": name, **{LADDER[key]: row[key] for key in LADDER}} for name, row in rows.items()
+    )
+    setting = (
+        f"Measured on {verdict['date']} with PubDef {verdict['version']}, on {verdict['data']['images']:,} "
+        f"test images of {verdict['data']['name']}, at ε = {facts.threat}: {facts.threat.meaning}."
+    )
+    gate = [f"The gate is {verdict['fail_below']:g}%.", *verdict["reasons"]] if verdict["reasons"] else []
+    models = (
+        f"{name}: {row['model']['name']}, SHA-256 {row['model']['sha256']}" for name, row in rows.items()
+    )
+    paragraphs = [
+        "## Robustness to transfer attacks",
+        *(escape(text) for text in (setting, " ".join(gate)) if text),
+        markdown(
+            readable(figures.dropna(axis=1, how="all"), 1), "Accuracy (%), by what the attacker has:"
+        ).strip(),
+        escape(" ".join(verdict["summary"])),
+        "\n".join(f"- {escape(line)}" for line in models),
+        *(escape(f"Warning: {warning}") for warning in verdict["warnings"]),
+        "The figures cover the attacks that were run, and are no certificate.",
+    ]
+    return "\n\n".join(paragraphs) + "\n"

@@ -1,3 +1,0 @@
-from pubdef_core.running.script import run
-
-run("pubdef_core.report.games:write_game", folder=False)

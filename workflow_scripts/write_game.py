@@ -1,0 +1,73 @@
+"""Solves a game over stored predictions, and writes its table."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pubdef_core.artifacts import write_json
+from pubdef_core.evaluation.game import solve_game
+from pubdef_core.evaluation.grid import grid_frame
+from pubdef_core.evaluation.predictions import Predictions
+from pubdef_core.tables import write_table
+
+SHOWN_IN_FULL = 8
+"""A table with more attacks than this keeps only those that the attacker plays."""
+
+
+def play(predictions: Mapping[str, Predictions], *, transfer_only: bool) -> dict[str, Any]:
+    """With `transfer_only`, the attacker has the cells that are transfer attacks on every defender.
+
+    `left_out` lists those that are transfer attacks on only some. With no cell left, the value is None.
+    """
+    grid = grid_frame(predictions)
+    accuracies: dict[str, dict[str, float]] = {}
+    for row in grid.itertuples():
+        whole = row.n == len(predictions[row.defense].labels)
+        if whole and (row.threat == "transfer" or not transfer_only):
+            accuracies.setdefault(f"{row.source}/{row.attack}", {})[row.defense] = row.accuracy
+    attacks = [attack for attack, column in accuracies.items() if len(column) == len(predictions)]
+    left_out = [attack for attack in accuracies if attack not in attacks]
+    if not attacks:
+        return {"value": None, "defender": {}, "attacker": {}, "payoff": {}, "left_out": left_out}
+    payoff = {
+        name: {attack: round(accuracies[attack][name], 10) for attack in attacks} for name in predictions
+    }
+    solved = solve_game([list(row.values()) for row in payoff.values()])
+    return {
+        "value": round(solved.value, 10),
+        "defender": dict(zip(predictions, solved.defender.tolist(), strict=True)),
+        "attacker": dict(zip(attacks, solved.attacker.tolist(), strict=True)),
+        "payoff": payoff,
+        "left_out": left_out,
+    }
+
+
+def shown_attacks(game: Mapping[str, Any]) -> list[str]:
+    return [
+        name for name, share in game["attacker"].items() if share or len(game["attacker"]) <= SHOWN_IN_FULL
+    ]
+
+
+def game_frame(game: Mapping[str, Any]) -> pd.DataFrame:
+    """The payoffs, with the defender's mix as a column and the attacker's as the last row, all in percent."""
+    attacks = shown_attacks(game)
+    rows: list[list[Any]] = [
+        [name, 100 * share, *(game["payoff"][name][attack] for attack in attacks)]
+        for name, share in game["defender"].items()
+    ]
+    if rows:
+        rows.append(["(attacker's share)", None, *(100 * game["attacker"][attack] for attack in attacks)])
+    return pd.DataFrame(rows, columns=["defender", "share", *attacks])
+
+
+def write_game(file: Path, *, predictions: Mapping[str, Path], transfer_only: bool) -> None:
+    game = play({name: Predictions(path) for name, path in predictions.items()}, transfer_only=transfer_only)
+    caption = (
+        "No attack is a transfer attack on every defense, so there is no game."
+        if game["value"] is None
+        else f"Payoffs and both players' optimal mixes (%). The value of the game is {game['value']:.1f}."
+    )
+    write_table(game_frame(game), file.with_suffix(""), caption, decimals=1)
+    write_json(file, game)
