@@ -16,7 +16,7 @@ from pubdef_core.study.requests import Cell, Escalation, Request
 FLOOR = 10.0
 """A model at this accuracy is broken, and no more is spent on it."""
 SEARCH_IMAGES = 300
-"""Where there are more, only the attack that is found runs on all of them."""
+"""Where there are more, only the attacks that are found run on all of them."""
 PATIENCE = 2
 """Sources in a row that add nothing, after which no more are tried."""
 CORE, NOISE = 3, 2.0
@@ -83,6 +83,7 @@ class Search:
     def _climb(self, threat: str, ranked: Sequence[Members], name: str) -> None:
         members, length, misses = ranked[0], 1, 0
         lowest = self._attempt(threat, members, name, 1, self.count)
+        best_short = (lowest, members)
         for other in ranked[1:]:
             if lowest > FLOOR and misses < PATIENCE and not set(other) <= set(members):
                 joined = tuple(dict.fromkeys((*members, *other)))
@@ -90,11 +91,14 @@ class Search:
                 misses = 0 if accuracy < lowest else misses + 1
                 if accuracy <= lowest + (NOISE if len(joined) <= CORE else 0):
                     members, lowest = joined, accuracy
+                best_short = min(best_short, (lowest, members))
         for longer, needed in LENGTHS if lowest > FLOOR else ():
             gain = lowest - self._attempt(threat, members, name, longer, self.count)
             length, lowest = (longer, lowest - gain) if gain > 0 else (length, lowest)
             if gain < needed or lowest <= FLOOR:
                 break
+        if best_short[0] < lowest:  # Sources stayed that weakened it, and no long run made up for them.
+            self._attempt(threat, best_short[1], name, 1, self.images)
         self._attempt(threat, members, name, length, self.images)
 
     def escalate(self) -> list[dict[str, Any]]:

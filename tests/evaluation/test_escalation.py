@@ -73,6 +73,18 @@ def test_only_the_attack_that_is_found_runs_on_all_of_many_images():
     ]
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_the_strongest_attack_of_the_search_runs_on_all_images(seed):
+    rng, drawn = np.random.default_rng(seed), {}
+
+    def accuracy(members, steps):
+        return drawn.setdefault((frozenset(members), steps), rng.integers(50, 56))
+
+    whole = [source_and_attack for *source_and_attack, n in searched(CELLS, accuracy, 1000) if n == 1000]
+    found = [accuracy(source.split("+"), int(attack.split("@")[1])) for source, attack in whole]
+    assert min(found) == min(drawn.values())
+
+
 def test_a_twin_is_combined_with_public_sources_and_the_models_own_weights_never():
     cells = [
         *CELLS[:1],
