@@ -1,6 +1,7 @@
 """Audit, harden and export a saved folder, and score `native/` with its own library alone.
 
-Usage: python native.py PUBDEF, in an empty folder. `installed.sh` passes the command of an installed wheel.
+Usage: python native.py PUBDEF [--hub], in an empty folder. `installed.sh` passes the command of an installed
+wheel. With `--hub` an audit gets no option but the model, and so downloads the default backbones.
 """
 
 import json
@@ -88,21 +89,11 @@ if __name__ == "__main__":
         train(library)
     for library, other in (("timm", "huggingface"), ("huggingface", "timm")):
         # The other model stands in for the public backbones, so that no hub is needed.
-        offline = ["--no-default-sources", "--source", f"{other}-trained"]
-        audit = ["audit", "parts", f"--{library}", f"{library}-trained", "--name", library, "--harden"]
-        subprocess.run([sys.argv[1], *audit, *offline], check=True)
-        subprocess.run(
-            [
-                sys.argv[1],
-                "export",
-                f"results/{library}/defenses/hardened",
-                "-o",
-                f"{library}-out",
-                "--no-onnx",
-            ],
-            check=True,
-        )
-        rows = json.loads(Path(f"results/{library}/tables/verdict.json").read_bytes())["defenses"]
+        sources = [] if "--hub" in sys.argv else ["--no-default-sources", "--source", f"{other}-trained"]
+        audit = ["audit", "parts", f"--{library}", f"{library}-trained", "--harden", *sources]
+        for command in (audit, ["export", "results/parts/defenses/hardened", "-o", f"{library}-out"]):
+            subprocess.run([sys.argv[1], *command], check=True)
+        rows = json.loads(Path("results/parts/tables/verdict.json").read_bytes())["defenses"]
         for name, folder in (("deployed", f"{library}-trained"), ("hardened", f"{library}-out/native")):
             print(library, name, rows[name]["clean"], own := accuracy(library, folder))
             assert np.isclose(rows[name]["clean"], own)
