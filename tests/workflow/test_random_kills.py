@@ -37,7 +37,7 @@ def work_files(folder):
         if STAMP in files and not parent.endswith(".partial"):
             folders.clear()
             continue
-        folders[:] = [name for name in folders if name not in (".snakemake", "logs", "benchmarks", "locks")]
+        folders[:] = set(folders) - {".snakemake", "logs", "benchmarks", "locks", "kept"}
         counted = any(part in parent for part in ("/delta/c", "/images/c", "/.pubdef/predictions"))
         for name in files:
             if (counted and not name.endswith(".partial")) or name == "checkpoint.pt":
