@@ -18,7 +18,7 @@ from pubdef_core.defenses.registry import LOSSES
 from pubdef_core.devices import exact_float32, job_device
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.architectures import build_architecture
-from pubdef_core.models.card import CARD, OTHER_STATE, WEIGHTS, Policy, member_folders
+from pubdef_core.models.card import CARD, OTHER_STATE, RECORD, WEIGHTS, Policy, member_folders
 from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
 from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.folder import load_model, save_single, write_ensemble_card
@@ -94,7 +94,7 @@ def _network(config: TrainingConfig, task: Task, start: Path | None, number: int
 
 def _save(network: SingleModel, start: Path | None, folder: Path, provenance: dict[str, Any]) -> None:
     if start:  # Its hub may keep code or a configuration beside the weights.
-        link_tree(start, folder, without=(CARD, WEIGHTS, OTHER_STATE, "selection.json"))
+        link_tree(start, folder, without=(CARD, WEIGHTS, OTHER_STATE, RECORD))
     save_single(network, folder, provenance)
 
 

@@ -16,9 +16,6 @@ from pubdef_core.study.loading import saved_folder
 from pubdef_core.study.models import CODE_KEYS
 
 if TYPE_CHECKING:
-    pass
-
-if TYPE_CHECKING:
     from pubdef_core.auditing.make_study import AuditOptions
 
 

@@ -8,7 +8,7 @@ import re
 import resource
 import shutil
 import time
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from signal import SIGKILL, SIGTERM
 
@@ -269,17 +269,25 @@ def test_a_second_run_is_refused_while_the_first_lives(project: Project) -> None
     project.run("--unlock")
 
 
+@contextmanager
+def training(project, log, *, epoch):
+    """A run that has reached this epoch. It is killed, with all its jobs, when the block ends."""
+    with log.open("w") as file:
+        run = launch.start_run(project.study, project.results.parent, "--cores", 1, DEFENSE, stdout=file)
+    try:
+        while f"epoch {epoch} of" not in log.read_text():
+            assert run.poll() is None, log.read_text()
+            time.sleep(0.02)
+        yield run
+    finally:
+        launch.kill_group(run)
+
+
 def test_a_killed_run_goes_on_where_it_stopped(project: Project, tmp_path: Path) -> None:
     project.change(training=STUDY["training"] | {"epochs": 80, "validate_every": 80})
     unbroken = project.copy(tmp_path / "unbroken")
-    with (log := tmp_path / "terminal.log").open("w") as file:
-        run = launch.start_run(project.study, project.results.parent, "--cores", 1, DEFENSE, stdout=file)
-    try:
-        while "epoch 5 of" not in log.read_text():
-            assert run.poll() is None, log.read_text()
-            time.sleep(0.02)
-    finally:
-        launch.kill_group(run)
+    with training(project, tmp_path / "terminal.log", epoch=5):
+        pass
     assert not (project.results / DEFENSE).exists()
     resumed = project.run(DEFENSE)
     assert "epoch 80 of" in resumed and "epoch 4 of" not in resumed
@@ -290,17 +298,10 @@ def test_a_killed_run_goes_on_where_it_stopped(project: Project, tmp_path: Path)
 @pytest.mark.parametrize("signal", [SIGTERM, SIGKILL])
 def test_killing_the_command_ends_its_jobs(project: Project, tmp_path: Path, signal: int) -> None:
     project.change(training=STUDY["training"] | {"epochs": 100_000, "validate_every": 100_000})
-    with (log := tmp_path / "terminal.log").open("w") as file:
-        run = launch.start_run(project.study, project.results.parent, "--cores", 1, DEFENSE, stdout=file)
-    try:
-        while "epoch 2 of" not in log.read_text():
-            assert run.poll() is None, log.read_text()
-            time.sleep(0.02)
+    with training(project, tmp_path / "terminal.log", epoch=2) as run:
         jobs = psutil.Process(run.pid).children(recursive=True)
         run.send_signal(signal)
         assert len(jobs) > 2 and all(map(launch.ends, jobs))
-    finally:
-        launch.kill_group(run)
 
 
 def test_a_process_that_a_users_code_keeps_does_not_hold_the_job_up(project: Project) -> None:
