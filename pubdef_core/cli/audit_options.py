@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from pubdef_core.credentials import hide
 from pubdef_core.errors import PubDefError
 from pubdef_core.study.base import Number
+from pubdef_core.study.data import INTERPOLATIONS
 from pubdef_core.study.loading import saved_folder
 from pubdef_core.study.models import CODE_KEYS
 
@@ -53,7 +54,7 @@ DATA_KEYS: dict[str, dict[str, Any]] = {
         "metavar": "SHARE",
         "help": "keep only this middle part, such as 224/256",
     },
-    "interpolation": {"choices": ("bilinear", "bicubic", "nearest", "lanczos", "box"), "help": "of resizing"},
+    "interpolation": {"choices": INTERPOLATIONS, "help": "of resizing"},
     "background": {"choices": ("white", "black"), "help": "what shows through transparent pixels"},
     "upright": {"action": BooleanOptionalAction, "help": "turn pictures by their EXIF tag"},
     "channels": {"type": int, "choices": (1, 3), "help": "read the images as grey or as colour"},

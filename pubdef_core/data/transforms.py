@@ -19,12 +19,11 @@ from PIL import Image
 from pubdef_core.data.pixels import reshape
 from pubdef_core.downloads import snapshot
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.data import DataSpec, Reading
+from pubdef_core.study.data import INTERPOLATIONS, DataSpec, Reading
 from pubdef_core.study.models import ModelSpec
 
 Function = Callable[[Image.Image], Any]
 COLOUR = (200, 110, 40)
-INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos", "box")
 UNFIT = (
     "The preprocessing must resize and crop, and then scale and shift every pixel alike, but {}. "
     "Move that step into the network, or put the whole model behind a 'predict' function."

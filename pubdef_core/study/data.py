@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -12,6 +12,8 @@ Split = Literal["train", "validation", "public", "test"]
 DatasetName = Literal[
     "fashion-mnist-demo", "fashion-mnist", "mnist", "cifar10", "cifar100", "gtsrb", "imagenet"
 ]
+Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box"]
+INTERPOLATIONS = get_args(Interpolation)
 MAX_SIDE = 1024
 """The longest side of a task's images. A block of them must fit in memory, with its gradients."""
 
@@ -29,7 +31,7 @@ class Reading(Section):
     model's preprocessing. By default `own` if there is one, else `stretch` up to 64×64, else `centre`."""
     crop_share: Annotated[Number, Field(ge=0.25, le=1)] | None = None
     """The middle part of the scaled picture that is kept. By default 7/8 for a large `centre`, else 1."""
-    interpolation: Literal["bilinear", "bicubic", "nearest", "lanczos", "box"] | None = None
+    interpolation: Interpolation | None = None
     """By default `bilinear`."""
     background: Literal["white", "black"] | None = None
     """What shows through where a picture is transparent. By default the alpha channel is dropped."""
