@@ -26,6 +26,13 @@ def test_a_ready_study_plans_offline_and_reads_back_as_nodes_and_scripts_get_it(
         assert TrainingConfig(**resolved(job["config"])) == job["config"]
 
 
+@pytest.mark.parametrize(
+    "file", sorted((Path(__file__).parents[2] / "benchmarks/studies").glob("*.yaml")), ids=lambda f: f.stem
+)
+def test_a_benchmarks_study_plans(file):
+    assert plan_file(file).made_by("score")
+
+
 def mix(plan):
     streams = plan.jobs[Path("defenses/pubdef")]["config"].streams
     return {f"{stream.source}/{stream.attack}": stream.weight for stream in streams}
