@@ -1,0 +1,11 @@
+# The committed PubDef model and both baselines of cifar10-small, under the audit's stronger attacker.
+extends: cifar10-small
+title: CIFAR-10 under escalation
+escalate: true
+white_box: false
+
+defenses:
+  undefended: null
+  pubdef: null
+  pubdef-best: null
+  committed: {method: pretrained, model: {file: ../models/cifar10-pubdef}}
