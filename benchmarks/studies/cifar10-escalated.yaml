@@ -8,4 +8,10 @@ defenses:
   undefended: null
   pubdef: null
   pubdef-best: null
-  committed: {method: pretrained, model: {file: ../models/cifar10-pubdef}}
+  committed:
+    method: pretrained
+    model:
+      architecture: airbench-narrow
+      weights: ../models/cifar10-pubdef/weights.safetensors
+      mean: [0.45]
+      std: [1]
