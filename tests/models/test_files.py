@@ -95,6 +95,7 @@ def test_size_channels_statistics_and_classes(tmp_path):
     ("name", "write", "message"),
     [
         ("absent.onnx", lambda file: None, "no such file"),
+        ("saved", lambda file: file.mkdir(), "It is a folder"),
         ("text.onnx", lambda file: file.write_text("not a model"), "cannot be opened"),
         ("flat.onnx", lambda file: save_onnx(torch.nn.Linear(4, 2), torch.rand(1, 4), file), r"\[1, 4\]"),
         (

@@ -227,6 +227,8 @@ def _preprocessing(declared: Declared, task: Task) -> Preprocessing:
 
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     file = Path(str(spec.file))
+    if file.is_dir():
+        raise PubDefError("It is a folder. Give one file, or a transformers model as 'huggingface'.")
     if not file.is_file():
         raise PubDefError("There is no such file.")
     if problem := flaw(file):
