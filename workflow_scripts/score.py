@@ -37,7 +37,8 @@ def make_store(
     output, stamp = results / store, {"fingerprint": digest(*made_of)}
 
     def work(folder: Path) -> None:
-        print(f"Trying harder: {request.attack.name} from {request.source}", file=sys.stderr, flush=True)
+        attack, count = f"{request.attack.name} from {request.source}", request.count(len(clean))
+        print(f"Trying harder: {attack}, on {count:,} images", file=sys.stderr, flush=True)
         with tempfile.TemporaryDirectory(dir=scratch) as ensemble:
             policy = Policy(rule="mean-logits") if len(models) > 1 else None
             assemble(Path(ensemble), models=models, policy=policy)
