@@ -10,6 +10,7 @@ defenses:
   pubdef-best: null
   committed:
     method: pretrained
+    ancestor: false
     model:
       architecture: airbench-narrow
       weights: ../models/cifar10-pubdef/weights.safetensors
