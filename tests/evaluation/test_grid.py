@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from scipy.stats import binomtest
 
@@ -55,3 +57,10 @@ def test_a_pool_with_and_without_its_leaked_member(tmp_path):
     (row,) = breakdowns.pools_frame(scores).itertuples()
     assert (row.members, row.leaked, row.accuracy, row.without_leaked) == pytest.approx((3, 1, 60, 90))
     assert breakdowns.distortion_frame(scores, ["cw"]).to_numpy().tolist() == [["member", "cw", 1.25, 0]]
+
+
+def test_a_search_on_fewer_images_does_not_lower_the_worst_case_on_all():
+    tried = [(10, 58, 2000), (10, 55, 300), (20, 53, 300), (20, 56, 2000), (60, 54, 300), (60, 57, 2000)]
+    rows = [{"threat": "transfer", "passes": passes, "accuracy": hits, "n": n} for passes, hits, n in tried]
+    frame = breakdowns.effort_frame({"d": SimpleNamespace(attributes={"effort": rows})})
+    assert frame["worst"].tolist() == [58, 55, 53, 56, 53, 56]

@@ -83,7 +83,7 @@ def epsilon_frame(points: Sequence[tuple[str, float, Predictions]]) -> pd.DataFr
 
 
 def effort_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
-    """Each attack that escalation tried. `worst` is the lowest accuracy within that many `passes`."""
+    """Each escalated attack. `worst` is the lowest accuracy within its `passes`, on the same `n` images."""
     rows = [
         {"defense": n, **row}
         for n, scores in predictions.items()
@@ -91,9 +91,8 @@ def effort_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
     ]
     frame = pd.DataFrame(rows, columns=["defense", "threat", "source", "attack", "passes", "accuracy", "n"])
     frame = frame.sort_values(["defense", "threat", "passes"], kind="stable", ignore_index=True)
-    return frame.assign(
-        worst=frame["accuracy"].astype(float).groupby([frame["defense"], frame["threat"]]).cummin()
-    )
+    alike = frame.astype({"accuracy": float}).groupby(["defense", "threat", "n"])
+    return frame.assign(worst=alike["accuracy"].cummin())
 
 
 def differences_frame(

@@ -61,13 +61,20 @@ def budget_curves(frame: pd.DataFrame, facts: Facts) -> Figure:
 
 
 def effort_curves(frame: pd.DataFrame) -> Figure:
-    """The lowest accuracy that the attacker reaches with so many passes. A dot is one attack."""
+    """The lowest accuracy that the attacker reaches with so many passes. A dot is one attack.
+
+    Those that ran on only some of the images have a faint line of their own.
+    """
     axes = (figure := Figure(figsize=(6.4, 3.2))).subplots()
     lines = {}
-    for (name, threat), rows in frame.groupby(["defense", "threat"]):
+    for index, ((name, threat), rows) in enumerate(frame.groupby(["defense", "threat"])):
         style, label = ("--", f"{name}, with a twin") if threat == "twin" else ("-", str(name))
-        (lines[label],) = axes.step(rows["passes"], rows["worst"], style, where="post")
-        axes.plot(rows["passes"], rows["accuracy"], ".", color=lines[label].get_color())
+        for n, part in rows.groupby("n"):
+            color, alpha = f"C{index}", 1 if n == rows["n"].max() else 0.3
+            (lines[label],) = axes.step(
+                part["passes"], part["worst"], style, where="post", color=color, alpha=alpha
+            )
+            axes.plot(part["passes"], part["accuracy"], ".", color=color, alpha=alpha)
     axes.set(
         xscale="log", xlabel="gradient passes for each image", ylabel="worst-case accuracy (%)", ylim=(0, 100)
     )
