@@ -3,6 +3,7 @@ extends: demo
 title: Held-out sources and decoy rules
 game: null
 white_box: false
+escalate: true
 
 sources:
   ensemble: {ensemble: [normal-lenet, linf-mlp, l2-mixer, corruption-mlp]}
