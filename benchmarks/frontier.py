@@ -5,40 +5,44 @@ python -m benchmarks.frontier results/frontier docs/frontier.svg
 """
 
 import argparse
+import tempfile
 from pathlib import Path
 
-import numpy as np
-import torch
 from matplotlib.figure import Figure
 
 from benchmarks.bench import row
-from pubdef_core import attack, load_model
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.devices import to_float
+from pubdef_core.evaluation.predictions import Predictions
+from pubdef_core.plan.plan import Plan
+from pubdef_core.plan.race import add_escalation
 from pubdef_core.plan.results import plan_file
-from pubdef_core.plan.twins import ATTACKS, LEAST_STEPS
+from workflow_scripts.score import make_store, score
 
 STUDY = Path(__file__).parent / "studies/frontier.yaml"
 PUBLIC = ("mpgd", "mpgd-decoy-runner-up")
 
 
-def measure(results: Path) -> dict[str, tuple[float, float]]:
-    """The worst case is over the sources' attacks and the twin's."""
-    study, store = plan_file(STUDY).study, ImageStore(results / "data/validation.zarr")
-    x = to_float(np.concatenate([store.read(block) for block in store.blocks]), torch.device("cpu"))
-    y = torch.from_numpy(store.labels).long()
-    sources = [load_model(results / "models" / name) for name in study.sources]
-    public = [attack(source, x, y, name, study.epsilon, study.steps) for source in sources for name in PUBLIC]
-    found = {}
-    row("Defense", "Clean", "Worst with the twin")
-    for path in sorted(results.glob("twins/defenses/*")):
-        model, twin = load_model(results / "defenses" / path.name), load_model(path)
-        own = [attack(twin, x, y, name, study.epsilon, LEAST_STEPS) for name in ATTACKS]
-        with torch.no_grad():
-            clean, *rest = (100 * (model(z).argmax(1) == y).float().mean().item() for z in (x, *public, *own))
-        found[path.name] = clean, min(rest)
-        row(path.name, *found[path.name])
-    return found
+def measure(plan: Plan, results: Path, name: str, scratch: Path) -> tuple[float, float]:
+    """Repeats the defense's scoring job on the validation images, under escalation."""
+    add_escalation(plan, output := Path(f"predictions/test/{name}.zarr"))
+    job, images, cells = plan.jobs[output], ImageStore(results / "data/validation.zarr"), []
+    for cell in job["cells"]:
+        if cell.twin or cell.attack in PUBLIC:
+            made = plan.jobs[cell.store]
+            make_store(scratch, cell.store, made["request"], [results / made["model"]], images, scratch)
+            cells.append(cell.model_copy(update={"store": scratch / cell.store, "check": None}))
+    models = {source: results / model for source, model in job["escalation"].models.items()}
+    score(
+        scratch / output,
+        model=results / job["model"],
+        images=images.path,
+        cells=cells,
+        seed=job["seed"],
+        escalation=job["escalation"].model_copy(update={"models": models}),
+        results=scratch,
+    )
+    scores = Predictions(scratch / output)
+    return scores.accuracy(0), min(map(scores.accuracy, range(1, len(scores.cells))))
 
 
 def plot(points: dict[str, tuple[float, float]], output: Path) -> None:
@@ -64,4 +68,10 @@ if __name__ == "__main__":
     parser.add_argument("results", type=Path)
     parser.add_argument("plot", type=Path)
     options = parser.parse_args()
-    plot(measure(options.results), options.plot)
+    plan, points = plan_file(STUDY), {}
+    row("Defense", "Clean", "Worst with the twin")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in plan.study.twins:
+            points[name] = measure(plan, options.results, name, Path(scratch, "frontier"))
+            row(name, *points[name])
+    plot(points, options.plot)
