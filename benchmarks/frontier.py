@@ -1,4 +1,4 @@
-"""Clean accuracy against the worst case with a twin, on validation images, for each defense that has one.
+"""Clean accuracy against the worst case with a twin, on validation images, for each recipe of the study.
 
 pubdef run benchmarks/studies/frontier.yaml
 python -m benchmarks.frontier results/frontier docs/frontier.svg
@@ -71,7 +71,7 @@ if __name__ == "__main__":
     plan, points = plan_file(STUDY), {}
     row("Defense", "Clean", "Worst with the twin")
     with tempfile.TemporaryDirectory() as scratch:
-        for name in plan.study.twins:
+        for name in plan.study.defenses:
             points[name] = measure(plan, options.results, name, Path(scratch, "frontier"))
             row(name, *points[name])
     plot(points, options.plot)
