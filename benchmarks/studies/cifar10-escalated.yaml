@@ -1,4 +1,4 @@
-# The committed PubDef model and both baselines of cifar10-small, under the audit's stronger attacker.
+# The committed PubDef model, and three defenses of cifar10-small, under the audit's stronger attacker.
 extends: cifar10-small
 title: CIFAR-10 under escalation
 escalate: true
@@ -6,7 +6,6 @@ white_box: false
 
 defenses:
   undefended: null
-  pubdef: null
   pubdef-best: null
   committed:
     method: pretrained
