@@ -1,11 +1,12 @@
 """Fills a store with one attack from one source."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from pubdef_core.artifacts import link_file
 from pubdef_core.attacks.attacker import Attacker, Columns
@@ -15,11 +16,12 @@ from pubdef_core.data.crops import crop_and_flip, draw_crops, padding
 from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.data.writer import SHARD_NOTE, DeltaWriter
 from pubdef_core.devices import job_device
-from pubdef_core.models.card import read_card
+from pubdef_core.models.card import Policy, read_card
+from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.folder import load_model, load_target
 from pubdef_core.models.predict import example_from
 from pubdef_core.progress import track
-from pubdef_core.provenance import derive_seed
+from pubdef_core.provenance import derive_seed, digest
 from pubdef_core.study.requests import Request
 
 
@@ -35,32 +37,73 @@ def merge_shards(folder: Path, *, request: Request, images: Path, shards: Sequen
     writer.finish(json.loads((shards[0] / SHARD_NOTE).read_bytes()), whole=True)
 
 
+def _attacked_model(folders: Sequence[Path], *, white_box: bool) -> nn.Module:
+    if white_box:
+        return load_target(folders[0])
+    members = [load_model(folder) for folder in folders]
+    return members[0] if len(members) == 1 else Ensemble(members, Policy(rule="mean-logits"))
+
+
+def _origin(folders: Sequence[Path]) -> dict[str, object]:
+    """What a store says of the weights that it was made from."""
+    cards = [read_card(folder) for folder in folders]
+    digests = [card["digest"] for card in cards]
+    return {
+        "source_digest": digests[0] if len(cards) == 1 else digest(digests),
+        "source_identities": [identity for card in cards for identity in card["identities"]],
+    }
+
+
+def _stored_rows(store: AttackStore | None, block: int, names: Iterable[str]) -> Columns:
+    """What a store of the first images holds of one block."""
+    if store is None or block not in store.blocks:
+        return {}
+    return {name: Chunked(store.path, name).read(0, block)[0] for name in names}
+
+
 def generate_attack(
     folder: Path,
     *,
     request: Request,
-    model: Path,
+    model: Path | Sequence[Path],
     images: Path,
     parts: Sequence[Path] = (),
+    first: Path | None = None,
     shard: tuple[int, int] = (0, 1),
     shards: Sequence[Path] = (),
     white_box: bool = False,
 ) -> None:
     """Attack every block that `folder` does not hold yet. Reading and writing run behind the computing.
 
-    `request.attack` holds the method, the steps and the budget. A store with `shards` only joins them.
-    A blend reads the stores of its `parts`. A `white_box` attack is on a target, with all its outputs. Where
-    the model has no gradient the store says so: its white-box cell is empty, and `score` refuses others.
+    `request.attack` holds the method, the steps and the budget. Several models are attacked as an ensemble.
+    A blend combines the stores of its `parts`, and a longer run goes on from its one part. `first` holds the
+    same attack on the first images, which are copied. A store with `shards` only joins them.
+
+    A `white_box` attack is on a target, with all its outputs. Where the model has no gradient the store says
+    so: its white-box cell is empty, and `score` refuses others.
     """
     if shards:
         return merge_shards(folder, request=request, images=images, shards=shards)
-    device, clean, card = job_device(), ImageStore(images), read_card(model)
-    attacked = load_target(model) if white_box else load_model(model)
+    device = job_device()
+    clean = ImageStore(images)
+    folders = [model] if isinstance(model, Path) else model
+    attacked = _attacked_model(folders, white_box=white_box)
     attacker = Attacker(attacked, example_from(clean, device, PROBE_IMAGES), request, white_box=white_box)
     writer, source, shape = DeltaWriter(folder, request, clean), attacker.source, clean.task.shape
     if not white_box:
         source.compile_if_repaid(writer.samples * request.copies * request.attack.passes / shard[1], device)
     opened = [AttackStore(part, clean) for part in parts]
+    first_store = AttackStore(first, clean) if first else None
+
+    def attack(copy: int, block: int, pixels: np.ndarray) -> Columns:
+        copied = _stored_rows(first_store, block, writer.arrays)
+        rest = slice(len(copied.get("delta", ())), len(pixels))
+        if rest.start == rest.stop:
+            return copied
+        labels = clean.labels[clean.rows(block)][rest]
+        earlier = [part.read(block, copy)[rest] for part in opened]
+        made = attacker.attack(pixels[rest], labels, block, copy, earlier)
+        return {name: np.concatenate([copied[name], made[name]]) for name in made} if copied else made
 
     def load(copy: int, block: int) -> tuple[np.ndarray, Columns]:
         pixels = clean.read(block)[: writer.samples - clean.rows(block).start]
@@ -78,14 +121,12 @@ def generate_attack(
         for number, (copy, block) in enumerate(track(units, f"{request.attack.name} on {request.source}")):
             pixels, columns = loading.pop().result()
             loading += [disk.submit(load, *unit) for unit in units[number + 1 : number + 2]]
-            labels, blended = clean.labels[clean.rows(block)], [part.read(block, copy) for part in opened]
-            columns |= attacker.attack(pixels, labels, block, copy, blended)
+            columns |= attack(copy, block, pixels)
             if writing:
                 writing.result()
             writing = disk.submit(writer.write, copy, block, columns)
         if writing:
             writing.result()
-    attributes = {"source_digest": card["digest"], "source_identities": card["identities"]}
-    attributes |= {"precision": source.precision, "device": device.type}
+    attributes = _origin(folders) | {"precision": source.precision, "device": device.type}
     attributes |= {"no_gradient": source.no_gradient} if source.no_gradient else {}
     writer.finish(attributes, whole=shard[1] == 1)

@@ -37,10 +37,12 @@ class Attacker:
     def _perturb(self, x: Tensor, y: Tensor, parts: Sequence[Tensor], seed: int) -> Perturbed:
         if self.source.no_gradient:
             return Perturbed(x, torch.ones_like(y))
-        if parts:
-            return Perturbed(blend(self.request.attack, x, parts, seed), torch.zeros_like(y))
+        attack = self.request.attack
+        if attack.of:
+            return Perturbed(blend(attack, x, parts, seed), torch.zeros_like(y))
+        start = parts[0] if parts else None
         try:
-            return perturb(self.request.attack, self.source, x, y, seed, white_box=self.white_box)
+            return perturb(attack, self.source, x, y, seed, white_box=self.white_box, start=start)
         except PubDefError as error:
             # Where one image's pass finds no room, it may be the rest of the block that fills the memory.
             if len(x) > 1 and error.__cause__ and is_out_of_memory(error.__cause__):
@@ -70,7 +72,10 @@ class Attacker:
         copy: int = 0,
         parts: Sequence[np.ndarray] = (),
     ) -> Columns:
-        """A blend combines the attacked images in `parts`. Too large a block is attacked in pieces."""
+        """A blend combines the attacked images in `parts`, and any other attack goes on from the one part.
+
+        Too large a block is attacked in pieces.
+        """
         request, pieces, order = self.request, [], []
         seed = derive_seed(request.seed, request.split, request.source, request.attack.name, copy, block)
         # There is one group of rows, unless a head was fitted on these very images.

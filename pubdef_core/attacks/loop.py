@@ -22,7 +22,7 @@ class GradientAscent:
     copies: int = 1
     """Views of each image that the transforms make."""
     gradient_filter: Callable[[Tensor], Tensor] | None = None
-    before_step: Callable[[], None] | None = None
+    before_step: Callable[[int], None] | None = None
     moved: Tensor | None = field(default=None, init=False)
     """Which images had a non-zero gradient at the first step or the last."""
 
@@ -58,7 +58,7 @@ class GradientAscent:
     def run(self, update: Sign) -> Tensor:
         for step in range(update.steps):
             if self.before_step:
-                self.before_step()
+                self.before_step(step)
             for transform in self.transforms:
                 transform.draw()
             gradient, loss = self.gradient(update.lookahead())

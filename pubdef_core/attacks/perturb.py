@@ -90,9 +90,19 @@ def _held(attack: AttackSpec, x: Tensor, made: Tensor) -> Perturbed:
 
 
 def perturb(
-    attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: int, *, white_box: bool = False
+    attack: AttackSpec,
+    source: Surrogate,
+    x: Tensor,
+    y: Tensor,
+    seed: int,
+    *,
+    white_box: bool = False,
+    start: Tensor | None = None,
 ) -> Perturbed:
-    """Attack one block: [0, 1] NCHW floats `x` with labels `y`. `attack` has been resolved."""
+    """Attack one block: [0, 1] NCHW floats `x` with labels `y`. `attack` has been resolved.
+
+    A gradient attack goes on from the attacked images `start`, if they are given.
+    """
     if source.no_gradient and attack.method != "noise":
         raise no_gradient_error("The model", source.no_gradient)
     # Not `seed` itself, or a random source would draw the very numbers that the attack does.
@@ -112,11 +122,17 @@ def perturb(
         target = aims[0].labels if attack.target else None
         if attack.method == "cw":
             return Perturbed(_minimum_norm(attack, source, x, y, aims[0]), none_stuck, target)
-        return Perturbed(*_ascend(attack, source, x, y, aims, generator), target)
+        return Perturbed(*_ascend(attack, source, x, y, aims, generator, start), target)
 
 
 def _ascend(
-    attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, aims: list[Aim], generator: torch.Generator
+    attack: AttackSpec,
+    source: Surrogate,
+    x: Tensor,
+    y: Tensor,
+    aims: list[Aim],
+    generator: torch.Generator,
+    start: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     budget = around(x, attack.threat)
     method = COMPOSITIONS[attack.method]
@@ -132,16 +148,19 @@ def _ascend(
         transforms=transforms,
         copies=method.views,
         gradient_filter=Smoothing(x) if method.smooth else None,
-        before_step=lambda: source.redraw(generator),
+        before_step=partial(source.redraw, generator),
     )
+
+    def first_iterate() -> Tensor:
+        if start is not None:
+            return budget.project(start)
+        # A method with a fixed number of steps, such as FGSM, has no random start.
+        return x if method.steps and attack.restarts == 1 else budget.start(generator)
 
     def attempt() -> Tensor:
         assert attack.steps and attack.step_size
-        # A method with a fixed number of steps, such as FGSM, has no random start.
-        start = x if method.steps and attack.restarts == 1 else budget.start(generator)
-        return budget.quantise(
-            ascent.run(UPDATES[method.update](start, budget, attack.steps, attack.step_size))
-        )
+        update = UPDATES[method.update](first_iterate(), budget, attack.steps, attack.step_size)
+        return budget.quantise(ascent.run(update))
 
     best = attempt()
     for _ in range(attack.restarts - 1):

@@ -57,7 +57,7 @@ class Surrogate:
         policy = model.policy if isinstance(model, Ensemble) else None
         members = list(model.members) if isinstance(model, Ensemble) else [model]
         self.rule = policy.rule if policy and not policy.is_random else "random"
-        self.copies = len(members)
+        self.copies = 1 if attack.alternate else len(members)
         """Networks that one pass runs."""
         self._vary: Callable[..., dict[str, Tensor]] | None = None
         if policy and policy.weight_noise:
@@ -80,6 +80,7 @@ class Surrogate:
         self.draws: list[tuple[InferenceCopy, dict[str, Tensor]]] = []
         self.batcher = Batcher(min(member.batcher.size for member in self.members) // self.copies)
         self._run: Sequence[Forward] = self.members
+        self._turn = 0
 
     @property
     def precision(self) -> str:
@@ -93,7 +94,9 @@ class Surrogate:
         if device.type == "cuda" and whole_passes and work > COMPILE_ABOVE:
             self._run = [Compiled(member) for member in self.members]
 
-    def redraw(self, generator: torch.Generator) -> None:
+    def redraw(self, generator: torch.Generator, step: int = 0) -> None:
+        """Choose the networks that this step runs."""
+        self._turn = step % len(self.members)
         if self._vary:
             drawn = (self.members[number % len(self.members)] for number in range(self.copies))
             self.draws = [(member, self._vary(member, generator=generator)) for member in drawn]
@@ -102,6 +105,8 @@ class Surrogate:
         """Logits as (output, image, class)."""
         if self.draws and (x.requires_grad or not self.attack.pruning):
             return torch.stack([torch.func.functional_call(member, w, (x,)) for member, w in self.draws])
+        if self.attack.alternate and x.requires_grad:
+            return self._run[self._turn](x)[None]
         logits = torch.stack([member(x) for member in (self._run if x.requires_grad else self.members)])
         if self.rule == "mean":
             return log_mean_softmax(logits)[None]

@@ -93,6 +93,8 @@ class AttackSpec(Section):
     """Or the layer nearest to this share of the network. With neither, the model's `layer`, or a quarter."""
     pruning: Annotated[Share, Field(lt=1)] | None = None
     """The share of dense and normalisation weights that each step drops at random."""
+    alternate: bool | None = None
+    """From an ensemble, ask one member at each step, in turn. That costs one pass, and dilutes no member."""
     samples: Count = 10
     """Draws of a source's weight noise that each step averages over."""
     through: Serving | None = None
@@ -115,6 +117,8 @@ class AttackSpec(Section):
 
     sources: Annotated[list[Name], Field(min_length=1)] | None = None
     """Run on these sources only."""
+    stage: Count | None = None
+    """Run it only if the earlier stages of the search leave a model standing. By default 1."""
 
     @model_validator(mode="before")
     @classmethod
@@ -152,8 +156,10 @@ class AttackSpec(Section):
             raise ValueError("'autoattack' sets its own steps, restarts and targets")
         if self.depth and (self.layer or self.method not in FEATURE_ATTACKS):
             raise ValueError("'depth' goes with a feature attack, in the place of 'layer'")
-        if self.pruning and (self.method not in COMPOSITIONS or self.method in FEATURE_ATTACKS):
+        if self.pruning and not self.on_logits:
             raise ValueError("'pruning' goes with a gradient attack on logits, such as 'rapa'")
+        if self.alternate and (not self.on_logits or self.pruning or self.method == "rapa"):
+            raise ValueError("'alternate' goes with a gradient attack on logits that prunes nothing")
         if self.method != "cw" and (self.confidence or self.searches != 9):
             raise ValueError("'confidence' and 'searches' belong to the method 'cw'")
         return self
@@ -162,7 +168,7 @@ class AttackSpec(Section):
         """Fill in what the entry leaves to the study, and drop what does not shape the perturbation."""
         epsilon = threat.epsilon if self.epsilon is None else self.epsilon
         norm = None if type(threat) is THREATS[None] else threat.norm
-        filled: dict[str, Any] = {"epsilon": epsilon, "norm": norm, "sources": None}
+        filled: dict[str, Any] = {"epsilon": epsilon, "norm": norm, "sources": None, "stage": None}
         if self.method == "cw":
             filled |= {"epsilon": None, "steps": self.steps or 10_000, "step_size": self.step_size or 0.01}
         elif parts := COMPOSITIONS.get(self.method):
@@ -177,6 +183,11 @@ class AttackSpec(Section):
     def threat(self) -> ThreatModel:
         """Once it is resolved."""
         return UNBOUNDED if self.epsilon is None else THREATS[self.norm](self.epsilon)
+
+    @property
+    def on_logits(self) -> bool:
+        """Whether it is a gradient attack that reads no inner layer."""
+        return self.method in COMPOSITIONS and self.method not in FEATURE_ATTACKS
 
     @property
     def words(self) -> str:
