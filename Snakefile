@@ -30,7 +30,7 @@ include: "rules/models.smk"
 include: "rules/attacks.smk"
 include: "rules/defenses.smk"
 include: "rules/evaluate.smk"
-include: "rules/race.smk"
+include: "rules/search.smk"
 include: "rules/report.smk"
 include: "rules/papers.smk"
 

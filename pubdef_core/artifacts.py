@@ -15,7 +15,7 @@ STAMP = ".job.json"
 """A fingerprint of what a folder was built from and, once it is whole, its content's hash."""
 EARLIER = "earlier"
 """In an audit's results: the verdicts and trained models that a later audit took the place of."""
-_BOOKKEEPING = (STAMP, ".snakemake_timestamp")
+BOOKKEEPING = (STAMP, ".snakemake_timestamp")
 
 
 def partial_path(output: Path) -> Path:
@@ -49,7 +49,7 @@ def link_file(source: str | Path, target: str | Path) -> None:
 
 
 def link_tree(source: Path, target: Path, without: tuple[str, ...] = (), *, stamped: bool = False) -> None:
-    left_out = _BOOKKEEPING[1:] if stamped else _BOOKKEEPING
+    left_out = BOOKKEEPING[1:] if stamped else BOOKKEEPING
     ignore = shutil.ignore_patterns(*left_out, *without, "__pycache__")
     shutil.copytree(source, target, ignore=ignore, copy_function=link_file, dirs_exist_ok=True)
 
@@ -104,7 +104,7 @@ def complete_partial(output: Path, stamp: Mapping[str, Any], work: Callable[[Pat
 
 
 def _hash_files(folder: Path) -> str:
-    files = (file for file in folder.rglob("*") if file.is_file() and file.name not in _BOOKKEEPING)
+    files = (file for file in folder.rglob("*") if file.is_file() and file.name not in BOOKKEEPING)
     return digest({file.relative_to(folder).as_posix(): file_digest(file) for file in files})
 
 

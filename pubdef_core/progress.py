@@ -1,20 +1,64 @@
-"""Progress as plain lines, which stay readable when several jobs share a terminal or a log."""
+"""Progress as plain lines, which stay readable when several jobs share a terminal or a log.
 
+A terminal also gets one status line below them, which is drawn anew every second.
+"""
+
+import os
+import shutil
 import sys
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import TypeVar
 
 T = TypeVar("T")
+
 INTERVAL = 20.0
+STATUS_VARIABLE = "PUBDEF_STATUS_LINE"
+"""Tells jobs that the terminal's last line is taken."""
+ERASE_LINE = "\x1b[K"
+
+
+def say(text: str) -> None:
+    erase = ERASE_LINE if STATUS_VARIABLE in os.environ else ""
+    print(erase + text, file=sys.stderr, flush=True)
 
 
 def track(items: Sequence[T], what: str) -> Iterator[T]:
     start = last = time.monotonic()
     for done, item in enumerate(items, 1):
         yield item
-        if (now := time.monotonic()) - last >= INTERVAL and done < len(items):
+        now = time.monotonic()
+        if now - last >= INTERVAL and done < len(items):
             left = timedelta(seconds=round((now - start) / done * (len(items) - done)))
-            print(f"{what}: {done} of {len(items)}, about {left} left", file=sys.stderr, flush=True)
+            say(f"{what}: {done} of {len(items)}, about {left} left")
             last = now
+
+
+@contextmanager
+def status_line(text: Callable[[], str]) -> Iterator[None]:
+    """Show `text` and the time that has passed, for as long as the block runs."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    start = time.monotonic()
+    ended = threading.Event()
+
+    def draw() -> None:
+        while not ended.wait(1):
+            line = f"{timedelta(seconds=round(time.monotonic() - start))} {text()}"
+            width = shutil.get_terminal_size().columns - 1
+            print(f"{ERASE_LINE}{line[:width]}\r", end="", file=sys.stderr, flush=True)
+
+    painter = threading.Thread(target=draw, daemon=True)
+    os.environ[STATUS_VARIABLE] = "1"
+    painter.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        painter.join()
+        os.environ.pop(STATUS_VARIABLE, None)
+        print(ERASE_LINE, end="", file=sys.stderr, flush=True)

@@ -7,12 +7,13 @@ imported = Planned("attacks/imported/{source}.zarr")
 
 
 rule attack:
-    """One attack from one source. `parts` are the attacks that a mixed one combines, and `shards` the pieces of a
-    large one. Both are usually empty."""
+    """One attack from one source. `parts` are the attacks that it blends or goes on from, `first` is the same
+    attack on the first images, and `shards` are the pieces of a large one. All three are usually empty."""
     input:
         model=OUT / "models/{source}",
         images=OUT / "data/{split}.zarr",
         parts=store.input("parts"),
+        first=store.input("first"),
         shards=store.input("shards"),
         checks=store.checks,
         settings=store.settings,
@@ -21,7 +22,7 @@ rule attack:
     log:
         OUT / "logs/attacks/{split}/{source}/{attack}.zarr.log",
     wildcard_constraints:
-        split=r"test|heat-\d",
+        split="test",
     threads: store.threads
     resources:
         **store.resources,
@@ -36,17 +37,18 @@ use rule attack as attack_training_images with:
 
 
 # On test images, from a model that is no source: the defense itself, an attacker's copy of it, some members of
-# a pool, or one of the paper's ensembles. Here {split} says which.
+# a pool, one of the paper's ensembles, or the search's ensembles and longer runs. Here {split} says which.
 use rule attack as attack_from_defense with:
     input:
         model=store.input("model"),
         images=OUT / "data/test.zarr",
         parts=store.input("parts"),
+        first=store.input("first"),
         shards=store.input("shards"),
         checks=store.checks,
         settings=store.settings,
     wildcard_constraints:
-        split="white-box|twin|leaked|ensembles",
+        split="white-box|twin|leaked|ensembles|escalated",
 
 
 rule attack_shard:
@@ -55,6 +57,7 @@ rule attack_shard:
         model=shard.input("model"),
         images=shard.input("images"),
         parts=shard.input("parts"),
+        first=shard.input("first"),
         checks=shard.checks,
         settings=shard.settings,
     output:

@@ -13,7 +13,6 @@ from pubdef_core.errors import PubDefError, no_room
 from pubdef_core.plan.job import Cost, paths_in
 from pubdef_core.plan.papers.targets import NAMES as PAPER_TARGETS
 from pubdef_core.plan.papers.targets import Papers
-from pubdef_core.plan.race import narrowed
 from pubdef_core.plan.results import SUMMARY, TABLES, job_for, naming
 from pubdef_core.running.console import closing_words
 from pubdef_core.running.results_folder import release_kept
@@ -34,7 +33,7 @@ def plain_errors():
 
 
 with plain_errors():
-    RUN = Run(config, imported=IMPORTED)
+    RUN = Run(config, imported=IMPORTED, dry=workflow.output_settings.dryrun)
     PLAN, OUT = RUN.plan, RUN.prefix
     with naming(RUN.file):
         PAPERS = Papers(PLAN)
@@ -51,6 +50,10 @@ wildcard_constraints:
     defense="[^/]+",
     attack="[^/]+",
     result="[^/]+",
+
+
+def finished_rung(folder):
+    return Path(checkpoints.climb.get(rung=folder.name).output[0])
 
 
 class Planned:
@@ -70,11 +73,12 @@ class Planned:
             return job_for(PLAN, self.output(wildcards))
 
     def job(self, wildcards):
-        """In a race, this waits for the shortlist of cells."""
+        """In a search, this waits for the rungs that decide what the job reads."""
         job = self.planned(wildcards)
-        if shortlist := job.extras.get("shortlist"):
-            return narrowed(job, Path(checkpoints.shortlist.get(split=shortlist.name).output[0]))
-        return job
+        if job.waits_for_search:
+            with plain_errors():
+                RUN.follow_search(finished_rung, until=job.extras["rung"])
+        return self.planned(wildcards)
 
     def input(self, name):
         return lambda wildcards: [OUT / path for path in paths_in(self.job(wildcards)[name])]

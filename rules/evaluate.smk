@@ -3,14 +3,14 @@ queries = Planned("queries/{defense}/{attack}")
 
 
 rule score:
-    """A model's answers to every cell, as in predictions/test/<defense>.zarr. `sources` are for `escalate`."""
+    """A model's answers to every cell, as in predictions/test/<defense>.zarr. In a search, `rungs` are its
+    scores so far, and `after` is the checkpoint that chose these cells."""
     input:
         model=scores.input("model"),
         images=scores.input("images"),
         attacks=scores.input("attacks"),
-        shortlist=scores.input("shortlist"),
+        after=scores.input("after"),
         rungs=scores.input("rungs"),
-        sources=scores.input("sources"),
         checks=scores.checks,
         settings=scores.settings,
     output:

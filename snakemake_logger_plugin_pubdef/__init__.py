@@ -1,45 +1,75 @@
 """`--logger pubdef`: a line for each finished job, and errors. Snakemake's log file still gets everything."""
 
 import logging
-import os
-import sys
+import math
 import time
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
+
+from pubdef_core.progress import say, status_line
+
+if TYPE_CHECKING:
+    from pubdef_core.running.narration import Outlook
 
 TAIL_LINES = 12
 QUIET_SECONDS = 30
 
 
+def _minutes(seconds: float) -> str:
+    return f"{math.ceil(seconds / 60)} min"
+
+
 class Clock:
     """Guesses the time left of a default run, from how fast its finished jobs made their gradient passes."""
 
-    def __init__(self) -> None:
-        self.began, self.planned, self.passes, self.seconds = time.monotonic(), 0.0, 0.0, 0.0
+    def __init__(self, outlook: "Outlook") -> None:
+        self.outlook = outlook
+        self.began = time.monotonic()
         self.running: dict[int, tuple[float, float]] = {}
+        """Each job's passes, and when it started."""
+        self.passes = 0.0
+        self.seconds = 0.0
+        self.passes_since = 0.0
+        """Those that have been made since the outlook's last update."""
+        self.updates = outlook.updates
 
     def start(self, job: int, passes: float) -> None:
         from pubdef_core.plan.estimate import JOB_PASSES  # Every Snakemake run imports this plugin.
 
+        if self.updates != self.outlook.updates:
+            self.updates = self.outlook.updates
+            self.passes_since = 0.0
         self.running[job] = passes + JOB_PASSES, time.monotonic()
 
     def finish(self, job: int) -> None:
         if job in self.running:
             passes, start = self.running.pop(job)
-            self.passes, self.seconds = self.passes + passes, self.seconds + time.monotonic() - start
+            self.passes += passes
+            self.passes_since += passes
+            self.seconds += time.monotonic() - start
+
+    def _seconds_for(self, passes: float) -> float:
+        now = time.monotonic()
+        spent = sum(now - start for _, start in list(self.running.values()))
+        done = self.passes_since if self.updates == self.outlook.updates else 0
+        work = (passes - done) * self.seconds / self.passes - spent
+        return max(0, work * (now - self.began) / (self.seconds + spent))
 
     def left(self) -> str:
-        """Nothing until a tenth is done, since the first jobs are mostly downloads."""
-        now = time.monotonic()
-        if now - self.began < QUIET_SECONDS or not 0 < self.planned / 10 < self.passes:
+        """Nothing until a tenth or a first rung is done, since the first jobs are mostly downloads."""
+        outlook = self.outlook
+        has_a_rate = self.passes > outlook.passes / 10 or (self.passes and outlook.worst)
+        if time.monotonic() - self.began < QUIET_SECONDS or not has_a_rate:
             return ""
-        spent = sum(now - start for _, start in self.running.values())
-        work = (self.planned - self.passes) * self.seconds / self.passes - spent
-        minutes = round(work * (now - self.began) / (self.seconds + spent) / 60)
-        return f", about {minutes} min left" if minutes > 0 else ""
+        seconds = self._seconds_for(outlook.passes)
+        if outlook.rung_passes is None:
+            return f"about {_minutes(seconds)} left" if seconds else ""
+        soon = max(1, self._seconds_for(outlook.rung_passes))
+        return f"next verdict in {_minutes(soon)}, up to {_minutes(max(soon, seconds))} left"
 
 
 class LogHandler(LogHandlerBase):
@@ -51,7 +81,12 @@ class LogHandler(LogHandlerBase):
         self.calm = self.table_only = self.failed = False
         self.preamble: list[str] | None = []
         """What Snakemake says before a run. If none follows, as under --unlock, it is what was asked for."""
-        self.total, self.clock = 0, Clock()
+        from pubdef_core.running.narration import OUTLOOK
+
+        self.total = 0
+        self.clock = Clock(OUTLOOK)
+        self.is_default_run = False
+        self.status = ExitStack()
         self.outputs: dict[int, str] = {}
         self.done: set[int] = set()
 
@@ -74,19 +109,34 @@ class LogHandler(LogHandlerBase):
             self._print("\n" * (fields.get("event") == LogEvent.JOB_INFO) + self.format(record))
 
     def _print(self, text: str | None) -> None:
-        if text and text != "None":
-            print(text, file=sys.stdout if self.common_settings.stdout else sys.stderr, flush=True)
+        if not text or text == "None":
+            return
+        if self.common_settings.stdout:
+            print(text, flush=True)
+        else:
+            say(text)
+
+    def _time_left(self) -> str:
+        return self.clock.left() if self.is_default_run else ""
+
+    def _status(self) -> str:
+        outlook = self.clock.outlook
+        worst = outlook.worst and f"worst so far: {outlook.worst}"
+        doing = " and ".join(outlook.doing(self.outputs.get(job, "")) for job in list(self.clock.running))
+        return " | ".join(filter(None, [worst, self._time_left(), doing]))
 
     def _briefly(self, record: logging.LogRecord) -> str | None:
+        from pubdef_core.running.lifeline import INTERRUPTED
+
         fields = vars(record)
         match fields.get("event"):
             case LogEvent.RUN_INFO:
+                if not self.total:
+                    self.status.enter_context(status_line(self._status))
                 self.total = fields["stats"]["total"]
-                self.clock.planned = (
-                    float(os.environ.get("PUBDEF_PASSES", 0)) if "all" in fields["stats"] else 0
-                )
+                self.is_default_run = "all" in fields["stats"]
             case LogEvent.PROGRESS:
-                self.total = fields["total"]  # A race adds jobs as it goes.
+                self.total = fields["total"]  # A search adds jobs as it goes.
             case LogEvent.JOB_INFO:
                 self.clock.start(fields["jobid"], dict(fields["resources"]).get("passes", 0))
                 again = fields["jobid"] in self.outputs
@@ -95,9 +145,10 @@ class LogHandler(LogHandlerBase):
             case LogEvent.JOB_FINISHED:
                 self.done.add(fields["job_id"])
                 self.clock.finish(fields["job_id"])
-                return (
-                    f"[{len(self.done)}/{self.total}{self.clock.left()}] {self.outputs.get(fields['job_id'])}"
-                )
+                count = ", ".join(filter(None, [f"{len(self.done)}/{self.total}", self._time_left()]))
+                return f"[{count}] {self.outputs.get(fields['job_id'])}"
+            case _ if INTERRUPTED.is_set():  # The jobs that fail now were told to stop.
+                self.failed = True
             case LogEvent.JOB_ERROR:
                 self.failed = True
                 return self._failure(fields)
@@ -128,6 +179,7 @@ class LogHandler(LogHandlerBase):
         return "\n".join(lines)
 
     def close(self) -> None:
+        self.status.close()
         if self.calm and not (self.total or self.failed):
             self._print("Nothing to be done: the results are up to date.")
         self._print("\n".join(self.preamble or ()))

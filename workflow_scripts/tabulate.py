@@ -11,6 +11,33 @@ from workflow_scripts.report.results import CAPTIONS, Results, Sweep
 from workflow_scripts.report.verdict import verdict
 
 
+def _draw(results: Results, folder: Path) -> None:
+    tables = results.tables
+    if results.sweep or len(tables["effort"]):
+        from workflow_scripts.report import figures  # Importing matplotlib takes a while.
+
+        if results.sweep:
+            figures.save_figure(figures.budget_curves(tables["epsilon"], results.facts), folder / "epsilon")
+        if len(tables["effort"]):
+            figures.save_figure(figures.effort_curves(tables["effort"]), folder / "effort")
+
+
+def write_tables(results: Results, folder: Path) -> None:
+    found = verdict(results)
+    for name, frame in results.tables.items():
+        for suffix in (*FORMATS, ".png", ".pdf"):
+            (folder / f"{name}{suffix}").unlink(missing_ok=True)
+        if len(frame):
+            decimals = None if name in ("distortion", "epsilon") else 1
+            write_table(frame, folder / name, CAPTIONS[name], decimals=decimals)
+    write_csv(results.images, folder / "images.csv")
+    if not results.facts.provisional:
+        _draw(results, folder)
+    write_text(folder / "junit.xml", junit(found))
+    write_text(folder / "model-card.md", model_card(found, results.facts))
+    write_json(folder / "verdict.json", found)
+
+
 def tabulate(
     summary: Path,
     *,
@@ -23,21 +50,4 @@ def tabulate(
     sweep: Sweep = (),
 ) -> None:
     results = Results.read(facts, predictions, accuracies, queries, sweep, models, images)
-    folder, tables, found = summary.parent, results.tables, verdict(results)
-    for name, frame in tables.items():
-        for suffix in (*FORMATS, ".png", ".pdf"):
-            (folder / f"{name}{suffix}").unlink(missing_ok=True)
-        if len(frame):
-            decimals = None if name in ("distortion", "epsilon") else 1
-            write_table(frame, folder / name, CAPTIONS[name], decimals=decimals)
-    write_csv(results.images, folder / "images.csv")
-    if sweep or len(tables["effort"]):
-        from workflow_scripts.report import figures
-
-        if sweep:
-            figures.save_figure(figures.budget_curves(tables["epsilon"], facts), folder / "epsilon")
-        if len(tables["effort"]):
-            figures.save_figure(figures.effort_curves(tables["effort"]), folder / "effort")
-    write_text(folder / "junit.xml", junit(found))
-    write_text(folder / "model-card.md", model_card(found, facts))
-    write_json(folder / "verdict.json", found)
+    write_tables(results, summary.parent)

@@ -138,6 +138,14 @@ def render(
     )
 
 
+def write_report(results: Results, path: Path, games: Mapping[str, Path]) -> None:
+    records = {name: model / RECORD for name, model in results.models.items() if (model / RECORD).exists()}
+    selections = {name: json.loads(file.read_bytes()) for name, file in records.items()}
+    solved = {name: json.loads(file.read_bytes()) for name, file in games.items()}
+    plots = {file.stem: file.read_bytes() for file in path.parent.glob("tables/*.png")}
+    write_text(path, render(results, solved, selections, plots))
+
+
 def write_page(
     path: Path,
     *,
@@ -150,10 +158,4 @@ def write_page(
     queries: Sequence[Path] = (),
     sweep: Sweep = (),
 ) -> None:
-    records = {name: model / RECORD for name, model in models.items() if (model / RECORD).exists()}
-    solved, selections = (
-        {name: json.loads(file.read_bytes()) for name, file in files.items()} for files in (games, records)
-    )
-    results = Results.read(facts, predictions, accuracies, queries, sweep, models, images)
-    plots = {file.stem: file.read_bytes() for file in path.parent.glob("tables/*.png")}
-    write_text(path, render(results, solved, selections, plots))
+    write_report(Results.read(facts, predictions, accuracies, queries, sweep, models, images), path, games)

@@ -24,6 +24,7 @@ from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.setup_check import uselessness, verify
 from pubdef_core.plan.results import SUMMARY, make_plan
 from pubdef_core.running.console import VERDICT, in_words
+from pubdef_core.running.settings import Settings
 from pubdef_core.study.data import DatasetInfo, DataSpec, Task
 from pubdef_core.study.messages import validate
 from pubdef_core.study.models import ModelSpec
@@ -115,8 +116,7 @@ def audit(
     check_images(images, labels := torch.as_tensor(labels))
     if not len(images):
         raise PubDefError("There are no images to audit on.")
-    if fail_below is not None and not 0 <= fail_below <= 100:
-        raise PubDefError("fail_below is a percentage from 0 to 100.")
+    validate(Settings, {"fail_below": fail_below})
     if wrong := [name for name, source in (sources or {}).items() if not isinstance(source, nn.Module)]:
         raise PubDefError(f"The source '{wrong[0]}' must be an nn.Module, since attacks need its gradient.")
     is_module, y = isinstance(model, nn.Module), labels.long().cpu().numpy()
@@ -139,7 +139,7 @@ def audit(
         if not picked.singles:
             lost = " ".join([*picked.doubts, *picked.notes])
             raise PubDefError(f"No public backbone could be fetched, so give `sources`. {lost}")
-        keys = audit_study(picked, CALLER, trains=False, scratch=scratch)
+        keys = audit_study(picked, CALLER, scratch=scratch)
         study = validate(
             Study, keys | {"data": DATA, "epsilon": epsilon, "seed": seed, "white_box": is_module}
         )

@@ -2,13 +2,13 @@
 
 import json
 import re
-import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from textwrap import shorten
 from typing import Any, Literal
 
 import yaml
@@ -20,12 +20,14 @@ from pubdef_core.models import ancestry
 from pubdef_core.models.classifier import SingleModel
 from pubdef_core.models.fetch import fetched
 from pubdef_core.models.labels import match_classes
+from pubdef_core.progress import say
 from pubdef_core.study.data import Task
 from pubdef_core.study.messages import validate
 from pubdef_core.study.models import ModelSpec
 
 Keys = dict[str, Any]
 """A model's keys in a study."""
+HUB_WEIGHTS = "model.safetensors"
 Defaults = Literal["required", "optional", "none"]
 
 
@@ -76,30 +78,46 @@ def named(name: str) -> Backbone:
     return popular().get(name.removeprefix("timm/"), Backbone(name))
 
 
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
 def load_backbone(spec: ModelSpec, task: Task) -> SingleModel:
     with tempfile.TemporaryDirectory() as scratch:
         return fetched(spec, task, Path(scratch))[0].eval()
 
 
+def _ways_to_use(backbone: Backbone, task: Task, input_size: tuple[int, int] | None) -> list[Keys]:
+    """With its own head, if ImageNet has the task's classes, and then with a new one."""
+    keys: Keys = {backbone.hub: backbone.name}
+    size = {"input_size": list(input_size)} if input_size else {}
+    ways = [keys | {"adapt": "head"} | size]
+    if not all(name.isdecimal() for name in task.classes) or task.imagenet_indices:
+        with suppress(PubDefError):
+            match_classes("imagenet", 1000, task)
+            ways.insert(0, keys | size)
+    return ways
+
+
 def source_keys(backbone: Backbone, task: Task, input_size: tuple[int, int] | None = None) -> Keys:
     """It is fetched and tried. It keeps its own head if that has the task's classes."""
+    *preferred, last = _ways_to_use(backbone, task, input_size)
+    for keys in preferred:
+        with suppress(PubDefError):
+            load_backbone(validate(ModelSpec, keys), task)
+            return keys
+    load_backbone(validate(ModelSpec, last), task)
+    return last
 
-    def tried(keys: Keys) -> Keys:
-        load_backbone(validate(ModelSpec, keys), task)
-        return keys
 
-    keys: Keys = {backbone.hub: backbone.name}
-    try:
-        if not all(name.isdecimal() for name in task.classes) or task.imagenet_indices:
-            match_classes("imagenet", 1000, task)
-            return tried(keys)
-    except PubDefError:
-        pass
-    return tried(keys | {"adapt": "head"} | ({"input_size": list(input_size)} if input_size else {}))
+def default_keys(backbone: Backbone, task: Task) -> Keys:
+    """A default backbone is known to work, so it is downloaded only once the search comes to it."""
+    if Path(backbone.name).is_absolute():
+        return source_keys(backbone, task)
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    if not isinstance(try_to_load_from_cache(backbone.repository, HUB_WEIGHTS), str):
+        try:
+            get_hf_file_metadata(hf_hub_url(backbone.repository, HUB_WEIGHTS))
+        except Exception as error:  # Its HTTP library, and so its error classes, differ between releases.
+            raise PubDefError(f"Hugging Face does not offer it: {shorten(str(error), 160)}") from error
+    return _ways_to_use(backbone, task, None)[0]
 
 
 @dataclass
@@ -123,8 +141,12 @@ class Sources:
 
     def add(self, name: str, keys: Keys) -> str:
         """Returns its name, which is none that the audit gives to a source of its own."""
-        taken = name in _catalogue()["defaults"] or re.match("ancestor|ensemble|outsider|sibling", name)
-        name = f"source-{name}" if taken or name.endswith("-finetuned") else name
+        taken = name in _catalogue()["defaults"] or re.match("ancestor|sibling", name)
+        derived = re.search("-(finetuned|robust-small|robust-large|hardened)$", name)
+        if taken:
+            name = f"source-{name}"
+        if derived:
+            name = f"{name}-source"
         self.added[name] = keys
         return name
 
@@ -158,11 +180,13 @@ def find_ancestor(weights: ancestry.Matrices, hints: Sequence[str], notes: list[
     return found
 
 
-def _usable(backbones: Mapping[str, Backbone], task: Task, kind: str, lost: list[str]) -> dict[str, Keys]:
+def _usable(
+    backbones: Mapping[str, Backbone], keys_of: Callable[[Backbone], Keys], kind: str, lost: list[str]
+) -> dict[str, Keys]:
     found = {}
     for name, backbone in backbones.items():
         try:
-            found[name] = source_keys(backbone, task)
+            found[name] = keys_of(backbone)
         except PubDefError as error:
             lost.append(f"The {kind} {backbone.name} is left out. {error}")
     return found
@@ -174,7 +198,7 @@ def _take_named(picked: Sources, claimed: Backbone, keys: Keys, shows_weights: b
         picked.ancestor = keys
         family = [b for b in popular().values() if b.family == claimed.family and b != claimed]
         siblings = {f"sibling-{number}": backbone for number, backbone in enumerate(family, 1)}
-        picked.siblings = _usable(siblings, task, "sibling", picked.notes)
+        picked.siblings = _usable(siblings, partial(source_keys, task=task), "sibling", picked.notes)
         return
     picked.added["backbone"] = keys
     if picked.ancestor:
@@ -220,8 +244,6 @@ def choose(
         _take_named(picked, claimed, claimed_keys, bool(weights), task)
     unlike = {name: named(model) for name, model in _catalogue()["defaults"].items() if defaults != "none"}
     unlike = {n: b for n, b in unlike.items() if not (match and picked.verified and b.family == match.family)}
-    if unlike:
-        say(f"Downloading these unless they are cached: {', '.join(map(str, unlike.values()))}.")
     lost = picked.doubts if defaults == "required" else picked.notes
-    picked.defaults = _usable(unlike, task, "default backbone", lost)
+    picked.defaults = _usable(unlike, partial(default_keys, task=task), "default backbone", lost)
     return picked

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -15,15 +16,15 @@ from pydantic import BaseModel
 from torch import nn
 
 from pubdef_core.artifacts import write_json
-from pubdef_core.auditing.backbones import say
 from pubdef_core.data.layout import block_size
 from pubdef_core.data.stores import write_images
 from pubdef_core.devices import DEVICE_VARIABLE
 from pubdef_core.models.folder import IN_MEMORY, weights_identity, write_card
 from pubdef_core.plan.job import Job
 from pubdef_core.plan.plan import TASK, Plan
-from pubdef_core.plan.race import narrowed
+from pubdef_core.progress import say
 from pubdef_core.provenance import digest
+from pubdef_core.running.narration import after_rung, doing
 from pubdef_core.study.data import Task
 
 
@@ -75,15 +76,19 @@ def supply_model(folder: Path, model: Callable[..., Any], warnings: Sequence[str
     write_card(folder, card, {"warnings": list(warnings)})
 
 
-def make(plan: Plan, results: Path, output: Path) -> None:
+def make(plan: Plan, results: Path, output: Path) -> Path:
+    """Run the job for `output`, after those that it needs. Returns where it lies."""
     if (results / output).exists():
-        return
+        return results / output
+    if plan.search and plan.jobs[output].waits_for_search:
+        plan.search.follow(partial(make, plan, results), plan.jobs[output]["rung"])
     job = plan.jobs[output]
-    if shortlist := job.extras.get("shortlist"):
-        make(plan, results, shortlist)
-        job = narrowed(job, results / shortlist)
     for needed in (*job.checks, *job.reads):
         make(plan, results, needed)
-    say(str(output))
+
+    say(doing(output, job))
     (results / (output if job.writes_folder else output.parent)).mkdir(parents=True, exist_ok=True)
     Job(job.script, _under(results, job.arguments), extras={"results": results}).call(results / output)
+    if plan.search and job.script == "climb":
+        say(after_rung(plan.search.ladder, results / output))
+    return results / output

@@ -17,7 +17,6 @@ from pubdef_core.auditing.backbones import (
     default_sources,
     find_ancestor,
     named,
-    say,
     source_keys,
 )
 from pubdef_core.auditing.recipe import audit_study, default_epsilon, stand_ins
@@ -36,6 +35,7 @@ from pubdef_core.models.classifier import SingleModel
 from pubdef_core.models.fetch import fetched, named_in_errors
 from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.setup_check import as_options, verify
+from pubdef_core.progress import say
 from pubdef_core.study.data import DataSpec, Task
 from pubdef_core.study.extras import require_packages
 from pubdef_core.study.messages import validate
@@ -44,8 +44,6 @@ from pubdef_core.study.schema import Study
 
 TEST_SHARE = 0.3
 LEAST_TO_SPLIT = 20
-PUBLIC_SHARE, MOST_PUBLIC = 0.2, 1000
-"""Of the training images, those that only the outsiders and the twin see."""
 STAND_INS = (
     "No public backbone could be had, so the sources are small networks trained here from scratch. Attacks "
     "from a real public model may do far more harm."
@@ -114,7 +112,10 @@ def _check(model: SingleModel, spec: ModelSpec, images: DataSpec, task: Task) ->
     pictures, device = Pictures(images, spec, task), torch.device("cpu" if gpu_problem() else "cuda")
     rows = np.arange(len(pictures.labels))
     subject = Subject(model, task, pictures({}, rows), device, pictures)
-    verify("The model", subject.answers({}, rows), pictures.labels, task, spec, lambda: subject, as_options)
+    answers = subject.answers({}, rows)
+    accuracy = np.mean(answers == pictures.labels)
+    say(f"With no attack, the model gets {accuracy:.1%} of {len(rows)} images right.")
+    verify("The model", answers, pictures.labels, task, spec, lambda: subject, as_options)
 
 
 def _announce(study: Keys, task: Task, picked: Sources) -> None:
@@ -238,11 +239,8 @@ def make_study(options: AuditOptions) -> dict[str, Any]:
     if splittable and (share or harden or last_resort):
         data.setdefault("test_share", share or TEST_SHARE)
     training = dataset_info(validate(DataSpec, data)).sizes["train"]
-    if training > 1 and not last_resort:  # From the start, so that hardening later changes no split.
-        data["public_size"] = min(MOST_PUBLIC, max(1, int(PUBLIC_SHARE * training)))
-    keys = audit_study(
-        picked, options.model, trains=training > 1, harden=harden, scratch=options.backbone == "none"
-    )
+    scratch = options.backbone == "none"
+    keys = audit_study(picked, options.model, training_images=training, harden=harden, scratch=scratch)
     if previous:
         keys["defenses"]["previous"] = previous
     _announce(top, task, picked)

@@ -1,13 +1,20 @@
 """The study that audits one model, and hardens it, as the plain data of a study file."""
 
-from itertools import combinations
-from typing import Any, Literal
+from __future__ import annotations
 
-from pubdef_core.auditing.backbones import Keys, Sources
+import math
+from typing import TYPE_CHECKING, Any, Literal
+
 from pubdef_core.data.layout import is_small
+
+if TYPE_CHECKING:  # It imports torch.
+    from pubdef_core.auditing.backbones import Keys, Sources
 
 DEPLOYED, HARDENED = "deployed", "hardened"
 STEPS = 10
+QUICK_STEPS = 5
+VALIDATION_IMAGES = 100
+"""They choose nothing in an audit, and only show how training went."""
 DEPTHS = (25, 50, 75)
 """In percent, where the label-free attacks read a backbone."""
 HARDENING = {
@@ -27,6 +34,26 @@ HARDENING = {
 }
 
 
+ROBUST_TRAINING = {
+    "method": "adversarial",
+    "attack_steps": 1,
+    "ramp": 0.5,
+    "batch_size": 32,
+    "optimizer": "adamw",
+    "learning_rate": 0.0004,
+    "freeze_batch_norm": True,
+    "min_crop_area": 0.6,
+}
+ROBUST_BUDGETS = {"small": 0.25, "large": 0.75}
+"""Shares of the audit's. A small one transfers best to a normal model, and a large one to a hardened one."""
+ROBUST_IMAGES = 4800
+"""About how many a robust source sees, in up to `ROBUST_EPOCHS`."""
+ROBUST_EPOCHS = 20
+
+LIKELY, FURTHER, HARDENED_SOURCE = 1, 2, 3
+"""The stages of the search."""
+
+
 def default_epsilon(shape: tuple[int, int, int]) -> str:
     return "8/255" if is_small(shape) else "4/255"
 
@@ -40,60 +67,101 @@ def stand_ins(shape: tuple[int, int, int]) -> dict[str, Keys]:
     }
 
 
-def _fitted(keys: Keys, adapt: str, split: str) -> Keys:
-    return keys | {"adapt": adapt, "fit_on": split}
+def _in_stage(keys: Keys, stage: int) -> Keys:
+    return keys if stage == LIKELY else keys | {"stage": stage}
 
 
-def _ensembles(picked: Sources) -> dict[str, list[str]]:
-    """One more source adds ensembles and changes none, so it cannot raise the worst case."""
-    singles = [name for name, keys in picked.singles.items() if "train" not in keys]
-    usual = [name for name in singles if name in picked.defaults or (name == "ancestor" and picked.verified)]
-    further = sorted(set(singles) - set(usual))
-    found = {"ensemble": usual} | {f"ensemble-{name}": [*usual, name] for name in further}
-    found |= {f"ensemble-{a[:35]}+{b[:35]}": [a, b] for a, b in combinations(further, 2)}
-    return {name: members for name, members in found.items() if len(members) > 1}
+def _ready_made(picked: Sources, trains: bool) -> dict[str, Keys]:
+    """The ancestor comes first. Where the weights show none, nothing says which source is the likeliest."""
+    sources = {}
+    for name, keys in (picked.singles | picked.siblings).items():
+        is_likely = name == "ancestor" or name in picked.siblings or not picked.ancestor
+        fitted = keys | {"fit_on": "train"} if trains and "adapt" in keys else keys
+        sources[name] = _in_stage(fitted, LIKELY if is_likely else FURTHER)
+    return sources
+
+
+def _fine_tuned(picked: Sources, near: list[str]) -> dict[str, Keys]:
+    """Of the default backbones, the first stands for all."""
+    names = [
+        name for name in near if "adapt" in picked.singles[name] and name not in list(picked.defaults)[1:]
+    ]
+    changes = {"adapt": "finetune", "fit_on": "train", "stage": FURTHER}
+    return {f"{name}-finetuned": picked.singles[name] | changes for name in names}
+
+
+def _trained_against_attacks(base: str, start: str, opponents: list[str], images: int) -> dict[str, Keys]:
+    """What an attacker makes of the source `base`, from `start`. Anyone can read our recipe for hardening."""
+    epochs = min(ROBUST_EPOCHS, math.ceil(ROBUST_IMAGES / images))
+    sources: dict[str, Keys] = {}
+    for size, share in ROBUST_BUDGETS.items():
+        own = {"init": start, "epsilon_share": share, "epochs": epochs, "validate_every": epochs}
+        sources[f"{base}-robust-{size}"] = {"group": "linf", "stage": FURTHER, "train": ROBUST_TRAINING | own}
+    hardening = HARDENING | {"init": start, "against": opponents}
+    sources[f"{base}-{HARDENED}"] = {"group": "linf", "stage": HARDENED_SOURCE, "train": hardening}
+    return sources
+
+
+def _attacks(likely: list[str], near: list[str], trained: list[str]) -> list[Keys]:
+    later: list[Keys] = [
+        {"name": "mpgd"},
+        {"name": "dim"},
+        {"name": "mpgd-decoy-runner-up", "sources": [*near, *trained]},
+        *({"name": f"cosine-depth-{depth}", "sources": near} for depth in DEPTHS),
+        {"name": "noise", "sources": near[:1]},
+    ]
+    first = {"name": "quick", "method": "dim", "steps": QUICK_STEPS, "sources": likely}
+    return [first, *(_in_stage(attack, FURTHER) for attack in later)]
 
 
 def audit_study(
-    picked: Sources, model: Keys, *, trains: bool, harden: bool = False, scratch: bool = False
+    picked: Sources, model: Keys, *, training_images: int = 0, harden: bool = False, scratch: bool = False
 ) -> dict[str, Any]:
-    """Where the data `trains`, heads are fitted on the training images, and hardening trains against those
-    sources. The outsiders are fitted on the public images, and judge a model that has never met them.
+    """The attacker fits and trains its sources on all of the `training_images`.
 
-    The sources are the same with and without hardening, and so is each model's figure.
+    The sources are the same with and without hardening, so a model's figure does not depend on whether the
+    audit knows that it was hardened.
     """
+    trains = training_images > 1
     near = ["ancestor"] if picked.verified else list(picked.singles)
-    sources = {
-        name: _fitted(keys, "head", "train") if trains and "adapt" in keys else keys
-        for name, keys in (picked.singles | picked.siblings).items()
-    }
-    sources |= {name: {"ensemble": members} for name, members in _ensembles(picked).items()}
-    opponents, outsiders = list(near), []
-    for name in near:
-        if trains and "adapt" in (keys := picked.singles[name]) and name not in list(picked.defaults)[1:]:
-            outsider = "outsider" if name == "ancestor" else f"outsider-{name}"
-            opponents.append(f"{name}-finetuned")
-            outsiders += [outsider, f"{outsider}-finetuned"]
-            sources[f"{name}-finetuned"] = _fitted(keys, "finetune", "train")
-            sources[outsider] = _fitted(keys, "head", "public")
-            sources[f"{outsider}-finetuned"] = _fitted(keys, "finetune", "public")
+    sources = _ready_made(picked, trains)
+    likely = [name for name, keys in sources.items() if "stage" not in keys]
+
+    trained = _fine_tuned(picked, near) if trains else {}
+    opponents = [*near, *trained]
+    # A file may hold a frozen program, and a stand-in comes with a robust one beside it.
+    base = next((name for name in near if not picked.singles[name].keys() & {"file", "train"}), None)
+    if trains and base:
+        start = f"{base}-finetuned" if f"{base}-finetuned" in trained else base
+        trained |= _trained_against_attacks(base, start, opponents, training_images)
+
     ancestor: str | Literal[False] | None = "ancestor" if picked.ancestor else False if scratch else None
     study: dict[str, Any] = {
         "search": "race",
         "escalate": True,
         "steps": STEPS,
-        "sources": sources,
-        "attacks": [
-            "mpgd",
-            "dim",
-            {"name": "mpgd-decoy-runner-up", "sources": [*opponents, *outsiders]},
-            *({"name": f"cosine-depth-{depth}", "sources": near} for depth in DEPTHS),
-            {"name": "noise", "sources": near[:1]},
-        ],
+        "sources": sources | trained,
+        "attacks": _attacks(likely, near, list(trained)),
         "defenses": {DEPLOYED: {"method": "pretrained", "model": model}},
     }
-    study["defenses"][DEPLOYED] |= {} if ancestor is None else {"ancestor": ancestor}
+    if ancestor is not None:
+        study["defenses"][DEPLOYED]["ancestor"] = ancestor
+    if trains:
+        study["training_attacks"] = {"copies": 1, "steps": 5}
+        study["validation_images"] = VALIDATION_IMAGES
     if harden:
         study["defenses"][HARDENED] = HARDENING | {"against": opponents}
-        study |= {"training_attacks": {"copies": 1, "steps": 5}, "twins": [HARDENED]}
+        study["twins"] = [HARDENED]
     return study | {key: said for key, said in (("doubts", picked.doubts), ("notes", picked.notes)) if said}
+
+
+def without_twin(study: dict[str, Any]) -> dict[str, Any]:
+    """The source that is hardened by our recipe is the twin of any model that was."""
+    gone = {name for name, keys in study["sources"].items() if keys and keys.get("stage") == HARDENED_SOURCE}
+    sources = {name: keys for name, keys in study["sources"].items() if name not in gone}
+    attacks = []
+    for attack in study["attacks"]:
+        if isinstance(attack, dict) and "sources" in attack:
+            attack = attack | {"sources": [name for name in attack["sources"] if name not in gone]}
+        attacks.append(attack)
+    return study | {"sources": sources, "attacks": attacks}

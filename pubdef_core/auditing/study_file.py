@@ -15,18 +15,18 @@ HEADING = """\
 # Relative paths start at this file.
 """
 COMMENTS = {
-    "data": "Training mirrors images only if your model is as right on them, unless you set `flip`.\n"
-    "`public_size` images are kept from hardening, for the attackers who judge it.",
+    "data": "Training mirrors images only if your model is as right on them, unless you set `flip`.",
     "epsilon": "How far an attacker may move each pixel.",
-    "search": "`race` stops the attacks that are far from the worst after a few images. `all` does not.",
-    "escalate": "The leading sources are combined, and their attacks lengthened, while that does harm.",
-    "sources": "What an attacker can download. `adapt` fits a backbone to your classes.\n"
+    "search": "`race` takes sources and attacks by their `stage`, and ends once a model is broken. It also\n"
+    "stops the attacks that are far from the worst after a few images. `all` runs the whole grid.",
+    "escalate": "The sources are also attacked in turn, and the leading attacks get more steps.",
+    "sources": "What an attacker can download or train. `adapt` fits a backbone to your classes.\n"
     "Add any other model for your task, as in `theirs: {huggingface: OWNER/NAME}`.",
     "attacks": "A decoy attack moves away from a wrong class, which a hardened model may not expect.\n"
     "The cosine attacks need no labels, and noise is the control.",
     "defenses": "A `factory` or `file` gets pixels in [0, 1]. To normalise them, give `mean` and `std`.\n"
     "A hardened model is deployed with: pubdef export results/<study>/defenses/hardened",
-    "twins": "An attacker who knows the recipe trains a copy by it.",
+    "twins": "An attacker who knows the recipe trains a copy by it, unless a source is that copy already.",
     "doubts": "What this audit lacks. While any is listed, no model passes a gate.",
     "notes": "The verdict repeats these.",
 }

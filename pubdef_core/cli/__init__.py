@@ -4,6 +4,7 @@ import argparse
 import atexit
 import gc
 import sys
+import time
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -34,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Only the command that is asked for is imported.
     parser = _parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS)
     args, unknown = parser.parse_known_args(argv)
+    args.words = argv
+    args.started = time.monotonic()
     if "passed_on" in args:
         args.passed_on = unknown
     elif unknown:

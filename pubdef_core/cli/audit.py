@@ -6,10 +6,16 @@ The study and its results go to DIR/<name>/. Other options go to Snakemake, as t
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from pubdef_core.artifacts import replacing
+from pubdef_core.auditing.recipe import DEPLOYED, HARDENED
 from pubdef_core.cli import audit_options, init, run
+from pubdef_core.progress import say, status_line
+from pubdef_core.running import history
+from pubdef_core.running.results_folder import require_own
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,46 +33,48 @@ def _write(text: str, file: Path, args: Namespace) -> None:
     args.study, args.results = str(file), str(file.parents[1])
 
 
-def _estimate(file: Path, cores: int) -> None:
-    from pubdef_core.cli import timing
-    from pubdef_core.plan.estimate import work_left
-    from pubdef_core.plan.results import plan_file
+def _study(args: Namespace, name: str, results: Path) -> dict[str, Any]:
+    """Tries the model, and finds its ancestor."""
+    say("Loading the model.")
+    with status_line(lambda: "checking the model on clean images, and looking for its ancestor"):
+        wanted = audit_options.parse(args, harden=args.harden)
+        wanted.results = results
 
-    plan = plan_file(file)
-    work = work_left(plan, folder=file.parent)
-    if any(each.job.cost.passes for each in work):
-        minutes, _ = timing.measure(plan, work)
-        print(timing.in_words(minutes, cores), file=sys.stderr)
+        import torch
+
+        cores = int(args.cores) if args.cores and args.cores.isdecimal() else os.cpu_count() or 1
+        torch.set_num_threads(max(1, min(cores, torch.get_num_threads())))
+        return {"title": f"Audit on {name}"} | audit_options.study(wanted, args)
 
 
 def main(args: Namespace) -> int:
-    wanted, images, dry = (
-        audit_options.parse(args, harden=args.harden),
-        args.images.resolve(),
-        run.is_dry(args),
-    )
+    images = args.images.resolve()
     name = audit_options.as_name(args.name or (images.name if images.is_dir() else images.stem))
-    import torch
-
-    from pubdef_core.auditing.recipe import DEPLOYED, HARDENED
-    from pubdef_core.running import history
-    from pubdef_core.running.results_folder import require_own
-
-    cores = int(args.cores) if args.cores and args.cores.isdecimal() else os.cpu_count() or 1
-    torch.set_num_threads(max(1, min(cores, torch.get_num_threads())))  # For trying the models first.
     file = (Path(args.results or "results").expanduser() / name / f"{name}.yaml").resolve()
-    require_own(file, file.parent)
-    wanted.results = file.parents[1]
-    study = {"title": f"Audit on {name}"} | audit_options.study(wanted, args)
+    folder = file.parent
+    require_own(file, folder)
     args.config += [f"judged={HARDENED if args.harden else DEPLOYED}"]
-    if dry:
-        with history.stand_in(file.parent) as copy:
-            _write(init.planned_text(study, copy / file.name), copy / file.name, args)
+
+    if run.is_dry(args):
+        study = _study(args, name, folder.parent)
+        with history.stand_in(folder) as copy:
+            text, _ = init.planned(study, copy / file.name)
+            _write(text, copy / file.name, args)
             return run.to_targets(args)
-    text = init.planned_text(study, file)
-    with run.owning(file.parent), history.keeping_earlier(file, study["defenses"], DEPLOYED):
+
+    with ExitStack() as stack:
+        earlier = None
+        existed = folder.exists()
+        if existed:
+            stack.enter_context(run.owning(folder))
+            earlier = stack.enter_context(history.keeping_earlier(file, DEPLOYED))
+        study = _study(args, name, folder.parent)
+        if not existed:  # Only now, so that a mistake in the options leaves no folder behind.
+            stack.enter_context(run.owning(folder))
+        text, plan = init.planned(study, file)
+        if earlier:
+            earlier.make_way_for(plan)
         _write(text, file, args)
-        _estimate(file, cores)
         status = run.to_verdict(args)
     if status == 1:
         print(audit_options.KEYS_AS_OPTIONS, file=sys.stderr)

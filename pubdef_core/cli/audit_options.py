@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 from pydantic import TypeAdapter
 
+from pubdef_core.auditing.recipe import without_twin
 from pubdef_core.credentials import hide
 from pubdef_core.errors import PubDefError
 from pubdef_core.study.base import Number
@@ -60,6 +61,7 @@ DATA_KEYS: dict[str, dict[str, Any]] = {
     "channels": {"type": int, "choices": (1, 3), "help": "read the images as grey or as colour"},
     "white_level": {"type": int, "metavar": "LEVEL", "help": "the value of white in 16-bit files"},
     "test_size": {"type": int, "metavar": "N", "help": "use only this many test images"},
+    "train_size": {"type": int, "metavar": "N", "help": "use only this many training images"},
     "test_share": {
         "type": float,
         "metavar": "SHARE",
@@ -222,7 +224,8 @@ def _set(study: dict[str, Any], assignment: str) -> None:
     for parent in parents:
         if not isinstance(inner := study.get(parent, {}), dict):
             raise PubDefError(f"--set {path}: '{parent}' has no keys.")
-        study[parent] = study = dict(inner)  # Sources and defenses may share one mapping.
+        study[parent] = dict(inner)  # Sources and defenses may share one mapping.
+        study = study[parent]
     try:
         study[key] = hide(value) if "://" in value else yaml.safe_load(value)
     except yaml.YAMLError:
@@ -254,4 +257,4 @@ def study(wanted: "AuditOptions", args: Namespace) -> dict[str, Any]:
         ) from error
     for assignment in args.set:
         _set(keys, assignment)
-    return keys
+    return without_twin(keys) if keys.get("twins", True) in (None, []) else keys

@@ -6,8 +6,11 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from pubdef_core.auditing.study_file import as_text
 from pubdef_core.cli import audit_options
 from pubdef_core.errors import PubDefError
+from pubdef_core.plan.plan import Plan
+from pubdef_core.plan.results import plan_file
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,16 +20,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     audit_options.add_arguments(parser)
 
 
-def planned_text(study: dict[str, Any], file: Path) -> str:
-    """The text for `file`, once it has been read back and planned from the same folder."""
-    from pubdef_core.auditing.study_file import as_text
-    from pubdef_core.plan.results import plan_file
-
+def planned(study: dict[str, Any], file: Path) -> tuple[str, Plan]:
+    """The text for `file`, and its plan as it is read back from the same folder."""
     file.parent.mkdir(parents=True, exist_ok=True)
+    text = as_text(study, file)
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=file.parent, suffix=".yaml") as draft:
-        print(text := as_text(study, file), file=draft, flush=True)
-        plan_file(Path(draft.name).resolve())
-    return text
+        print(text, file=draft, flush=True)
+        return text, plan_file(Path(draft.name).resolve())
 
 
 def main(args: Namespace) -> None:
@@ -34,7 +34,7 @@ def main(args: Namespace) -> None:
         raise PubDefError(f"{args.output} exists, and is left as it is. Name a new file with -o.")
     study = audit_options.study(audit_options.parse(args, harden=None), args)
     try:
-        text = planned_text(study, args.output)
+        text, _ = planned(study, args.output)
         with args.output.open("x", encoding="utf-8") as opened:
             opened.write(text)
     except OSError as error:

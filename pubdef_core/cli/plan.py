@@ -11,15 +11,15 @@ from pubdef_core.plan.results import PAGE, SUMMARY, job_for, naming, plan_file
 from pubdef_core.study.loading import find_study
 
 STAGES = {
-    "data": ("describe_data", "prepare_data", "draw_rung"),
+    "data": ("describe_data", "prepare_data"),
     "models": ("fetch_model", "fit_head", "check_model", "assemble"),
     "training": ("train", "train_tuned_twin", "retrain", "choose"),
     "attacks": ("generate_attack", "import_images", "respond"),
     "scoring": ("score",),
-    "analyses and reports": ("query", "shortlist", "write_game", "tabulate", "write_page", "paper_result"),
+    "analyses and reports": ("query", "climb", "write_game", "tabulate", "write_page", "paper_result"),
 }
 """Each stage's scripts."""
-RACED = "The race is counted as it usually goes."
+SEARCHED = "The search is counted to its last rung. It ends sooner for a model that breaks."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,9 +42,9 @@ def totals(work: list[Work]) -> dict[str, tuple[float, float, float]]:
     }
     return {
         stage: (
-            sum(each.chance for each in own),
-            sum(each.chance * each.job.cost.passes for each in own),
-            sum(each.chance * each.job.cost.disk for each in own),
+            len(own),
+            sum(each.job.cost.passes for each in own),
+            sum(each.job.cost.disk for each in own),
         )
         for stage, own in (stages | {"total": list(work)}).items()
         if own
@@ -88,19 +88,16 @@ def main(args: Namespace) -> None:
         counted = _scaled(passes, ("", "thousand", "million", "billion", "trillion"))
         line = f"{stage:<22}{jobs:>7,.0f}{counted:>18}"
         line += f"{_scaled(disk, ('B', 'kB', 'MB', 'GB', 'TB')):>10}"
-        scripts = STAGES.get(stage, minutes.keys() - {"escalation"})
+        scripts = STAGES.get(stage, minutes.keys())
         print(line + (f"{sum(minutes.get(script, 0) for script in scripts):>13,.1f}" if minutes else ""))
     print("\nEstimates for a run from nothing. A pass is one image through one network, forward and back.")
-    for note in [*notes, RACED] if plan.kept else notes:
+    for note in [*notes, SEARCHED] if plan.search else notes:
         print(note)
     for name, path in plan.jobs[SUMMARY]["models"].items():
         if plan.is_function(path):
             count = sum(round(3 * job.cost.passes) for job in scorings if job["model"] == path)
-            most = "at most " if plan.study.search == "race" else ""
-            further = (
-                ", and its test images once more for each escalated attack" if plan.study.escalate else ""
-            )
-            print(f"The function of {name} is sent {most}{count:,} images in every run{further}.")
+            most = "at most " if plan.search else ""
+            print(f"The function of {name} is sent {most}{count:,} images in every run.")
     if others := [name for name in ("all", *NAMES) if name not in (*targets, *papers.unavailable)]:
         print(f"Other targets, which docs/papers.md explains: {', '.join(others)}")
     if plan.missing:

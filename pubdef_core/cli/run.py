@@ -5,25 +5,35 @@ Targets and other options after STUDY go to Snakemake: -n for a dry run, --keep-
 
 import argparse
 import json
+import math
 import os
 import re
+import shlex
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
 
+from pubdef_core.credentials import scrub
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import WORKFLOW
+from pubdef_core.progress import say
 from pubdef_core.running import lifeline
-from pubdef_core.running.console import VERDICT
-from pubdef_core.running.results_folder import lock, require_own
-from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, locate
+from pubdef_core.running.console import VERDICT, closing_words
+from pubdef_core.running.results_folder import is_provisional, lock, require_own
+from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, Settings, locate
+from pubdef_core.study.base import check_threshold
 from pubdef_core.study.loading import load_study
+from pubdef_core.study.messages import validate
 
 FAILED = 3
+UNFINISHED = 4
+"""The time ran out before there was any verdict."""
 PROFILES = WORKFLOW / "profiles"
 
 
@@ -33,9 +43,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _percent(text: str) -> float:
-    if not 0 <= (value := float(text.removesuffix("%"))) <= 100:
-        raise argparse.ArgumentTypeError("give a percentage from 0 to 100")
-    return value
+    try:
+        return check_threshold(float(text.removesuffix("%")))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _minutes(text: str) -> float:
+    minutes = float(text)
+    if not 0 < minutes < math.inf:
+        raise argparse.ArgumentTypeError("give a number of minutes above 0")
+    return minutes
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +62,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         type=_percent,
         metavar="PERCENT",
         help=f"exit with {FAILED} unless the worst case is clearly this high, and the audit can be trusted",
+    )
+    parser.add_argument(
+        "--time-limit", type=_minutes, metavar="MINUTES", help="stop then, with a provisional verdict"
     )
     parser.add_argument("--cores", "-c", metavar="N", help="how many cores to use (default: all)")
     parser.add_argument("--results", metavar="DIR", help="the output goes to DIR/<study> (default: results)")
@@ -100,6 +121,14 @@ def _command(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
     return options, os.environ | {STUDY_VARIABLE: str(file), RESULTS_VARIABLE: str(results)}
 
 
+def _threshold(args: argparse.Namespace) -> float | None:
+    """The gate, whether it is given as --fail-below or after --config."""
+    configured = [entry.partition("=")[2] for entry in args.config if entry.startswith("fail_below=")]
+    if args.fail_below is not None or not configured:
+        return args.fail_below
+    return validate(Settings, {"fail_below": configured[-1]}).fail_below
+
+
 def is_dry(args: argparse.Namespace) -> bool:
     dry = any(re.fullmatch(r"--dry.*|-[kpqwFf]*n[kpqwFf]*", word) for word in args.passed_on)
     if dry and args.fail_below is not None:
@@ -116,17 +145,47 @@ def owning(results: Path) -> Iterator[None]:
         yield
 
 
+def _show_stop(args: argparse.Namespace, results: Path, cause: str) -> None:
+    """The verdict so far, and the way to go on. A final verdict in the results is an earlier run's."""
+    if is_provisional(results):
+        print(closing_words(results), flush=True)
+    else:
+        cause += " before there was a verdict"
+    command = scrub(shlex.join(["pubdef", *args.words]))
+    say(f"\nStopped {cause}. Finished work is kept, and this goes on from there:\n{command}")
+
+
+def _launch(args: argparse.Namespace, command: list[str], environment: dict[str, str]) -> int:
+    """Run Snakemake until it ends, the user stops it, or the time is up."""
+    results = Path(environment[RESULTS_VARIABLE])
+    seconds = args.time_limit and max(0, 60 * args.time_limit - (time.monotonic() - args.started))
+    try:
+        return lifeline.run(command, environment, seconds)
+    except KeyboardInterrupt:
+        _show_stop(args, results, "on request")
+        raise
+    except subprocess.TimeoutExpired:
+        _show_stop(args, results, "at the time limit")
+        if _threshold(args) is not None:
+            say(f"It does not pass --fail-below {_threshold(args):g}, since the search has not ended.")
+            return FAILED
+        return 0 if is_provisional(results) else UNFINISHED
+
+
 def to_verdict(args: argparse.Namespace) -> int:
     """Run, print the verdict even if nothing has changed, and apply `--fail-below`."""
     command, environment = _command(args)
-    (file := Path(environment[RESULTS_VARIABLE], VERDICT)).unlink(missing_ok=True)
-    if (status := lifeline.run(command, environment)) or args.fail_below is None:
+    threshold = _threshold(args)
+    file = Path(environment[RESULTS_VARIABLE], VERDICT)
+    file.unlink(missing_ok=True)
+    status = _launch(args, command, environment)
+    if status or threshold is None:
         return status
     if not file.exists():
         raise PubDefError("--fail-below needs the verdict, which these targets do not make. Leave them out.")
     verdict = json.loads(file.read_bytes())
     outcome = "It passes" if verdict["passed"] else "It does not pass"
-    print(*verdict["reasons"], f"{outcome} --fail-below {args.fail_below:g}.", file=sys.stderr)
+    print(*verdict["reasons"], f"{outcome} --fail-below {threshold:g}.", file=sys.stderr)
     return 0 if verdict["passed"] else FAILED
 
 
@@ -141,4 +200,4 @@ def main(args: argparse.Namespace) -> int:
     results = Path(environment[RESULTS_VARIABLE])
     require_own(Path(environment[STUDY_VARIABLE]), results)
     with owning(results):
-        return lifeline.run(command, environment) if args.fail_below is None else to_verdict(args)
+        return _launch(args, command, environment) if _threshold(args) is None else to_verdict(args)

@@ -80,12 +80,11 @@ class Timing:
         return [path for path in job.reads if path in self.plan.checks]
 
     def minutes(self, work: Iterable[Work]) -> dict[str, float]:
-        """Of each script, and of escalation, on one core or GPU."""
+        """Of each script, on one core or GPU."""
         found: dict[str, float] = defaultdict(float)
-        for output, job, chance in work:
+        for output, job in work:
             each = job.cost.passes and self._seconds(output) * (TRAINING if "train" in job.script else 1)
-            found[job.script] += chance * (START_SECONDS + each * job.cost.passes) / 60
-            found["escalation"] += each * job.cost.optional_passes / 60
+            found[job.script] += (START_SECONDS + each * job.cost.passes) / 60
         return found
 
 
@@ -104,8 +103,5 @@ def measure(plan: Plan, work: Iterable[Work]) -> tuple[dict[str, float], str]:
 
 def in_words(minutes: Mapping[str, float], cores: int) -> str:
     workers = cores if gpu_problem() else 1
-    further = minutes.get("escalation", 0) / workers
-    sure = sum(minutes.values()) / workers - further
     place = f"{cores} core(s)" if gpu_problem() else "one GPU"
-    more = f" Escalation can add {math.ceil(further)} more, or several times that." if further else ""
-    return f"This takes about {max(1, math.ceil(sure))} minute(s) on {place}.{more}"
+    return f"This takes about {max(1, math.ceil(sum(minutes.values()) / workers))} minute(s) on {place}."

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from pubdef_core.defenses.optimiser import learning_rate, make_optimiser
 from pubdef_core.devices import to_float
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.inference import keep_gradients_channels_last
-from pubdef_core.progress import track
+from pubdef_core.progress import say, track
 from pubdef_core.provenance import derive_seed
 
 FILE = "checkpoint.pt"
@@ -180,11 +179,7 @@ class Trainer:
                     state | {"method": self.method.state_dict(), "optimiser": self.optimiser.state_dict()},
                 )
                 figures = ", ".join(f"{key} {value:.4g}" for key, value in list(record.items())[1:])
-                print(
-                    f"{self.config.name}: epoch {epoch + 1} of {epochs}, {figures}",
-                    file=sys.stderr,
-                    flush=True,
-                )
+                say(f"{self.config.name}: epoch {epoch + 1} of {epochs}, {figures}")
         if self.rank == 0:
             self.method.model.load_state_dict(state["best"])
         return list(history)

@@ -1,7 +1,7 @@
 """Every cell's accuracy, and each defense's worst cases. Accuracies are in percent."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from statistics import NormalDist
 from typing import Any
 
@@ -64,13 +64,14 @@ def source_cells(predictions: Mapping[str, Predictions]) -> dict[str, list[Score
     found: dict[str, dict[str, Scored]] = {}
     for scores in predictions.values():
         own = own_white_box(scores)
-        for number, cell in enumerate(scores.cells):
-            if number not in (0, own) and cell.source_accuracy is not None and cell.threat != "twin":
+        whole = [cell for number, cell in enumerate(scores.cells) if number not in (0, own)]
+        for cell in (*whole, *(early.cell for early in scores.stopped)):
+            if cell.source_accuracy is not None and cell.threat != "twin":
                 found.setdefault(cell.source, {}).setdefault(cell.attack, cell)
     return {source: list(cells.values()) for source, cells in found.items()}
 
 
-def _summary(scores: Predictions) -> dict[str, Any]:
+def _summary(scores: Predictions, has_twin: bool) -> dict[str, Any]:
     n, transfer, own = len(scores.labels), scores.transfer_cells(), own_white_box(scores)
     in_paper = [scores.accuracy(number) for number in transfer if scores.cells[number].in_paper]
     twin = [number for number, cell in enumerate(scores.cells) if cell.threat == "twin"]
@@ -82,7 +83,9 @@ def _summary(scores: Predictions) -> dict[str, Any]:
         "paper_worst": min(in_paper, default=math.nan),
         "white_box": math.nan if own is None else _measured(scores, own),
         "n": n,
-        "twin_worst": min(map(scores.accuracy, twin + transfer)) if twin else math.nan,
+        "twin_worst": min(map(scores.accuracy, twin + transfer), default=math.nan)
+        if twin or has_twin
+        else math.nan,
     }
     if (worst := scores.worst_cell()) is not None:
         row |= {
@@ -96,11 +99,14 @@ def _summary(scores: Predictions) -> dict[str, Any]:
     return row
 
 
-def summary_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
+def summary_frame(predictions: Mapping[str, Predictions], twins: Collection[str] = ()) -> pd.DataFrame:
     """A row for each defense. The worst cases are over `transfer` cells, and missing where there are none.
 
     `per_image_worst` lets the attacker pick a cell for each image.
     `paper_worst` counts only the attacks of the paper, and needs all their cells whole.
+    `twins` are defenses that have one, though it may be among their transfer cells.
     """
-    rows = [{"defense": defense, **_summary(scores)} for defense, scores in predictions.items()]
+    rows = [
+        {"defense": defense, **_summary(scores, defense in twins)} for defense, scores in predictions.items()
+    ]
     return pd.DataFrame(rows, columns=[*SUMMARY_COLUMNS, *_FURTHER])

@@ -41,6 +41,8 @@ class Scored(Section):
     """The percentage of a user's adversarial images that exceeded the budget."""
     distance: float | None = None
     """For imported images, the largest, in the study's norm."""
+    passes: int | None = None
+    """In a search, the gradient passes that it has spent on each image."""
 
     @property
     def is_empty(self) -> bool:

@@ -1,54 +1,49 @@
-"""`search: race`: the images of each rung, and which cells go on after it."""
+"""What the rungs of a search say of one model: which cells are behind, and which were stopped."""
 
 from collections.abc import Sequence
-
-import numpy as np
+from typing import Any
 
 from pubdef_core.evaluation.predictions import Predictions, Scored, Stopped
 from pubdef_core.significance import clearly_above
 
-Key = tuple[str, str]
-"""A source and an attack."""
 
-
-def records(rungs: Sequence[Predictions]) -> dict[Key, tuple[Scored, np.ndarray]]:
-    """Each cell of one target's rungs, and its chance of being right on every image that the cell has met."""
-    found: dict[Key, tuple[Scored, np.ndarray]] = {}
-    for scores in rungs:
-        for cell, correct in zip(scores.cells[1:], scores.correct[1:], strict=True):
-            first, earlier = found.get(key := (cell.source, cell.attack), (cell, np.empty(0)))
-            found[key] = first, np.concatenate([earlier, correct])
+def beaten(scores: Predictions, cells: Sequence[int]) -> set[int]:
+    """Those that a paired test puts above the lowest cell of the same attacker."""
+    found = set()
+    for cell in cells:
+        rivals = [other for other in cells if scores.cells[other].threat == scores.cells[cell].threat]
+        lowest = min(rivals, key=scores.accuracy)
+        if clearly_above(scores.correct[cell], scores.correct[lowest], len(rivals)):
+            found.add(cell)
     return found
 
 
-def lowest(correct: dict[Key, np.ndarray], kept: int) -> list[Key]:
-    """Up to `kept` cells, without those that a paired test puts above the lowest of all."""
-    order = sorted(correct, key=lambda key: correct[key].mean())[:kept]
-    return [key for key in order if not clearly_above(correct[key], correct[order[0]], len(correct))]
+def _latest(rungs: Sequence[Predictions]) -> dict[tuple[str, str], Stopped]:
+    """Each cell's figure on the most images that it has met."""
+    found = {}
+    for scores in rungs:
+        for number, cell in enumerate(scores.cells[1:], 1):
+            found[cell.source, cell.attack] = Stopped(cell, scores.accuracy(number), len(scores.labels))
+    return found
 
 
 def stopped(rungs: Sequence[Predictions], whole: Sequence[Scored]) -> list[Stopped]:
-    """What is known of the cells that did not run on every image."""
+    """What is known of the cells that did not get as far as those in `whole`."""
     finished = {(cell.source, cell.attack) for cell in whole}
+    return [entry for key, entry in _latest(rungs).items() if key not in finished]
+
+
+def effort(rungs: Sequence[Predictions]) -> list[dict[str, Any]]:
+    """A row for each gradient attack of the search, with what it cost for one image."""
     return [
-        Stopped(cell, round(100 * float(correct.mean()), 10), len(correct))
-        for key, (cell, correct) in records(rungs).items()
-        if key not in finished
+        {
+            "threat": cell.threat,
+            "source": cell.source,
+            "attack": cell.attack,
+            "passes": cell.passes,
+            "accuracy": accuracy,
+            "n": images,
+        }
+        for cell, accuracy, images in _latest(rungs).values()
+        if cell.passes and cell.threat in ("transfer", "twin")
     ]
-
-
-def stopped_alone(rungs: Sequence[Predictions], kept: Sequence[int]) -> list[Stopped]:
-    """The cells that would have stopped if no other model had been in the race."""
-    found: list[Stopped] = []
-    for number, most in enumerate(kept):
-        known, gone = (
-            records(rungs[: number + 1]),
-            {(early.cell.source, early.cell.attack) for early in found},
-        )
-        entered = (rungs[number].cells[n] for n in rungs[number].transfer_cells())
-        running = {key: known[key][1] for cell in entered if (key := (cell.source, cell.attack)) not in gone}
-        going = lowest(running, most)
-        found += [
-            Stopped(known[k][0], 100 * own.mean(), len(own)) for k, own in running.items() if k not in going
-        ]
-    return found

@@ -144,7 +144,12 @@ class Target:
 
 
 def _threat(cell: Cell, held: set[str], own: set[str]) -> Threat:
-    """The weights decide, not the names: a target that is also a source is under white-box attack."""
+    """The weights decide, not the names: a target that is also a source is under white-box attack.
+
+    Weights that are published are no secret, though.
+    """
+    if cell.published:
+        held = set()
     if held >= own:
         return "white-box"
     if held & own or not cell.public:
@@ -171,7 +176,8 @@ def describe(
         cell = cell.model_copy(update={"bounded": not store["beyond_budget"]})
         found = {"clipped": 100 * store["beyond_budget"] / len(labels), "distance": store["largest_distance"]}
     return Scored(
-        **cell.model_dump(include={"source", "attack", "group", "in_paper", "attacks_source"}) | found,
+        **cell.model_dump(include={"source", "attack", "group", "in_paper", "attacks_source", "passes"})
+        | found,
         store=cell.store.as_posix(),
         threat=_threat(cell, held, {identity for member in members for identity in member}),
         stuck=percent("stuck") or 0.0,

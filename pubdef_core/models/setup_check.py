@@ -1,5 +1,6 @@
 """Whether a model is set up as its owner runs it, told from its answers on clean images."""
 
+import hashlib
 import json
 import math
 import re
@@ -7,16 +8,23 @@ import shlex
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
 from pubdef_core.errors import PubDefError
+from pubdef_core.locations import cache_folder
 from pubdef_core.models.alternatives import IMAGES, Keys, Subject
+from pubdef_core.models.folder import weights_identity
 from pubdef_core.models.hubs.metadata import WHOLE_PREPROCESSING
+from pubdef_core.provenance import digest
 from pubdef_core.significance import chance_of_gain
 from pubdef_core.study.data import Task
+from pubdef_core.study.identity import identity, resolved
 from pubdef_core.study.models import ModelSpec
 
+REVISION = 1
+"""Raise it when the check learns a new alternative, so that models are checked again."""
 PROBE, FINALISTS, ROUNDS = 16, 3, 3
 """Each alternative meets this many wrong and right answers. The best few meet the rest, and may combine."""
 LEAST_GAIN, LEAST_GAIN_IF_DECLARED = 0.03, 0.15
@@ -98,6 +106,36 @@ def _orders(
             yield "another order of the classes", order, right
 
 
+def _promising(
+    subject: Subject, keys: Keys, order: np.ndarray, labels: np.ndarray, right: np.ndarray
+) -> list[tuple[str, Keys]]:
+    """The alternatives that do best on a few of the images that are now wrong, and a few that are right."""
+    accuracy = right.mean()
+
+    def share_right(more: Keys, rows: np.ndarray) -> float:
+        return np.mean(order[subject.answers(keys | more, rows)] == labels[rows]) if len(rows) else 0
+
+    found = []
+    for words, more in subject.alternatives(accuracy):
+        with suppress(PubDefError):  # The model refuses such images, so they are not what it lacks.
+            mended = share_right(more, np.flatnonzero(~right)[:PROBE])
+            kept = share_right(more, np.flatnonzero(right)[:PROBE]) if mended else 0
+            hope = (1 - accuracy) * mended + accuracy * kept
+            if hope > accuracy:
+                found.append((hope, words, more))
+    return [(words, more) for _, words, more in sorted(found, key=lambda entry: -entry[0])[:FINALISTS]]
+
+
+def _may_gain(
+    subject: Subject, keys: Keys, order: np.ndarray, labels: np.ndarray, right: np.ndarray, least: float
+) -> bool:
+    """Whether it would be clearly better if it lost no image. That asks only about the wrong ones."""
+    wrong = np.flatnonzero(~right)
+    at_best = right.copy()
+    at_best[wrong] = order[subject.answers(keys, wrong)] == labels[wrong]
+    return clearly_better(at_best, right, least)
+
+
 def _better_way(
     predicted: np.ndarray, labels: np.ndarray, task: Task, subject: Subject | None, declared: Collection[str]
 ) -> tuple[list[str], Keys, float]:
@@ -112,22 +150,15 @@ def _better_way(
         for words, other, gets in _orders(predicted, labels, task.classes):
             if clearly_better(gets, right):
                 found.append((gets.mean(), words, keys, other, predicted))
-        probes, promise = [rows[~right][:PROBE], rows[right][:PROBE]], []
-        for words, more in subject.alternatives(right.mean()) if subject else ():
-            assert subject
-            with suppress(PubDefError):  # The model refuses such images, so they are not what it lacks.
-                hits = [order[subject.answers(keys | more, own)] == labels[own] for own in probes if len(own)]
-                shares = (1 - right.mean(), right.mean())
-                hope = sum(share * part.mean() for share, part in zip(shares, hits, strict=False))
-                if hope > right.mean():
-                    promise.append((hope, words, more))
-        for _, words, more in sorted(promise, key=lambda entry: -entry[0])[:FINALISTS]:
-            assert subject
-            covered = all(key in declared for key in more)
-            with suppress(PubDefError):
-                gets = order[answers := subject.answers(keys | more, rows)] == labels
-                if clearly_better(gets, right, LEAST_GAIN_IF_DECLARED if covered else LEAST_GAIN):
-                    found.append((gets.mean(), words, keys | more, order, answers))
+        if subject:
+            for words, more in _promising(subject, keys, order, labels, right):
+                least = LEAST_GAIN_IF_DECLARED if all(key in declared for key in more) else LEAST_GAIN
+                with suppress(PubDefError):
+                    if _may_gain(subject, keys | more, order, labels, right, least):
+                        answers = subject.answers(keys | more, rows)
+                        gets = order[answers] == labels
+                        if clearly_better(gets, right, least):
+                            found.append((gets.mean(), words, keys | more, order, answers))
         if not found:
             break
         _, words, keys, order, predicted = max(found, key=lambda entry: entry[0])
@@ -158,6 +189,14 @@ def complaint(
     )
 
 
+def _record(subject: Subject, spec: ModelSpec, predicted: np.ndarray, labels: np.ndarray) -> Path:
+    """An empty file, which says that no other way to run this model on these images was better."""
+    pixels = hashlib.sha256(np.ascontiguousarray(subject.images).data).hexdigest()
+    model = resolved(identity(spec)), weights_identity(subject.network), subject.config.task.settings()
+    name = digest(REVISION, model, pixels, predicted.tolist(), labels.tolist())
+    return cache_folder() / "checked" / name
+
+
 def verify(
     name: object,
     predicted: np.ndarray,
@@ -180,13 +219,17 @@ def verify(
     declared = (
         WHOLE_PREPROCESSING if spec.preprocess or (spec.has_transform and not spec.weights) else declared
     )
-    said, keys, better = _better_way(
-        predicted[:IMAGES].clip(max=len(task.classes)),
-        labels[:IMAGES],
-        task,
-        tried,
-        () if problem else declared,
+    first = predicted[:IMAGES].clip(max=len(task.classes))
+    record = (
+        _record(tried, spec, first, labels[:IMAGES]) if tried and tried.pictures and not problem else None
     )
+    if record and record.exists():
+        return
+    said, keys, better = _better_way(first, labels[:IMAGES], task, tried, () if problem else declared)
+    if record and not keys:
+        with suppress(OSError):  # The cache may be read-only.
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.touch()
     opening = f"{name} gets {measured:.1f}% of {len(labels)} clean images right"
     if keys and (not stated or abs(better - stated) < abs(measured - stated)):
         raise PubDefError(

@@ -22,17 +22,36 @@ STORED_BYTES = 0.35
 """For each value of a perturbation, after compression."""
 
 
-def _checks(plan: Plan, model: Path, split: str) -> list[Path]:
+def _checks(plan: Plan, model: Path | list[Path], split: str) -> list[Path]:
     """Test images have no say in training."""
-    return [] if split in (*TRAINING_SPLITS, "validation") else plan.checks[model]
+    if split in (*TRAINING_SPLITS, "validation"):
+        return []
+    members = model if isinstance(model, list) else [model]
+    return list(dict.fromkeys(check for member in members for check in plan.checks[member]))
+
+
+def checks_behind(plan: Plan, defenses: Iterable[Path], cells: Iterable[Cell]) -> list[Path]:
+    """The checks of the defenses, and of the study's sources that are in these cells."""
+    names = dict.fromkeys(cell.source for cell in cells if cell.source in plan.study.sources)
+    return _checks(plan, [*defenses, *(models.source(plan, name) for name in names)], "test")
 
 
 def define_store(
-    plan: Plan, output: str, request: Request, model: Path, split: str, parts: Iterable[Path] = ()
+    plan: Plan,
+    output: str,
+    request: Request,
+    model: Path | list[Path],
+    split: str,
+    parts: Iterable[Path] = (),
+    first: Path | None = None,
 ) -> Path:
-    """One store from one model, in shards if it is large. Shards do not change what it holds."""
+    """One store, in shards if it is large. Shards do not change what it holds.
+
+    `first` holds the same attack on the first images, which are then not attacked again.
+    """
     images, count = plan.images(split), request.count(plan.sizes[split])
-    passes = count * request.copies * request.attack.passes
+    copied = plan.jobs[first]["request"].limit if first else 0
+    passes = (count - copied) * request.copies * request.attack.passes
     disk = count * request.copies * plan.pixels * (STORED_BYTES if request.attack.threat.on_grid else 4)
     units = math.ceil(count / block_size(plan.dataset.shape)) * request.copies
     pieces = max(1, min(units, math.ceil(passes * plan.pixels / plan.study.shard_size)))
@@ -40,10 +59,8 @@ def define_store(
     if path not in plan.jobs:
         plan.size.add("shard_size", pieces - 1)
     cost = Cost(passes * plan.networks(model) / pieces, disk / pieces, 1)
-    inputs, extras = (
-        {"model": model, "images": images, "parts": list(parts)},
-        {"white_box": path.parts[1] == "white-box"},
-    )
+    inputs = {"model": model, "images": images, "parts": list(parts), "first": first}
+    extras = {"white_box": path.parts[1] == "white-box"}
     shards = [Path("shards", path, str(k)) for k in range(pieces)] if pieces > 1 else []
     for number, shard in enumerate(shards):
         settings = {"request": request, "shard": (number, pieces)}
@@ -148,7 +165,6 @@ def cell(plan: Plan, split: str, source: str, attack: AttackSpec, epsilon: float
         in_paper=attack.in_paper and entry.group != "pubdef",
         attacks_source=attack.attacks_source,
         check=Path("checks/models", source) if tested and isinstance(entry, TrainedSource) else None,
-        raced=(study.search == "race" and public and bounded and attack.method != "noise") or None,
     )
 
 
@@ -201,19 +217,18 @@ def predictions(
     cells: list[Cell],
     limit: int | None = None,
     *,
-    shortlist: Path | None = None,
     rungs: Sequence[Path] = (),
 ) -> Path:
-    """In a race, `shortlist` names the raced cells that get this far, and `rungs` are the scores so far."""
+    """In a search, `rungs` are the model's scores so far."""
     limit = plan.study.validation_images if split == "validation" else limit
     count = min(plan.sizes[split], limit or math.inf)
     plan.jobs[Path(output)] = Job(
         "score",
-        {"model": model, "images": plan.images(split), "attacks": cells, "rungs": rungs, "sources": None},
+        {"model": model, "images": plan.images(split), "attacks": cells, "rungs": rungs},
         {"cells": cells, "seed": plan.study.seed, "limit": limit},
         Cost(count * (len(cells) + 1) * plan.networks(model) / 3, 0, 1),
         _checks(plan, model, split),
         # A model behind a function is checked as it is scored.
-        {"shortlist": shortlist, "spec": plan.spec(model) if plan.is_function(model) else None},
+        {"after": None, "spec": plan.spec(model) if plan.is_function(model) else None},
     )
     return Path(output)

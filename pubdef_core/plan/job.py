@@ -9,12 +9,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from pubdef_core.provenance import digest
 from pubdef_core.study.data import Task
 from pubdef_core.study.identity import identity, resolved
 
 REVISIONS = {"check_model": 2}
 """By script, where it is above 1. Raise one when a change to the code alters that script's results."""
-STORED_NAMES = {"spec": "identity", "config": "course", "configs": "courses", "rung": "heat"}
+STORED_NAMES = {"spec": "identity", "config": "course", "configs": "courses"}
 """How the fingerprints of stored results spell these settings."""
 REPORTS = ("tabulate", "write_game", "write_page", "paper_result")
 """The scripts that show figures."""
@@ -44,8 +45,6 @@ class Cost:
     """How many it can use. 0 means that it needs none."""
     network_size: float = 1
     """Against the small built-in networks."""
-    optional_passes: float = 0
-    """Further ones, which it spends only on a model that holds up."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +75,11 @@ class Job:
         return list(paths_in(self.inputs))
 
     @property
+    def waits_for_search(self) -> bool:
+        """Whether the rungs below `extras["rung"]` decide what it reads. None stands for all of them."""
+        return "rung" in self.extras
+
+    @property
     def writes_folder(self) -> bool:
         """Otherwise it writes plain files, and answers for replacing each whole."""
         return self.script == "paper_result" or self.script not in REPORTS
@@ -87,6 +91,11 @@ class Job:
             *({STORED_NAMES.get(name, name): value} for name, value in named),
             REVISIONS.get(self.script, 1),
         ]
+
+    def settings_file(self, output: Path) -> Path:
+        """Other settings, or other inputs, give it another name."""
+        name = digest(self.recipe(), list(map(str, self.reads)))[:16]
+        return Path("settings", output, f"{name}.json")
 
     def call(self, output: Path) -> None:
         """Run its script in this process, from the results folder."""

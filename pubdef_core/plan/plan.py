@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pubdef_core.plan.job import Job, paths_in
 from pubdef_core.study.data import DatasetInfo, Split
@@ -11,6 +12,9 @@ from pubdef_core.study.limits import JobCount
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.schema import Study
+
+if TYPE_CHECKING:
+    from pubdef_core.plan.search import Search
 
 TASK = Path("data/task")
 NOISE_DRAWS = 10
@@ -24,12 +28,11 @@ class Plan:
         self.study, self.dataset, self.size = study, dataset, JobCount(study)
         self.pixels = math.prod(dataset.shape)
         self.sizes: dict[str, int] = {**dataset.sizes}  # type: ignore[dict-item]
-        """Of each split, and of each rung of a race."""
         self.attacker_split: Split = "public" if dataset.sizes["public"] else "train"
         self.jobs: dict[Path, Job] = {}
         """By output."""
-        self.kept: dict[Path, int] = {}
-        """For each shortlist of a race, the most cells that one defense keeps."""
+        self.search: Search | None = None
+        """None where the study is just its grid."""
         self.checks: dict[Path, list[Path]] = {}
         """For a model, the checks of clean accuracy that must pass before it is tested."""
         self.missing = [dataset.missing] if dataset.missing else []
@@ -46,13 +49,13 @@ class Plan:
         return {path: job for path, job in self.jobs.items() if job.script in scripts}
 
     def needed_for(self, targets: Iterable[Path]) -> dict[Path, Job]:
-        """Their jobs and all that those wait for, each after its inputs. A race counts in full."""
+        """Their jobs and all that those wait for, each after its inputs."""
         found: dict[Path, Job] = {}
 
         def visit(path: Path) -> None:
             if path not in found:
                 job = self.jobs[path]
-                for needed in (*job.checks, *paths_in(job.extras.get("shortlist")), *job.reads):
+                for needed in (*job.checks, *paths_in(job.extras.get("after")), *job.reads):
                     visit(needed)
                 found[path] = job
 
@@ -83,8 +86,10 @@ class Plan:
         if not file.exists():
             self.missing.append(f"'{key}' names {file}, and there is no such file.")
 
-    def networks(self, path: Path) -> int:
-        """How many networks one image passes through."""
+    def networks(self, path: Path | list[Path]) -> int:
+        """How many networks one image passes through. The models of a list take turns."""
+        if isinstance(path, list):
+            return max(map(self.networks, path))
         job = self.jobs[path]
         if job.script != "assemble":
             return 1

@@ -10,15 +10,19 @@ from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.plan import attacks, models, training, twins
 from pubdef_core.plan.data import define_data
 from pubdef_core.plan.job import Job
+from pubdef_core.plan.ladder import is_searched, make_ladder
 from pubdef_core.plan.plan import Plan
 from pubdef_core.plan.queries import chosen_queries, define_queries
-from pubdef_core.plan.race import add_escalation, define_race
+from pubdef_core.plan.search import Search
+from pubdef_core.study.climbing import Progress
 from pubdef_core.study.data import DatasetInfo
-from pubdef_core.study.facts import facts_of
+from pubdef_core.study.defenses import Pretrained
+from pubdef_core.study.facts import Facts, facts_of
 from pubdef_core.study.loading import load_study
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.requests import Cell
 from pubdef_core.study.schema import Study
+from pubdef_core.study.sources import PublicSource
 
 PAGE, SUMMARY = Path("report.html"), Path("tables/summary.csv")
 """The job that writes all the tables goes by the summary."""
@@ -45,62 +49,126 @@ def game_defenders(plan: Plan) -> dict[str, Path]:
     return scored
 
 
-def _sweep(plan: Plan, defenses: dict[str, Path], shortlist: Path | None) -> list[tuple[str, float, Path]]:
-    found = []
-    for epsilon in sorted({*(plan.study.sweep or ())} - {plan.study.epsilon}):
-        plan.size.add("sweep", len(plan.study.sources) * len(plan.study.attacks))
-        cells = attacks.grid(plan, epsilon)
-        for name, model in defenses.items():
-            output = f"predictions/sweep/{epsilon:g}/{name}.zarr"
-            scores = attacks.predictions(plan, output, model, "test", cells, shortlist=shortlist)
-            found.append((name, epsilon, scores))
-    return found
-
-
-def _define_reports(
-    plan: Plan, shown: dict[str, Any], defenders: dict[str, Path], gate: Mapping[str, Any]
-) -> None:
-    """`shown` are the artifacts that the tables and the page are made from."""
-    facts, games = facts_of(plan.study).model_copy(update=gate), {}
+def _facts(plan: Plan, gate: Mapping[str, Any]) -> Facts:
+    facts = facts_of(plan.study)
+    notes = list(facts.notes)
     if plan.dataset.copies:
-        note = f"{plan.dataset.copies:,} test image(s) are copies of training images, and are left out."
-        facts = facts.model_copy(update={"notes": [*facts.notes, note]})
-    players = {"game": shown["predictions"]} | ({"simple_game": defenders} if plan.study.game else {})
-    for name, scores in players.items():
-        games[name], settings = Path(f"tables/{name}.json"), {"transfer_only": name == "game"}
-        plan.jobs[games[name]] = Job("write_game", {"predictions": scores}, settings)
-    plan.jobs[SUMMARY] = Job("tabulate", shown, {"facts": facts})
-    plan.jobs[PAGE] = Job("write_page", shown | {"games": games, "tables": SUMMARY}, {"facts": facts})
+        notes.append(
+            f"{plan.dataset.copies:,} test image(s) are copies of training images, and are left out."
+        )
+    known = {"notes": notes, "attacker_images": plan.sizes[plan.attacker_split]}
+    return facts.model_copy(update={**gate, **known})
+
+
+def _as_audited(study: Study, facts: Facts, cells: list[Cell]) -> list[Cell]:
+    """A public model that was deployed unchanged is open to its own attacks, and an audit counts them."""
+    if not facts.is_audit:
+        return cells
+    ancestors = {entry.ancestor for entry in study.defenses.values() if isinstance(entry, Pretrained)}
+    on_hubs = {n for n, s in study.sources.items() if isinstance(s, PublicSource) and not s.is_private}
+    published = ancestors | on_hubs
+    return [c.model_copy(update={"published": True}) if c.source in published else c for c in cells]
+
+
+class _Ending:
+    """The final scores of every defense, and the reports. In a search, its outcome says which cells count."""
+
+    def __init__(self, plan: Plan, facts: Facts) -> None:
+        study = plan.study
+        self.plan = plan
+        self.facts = facts
+        self.grid = _as_audited(study, facts, attacks.grid(plan))
+        self.defenses = {name: models.defense(plan, name) for name in study.defenses}
+        self.imported = attacks.imported(plan)
+        self.twins = {name: twins.cells(plan, name, facts) for name in study.twins or ()}
+        self.other_budgets = {}
+        for epsilon in sorted({*(study.sweep or ())} - {study.epsilon}):
+            plan.size.add("sweep", len(study.sources) * len(study.attacks))
+            self.other_budgets[epsilon] = _as_audited(study, facts, attacks.grid(plan, epsilon))
+        define_queries(plan)
+        self.defenders = game_defenders(plan)
+
+    def _own_cells(self, name: str) -> list[Cell]:
+        """Those that every defense meets, however far it has climbed."""
+        cells = [*self.imported, *self.twins.get(name, [])]
+        if self.plan.study.white_box and not self.plan.answers_only(self.defenses[name]):
+            cells.append(attacks.white_box(self.plan, name, self.defenses[name]))
+        return cells
+
+    def define_whole_grid(self) -> None:
+        for name, model in self.defenses.items():
+            cells = [*self.grid, *self._own_cells(name)]
+            attacks.predictions(self.plan, str(final_scores(name)), model, "test", cells)
+        self._define_reports(self.grid, self._sweep(self.grid))
+
+    def define_after(self, search: Search, progress: Progress) -> None:
+        unsearched = [cell for cell in self.grid if not is_searched(cell)]
+        finalists = []
+        for name in self.defenses:
+            own = search.cells_on_all_images(progress, name)
+            stores = {cell.store for cell in own}
+            further = [cell for cell in (*unsearched, *self._own_cells(name)) if cell.store not in stores]
+            search.score(final_scores(name), name, [*own, *further], progress)
+            finalists += own
+
+        attempts = (outcome.attempt for outcomes in progress.outcomes.values() for outcome in outcomes)
+        met = [*map(search.attempts.cell, attempts), *unsearched]
+        sweep = self._sweep(finalists if search.ladder.continues_heats else self.grid)
+        self._define_reports(met, sweep)
+        for output in (SUMMARY, PAGE, *(scores for _, _, scores in sweep)):
+            search.wait(output, progress)
+
+    def _sweep(self, cells: list[Cell]) -> list[tuple[str, float, Path]]:
+        """Those of the grid's cells that are among `cells`, at each further budget."""
+        wanted = {(cell.source, cell.attack) for cell in cells}
+        found = []
+        for epsilon, grid in self.other_budgets.items():
+            kept = [cell for cell in grid if (cell.source, cell.attack) in wanted]
+            for name, model in self.defenses.items():
+                output = f"predictions/sweep/{epsilon:g}/{name}.zarr"
+                found.append((name, epsilon, attacks.predictions(self.plan, output, model, "test", kept)))
+        return found
+
+    def _define_reports(self, cells: list[Cell], sweep: list[tuple[str, float, Path]]) -> None:
+        plan = self.plan
+        queries = [*chosen_queries(plan, square=True), *chosen_queries(plan, square=False)]
+        scored = {name: final_scores(name) for name in self.defenses}
+        shown = {
+            "predictions": scored,
+            "sweep": sweep,
+            "accuracies": attacks.checks_behind(plan, self.defenses.values(), cells),
+            "queries": queries if plan.study.queries.in_grid else [],
+            "models": self.defenses,
+            "images": plan.images("test"),
+        }
+        players = {"game": scored} | ({"simple_game": self.defenders} if plan.study.game else {})
+        games = {name: Path(f"tables/{name}.json") for name in players}
+        for name, scores in players.items():
+            settings = {"transfer_only": name == "game"}
+            plan.jobs[games[name]] = Job("write_game", {"predictions": scores}, settings)
+        plan.jobs[SUMMARY] = Job("tabulate", shown, {"facts": self.facts})
+        plan.jobs[PAGE] = Job(
+            "write_page", shown | {"games": games, "tables": SUMMARY}, {"facts": self.facts}
+        )
+
+
+def final_scores(defense: str) -> Path:
+    return Path(f"predictions/test/{defense}.zarr")
 
 
 def make_plan(study: Study, dataset: DatasetInfo, **gate: Any) -> Plan:
     """`gate` may hold `fail_below` and `judged`."""
-    plan, scored = Plan(study, dataset), {}
+    plan = Plan(study, dataset)
     define_data(plan)
-    cells = attacks.grid(plan)
-    defenses = {name: models.defense(plan, name) for name in study.defenses}
-    shared = [*cells, *attacks.imported(plan)]
-    shortlist, rungs = define_race(plan, defenses, cells)
-    twinned = {name: twins.cells(plan, name) for name in study.twins or ()}
-    for (name, model), own in zip(defenses.items(), rungs, strict=True):
-        output, every = f"predictions/test/{name}.zarr", [*shared, *twinned.get(name, [])]
-        if study.white_box and not plan.answers_only(model):
-            every.append(attacks.white_box(plan, name, model))
-        scored[name] = attacks.predictions(plan, output, model, "test", every, shortlist=shortlist, rungs=own)
-        if study.escalate:
-            add_escalation(plan, scored[name])
-    define_queries(plan)
-    tested = [*defenses.values(), *(models.source(plan, cell.source) for cell in cells)]
-    queries = [*chosen_queries(plan, square=True), *chosen_queries(plan, square=False)]
-    shown = {
-        "predictions": scored,
-        "sweep": _sweep(plan, defenses, shortlist if study.escalate else None),
-        "accuracies": list(dict.fromkeys(check for model in tested for check in plan.checks[model])),
-        "queries": queries if study.queries.in_grid else [],
-        "models": defenses,
-        "images": plan.images("test"),
-    }
-    _define_reports(plan, shown, game_defenders(plan), gate)
+    attacks.grid(plan)  # It finds the mistakes in the sources, which the facts take on trust.
+    facts = _facts(plan, gate)
+    ending = _Ending(plan, facts)
+    ladder = make_ladder(study, facts, plan.sizes["test"], ending.grid, ending.twins)
+    if ladder:
+        cells = [*ending.grid, *(cell for own in ending.twins.values() for cell in own)]
+        plan.search = Search(plan, ladder, facts, cells, ending.defenses, ending.define_after)
+    else:
+        ending.define_whole_grid()
     if gate.get("judged"):
         study.require("defenses", gate["judged"], "judged")
     return plan

@@ -137,6 +137,9 @@ def single(
     unset = {k: fields[k].get_default(call_default_factory=True) for k in _PLANNING_KEYS if k in fields}
     if isinstance(recipe, recipes.Adversarial):
         unset["norm"] = None if recipe.norm == study.norm else recipe.norm
+        if recipe.epsilon_share:
+            budget = study.threat.in_norm(recipe.norm, plan.pixels).epsilon
+            unset |= {"epsilon": recipe.epsilon_share * budget, "epsilon_share": None}
     if isinstance(recipe, recipes.Custom):
         plan.needs_file("loss", Path(recipe.loss.rpartition(":")[0]))
     attacks_itself = type(recipe) not in (recipes.Standard, PubDef, recipes.Hardened, recipes.Retrained)

@@ -9,6 +9,7 @@ from pubdef_core.plan.plan import Plan
 from pubdef_core.plan.training import training_job
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.defenses import Pretrained
+from pubdef_core.study.facts import Facts
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.requests import Cell
 
@@ -64,15 +65,23 @@ def _twin(plan: Plan, model: Path) -> Path:
     )
 
 
-def cells(plan: Plan, name: str) -> list[Cell]:
-    """The attacks on the test images from one defense's twin."""
+def cells(plan: Plan, name: str, facts: Facts) -> list[Cell]:
+    """The attacks on the test images from one defense's twin, unless a source is that twin already.
+
+    In an audit, a twin that starts from the ancestor needs no secret, so its attacks are transfer attacks.
+    """
     original = models.defense(plan, name, "twins")
     if plan.spec(original):
         raise KeyProblem("twins", f"'{name}' is not trained here, so there is no recipe to repeat.")
-    twin, source, found = _twin(plan, original), f"{name}-twin", []
+    if name in facts.twin_sources:
+        return []
+    twin = _twin(plan, original)
+    source = f"{name}-twin"
+    is_public = facts.is_audit and facts.ancestors.get(facts.origins.get(name, name))
+    found = []
     for attack in ATTACKS:
         spec = AttackSpec.model_validate({"name": attack, "steps": max(LEAST_STEPS, plan.study.steps)})
         request = attacks.request_for(plan, "test", source, spec)
         store = attacks.define_store(plan, f"attacks/twin/{name}/{attack}.zarr", request, twin, "test")
-        found.append(Cell(source=source, attack=attack, store=store, twin=True))
+        found.append(Cell(source=source, attack=attack, store=store, twin=None if is_public else True))
     return found

@@ -7,6 +7,7 @@ from textwrap import fill
 from typing import Any
 
 VERDICT = "tables/verdict.json"
+LONGEST_SOURCE = 45
 LADDER = {
     "clean": "no attack",
     "worst": "public models",
@@ -15,6 +16,10 @@ LADDER = {
     "white_box": "white box",
 }
 """The attackers, from the weakest to the strongest."""
+
+
+def _shortened(source: str) -> str:
+    return source if len(source) <= LONGEST_SOURCE else f"{source.count('+') + 1} source(s)"
 
 
 def _table(defenses: Mapping[str, Mapping[str, Any]]) -> list[str]:
@@ -26,7 +31,7 @@ def _table(defenses: Mapping[str, Mapping[str, Any]]) -> list[str]:
         cell = (
             "no transfer attack"
             if row["worst"] is None
-            else f"{row['worst_attack']} from {row['worst_source']}"
+            else f"{row['worst_attack']} from {_shortened(row['worst_source'])}"
         )
         rows.append([name, *("-" if row[key] is None else f"{row[key]:.1f}" for key in shown), cell])
     first, *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
@@ -37,9 +42,9 @@ def _table(defenses: Mapping[str, Mapping[str, Any]]) -> list[str]:
 
 def in_words(verdict: Mapping[str, Any]) -> str:
     images = next(iter(verdict["defenses"].values()))["n"]
-    table = "\n".join(
-        [f"Accuracy (%) on {images} test images, by what the attacker has:", "", *_table(verdict["defenses"])]
-    )
+    accuracy = "Provisional accuracy" if verdict.get("provisional") else "Accuracy"
+    heading = f"{accuracy} (%) on {images} test images, by what the attacker has:"
+    table = "\n".join([heading, "", *_table(verdict["defenses"])])
     paragraphs = [
         " ".join(verdict["summary"]),
         *(f"Warning: {text}" for text in verdict["warnings"]),
@@ -50,6 +55,7 @@ def in_words(verdict: Mapping[str, Any]) -> str:
 
 def closing_words(results: Path, since: float = 0) -> str:
     """Nothing, unless the report has been written `since` that time."""
-    if not (page := results / "report.html").exists() or page.stat().st_mtime < since:
+    page = results / "report.html"
+    if not (page.exists() and (results / VERDICT).exists()) or page.stat().st_mtime < since:
         return ""
     return f"\n{in_words(json.loads((results / VERDICT).read_bytes()))}\n\nReport: {page.resolve()}"

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Collection, Iterator
@@ -11,7 +10,10 @@ from pathlib import Path
 
 from pubdef_core.artifacts import EARLIER, link_tree, move, partial_path, read_stamp, remove
 from pubdef_core.models.card import CARD
+from pubdef_core.plan.plan import Plan
+from pubdef_core.progress import say
 from pubdef_core.provenance import digest, file_digest
+from pubdef_core.running.results_folder import withdraw_reports
 
 SMALL = 1 << 20
 
@@ -47,38 +49,65 @@ def _archive(study: Path, target: Path) -> None:
     move(draft, target)
 
 
-@contextmanager
-def keeping_earlier(study: Path, planned: Collection[str], own: str) -> Iterator[None]:
-    """Around a run that replaces `study`. A model that was trained from the defense `own` never stays
-    beside another model of that name."""
-    folder, state, before = study.parent, _state(study), _defenses(study.parent)
-    if not (study.exists() or before):
-        yield
-        return
-    known = next((folder / EARLIER).glob(f"*-{state}"), None)
-    archive = known or folder / EARLIER / f"{time.strftime('%Y%m%d-%H%M%S')}-{state}"
-    if not known:
-        _archive(study, archive)
-    trained = _defenses(archive)
-    for name in before.keys() - set(planned):
-        remove(folder / "defenses" / name)
-        remove(
-            folder / "settings/defenses" / name
-        )  # So that it is checked against its inputs if it comes back.
-    try:
-        yield
-    finally:
-        now = _defenses(folder)
-        for name, content in trained.items():
-            if now.get(own) != before.get(own):
+class Earlier:
+    """The last audit in a folder. A model that was trained from the defense `own` never stays beside another
+    model of that name."""
+
+    def __init__(self, study: Path, own: str) -> None:
+        self.study = study
+        self.own = own
+        self.folder = study.parent
+        self.state = _state(study)
+        self.defenses = _defenses(self.folder)
+        self.planned: Collection[str] = self.defenses.keys()
+
+        known = next((self.folder / EARLIER).glob(f"*-{self.state}"), None)
+        self.is_new = not known
+        self.archive = known or self.folder / EARLIER / f"{time.strftime('%Y%m%d-%H%M%S')}-{self.state}"
+        if self.is_new:
+            _archive(study, self.archive)
+        self.trained = _defenses(self.archive)
+
+    def _remove(self, name: str) -> None:
+        remove(self.folder / "defenses" / name)
+        remove(self.folder / "settings/defenses" / name)  # So that it is checked if it comes back.
+
+    def make_way_for(self, plan: Plan) -> None:
+        """Before the run, since a kill may leave no time afterwards."""
+        self.planned = plan.study.defenses.keys()
+        own = Path("defenses", self.own)
+        is_same_model = own in plan.jobs and (self.folder / plan.jobs[own].settings_file(own)).exists()
+        for name in self.defenses:
+            if name not in self.planned or (name in self.trained and not is_same_model):
+                self._remove(name)
+
+    def settle(self) -> None:
+        """After the run, bring back what still belongs to the model. An archive that adds nothing goes."""
+        now = _defenses(self.folder)
+        for name, content in self.trained.items():
+            if now.get(self.own) != self.defenses.get(self.own):
                 if now.get(name) == content:
-                    remove(folder / "defenses" / name)
-            elif name not in planned:
-                link_tree(archive / "defenses" / name, folder / "defenses" / name, stamped=True)
-        if _state(study) != state:
-            print(f"The earlier study, verdict and trained models are kept in {archive}.", file=sys.stderr)
-        elif not known:
-            remove(archive)
+                    self._remove(name)
+            elif name not in now and name not in self.planned:
+                link_tree(self.archive / "defenses" / name, self.folder / "defenses" / name, stamped=True)
+        if _state(self.study) != self.state:
+            say(f"The earlier study, verdict and trained models are kept in {self.archive}.")
+        elif self.is_new:
+            remove(self.archive)
+
+
+@contextmanager
+def keeping_earlier(study: Path, own: str) -> Iterator[Earlier | None]:
+    """Around an audit that replaces `study`. However early it ends, the last one's verdict is out of view."""
+    if not (study.exists() or _defenses(study.parent)):
+        yield None
+        return
+    earlier = Earlier(study, own)
+    withdraw_reports(study.parent)
+    try:
+        yield earlier
+    finally:
+        earlier.settle()
 
 
 @contextmanager

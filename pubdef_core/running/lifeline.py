@@ -13,14 +13,21 @@ VARIABLE = "PUBDEF_LIFELINE"
 """The reading end of a pipe. The command holds the other."""
 
 
-def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Start Snakemake, and return its status. A signal to stop returns only once it has stopped."""
+INTERRUPTED = threading.Event()
+"""In Snakemake's process: whether it has been told to stop."""
+
+
+def run(command: Sequence[str], environment: Mapping[str, str], seconds: float | None = None) -> int:
+    """Start Snakemake, and return its status.
+
+    A signal raises KeyboardInterrupt, and the end of the `seconds` TimeoutExpired, once it has stopped.
+    """
     reading, writing = os.pipe()
     process = subprocess.Popen(command, env={**environment, VARIABLE: str(reading)}, pass_fds=[reading])
     os.close(reading)
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return process.wait()
+        return process.wait(seconds)
     finally:
         signal.signal(signal.SIGTERM, earlier)
         os.close(writing)
@@ -30,16 +37,14 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
 def watch() -> None:
     """In Snakemake's process. On an interrupt it cancels a cluster's jobs, and only waits for its own."""
 
-    interrupted = threading.Event()
-
     def interrupt(*_: object) -> None:
-        if not interrupted.is_set():  # A second one would cut the cancelling short.
-            interrupted.set()
+        if not INTERRUPTED.is_set():  # A second one would cut the cancelling short.
+            INTERRUPTED.set()
             raise KeyboardInterrupt
 
     def stop(pipe: int) -> None:
         os.read(pipe, 1)
-        jobs = [] if interrupted.is_set() else psutil.Process().children(recursive=True)
+        jobs = [] if INTERRUPTED.is_set() else psutil.Process().children(recursive=True)
         os.kill(os.getpid(), signal.SIGINT)
         for job in jobs:
             with suppress(psutil.NoSuchProcess):

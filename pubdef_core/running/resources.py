@@ -29,10 +29,12 @@ class Resources:
         """Whether the study has only small images and short jobs, and no ready-made model of unknown size."""
 
     def _is_heavy(self, cost: Cost) -> bool:
-        return (cost.passes + cost.optional_passes) * cost.network_size * self.plan.pixels > HEAVY_JOB
+        return cost.passes * cost.network_size * self.plan.pixels > HEAVY_JOB
 
     def threads(self, cost: Cost) -> int:
-        return max(1, cost.devices) * (self.heavy_threads if self._is_heavy(cost) else 1)
+        """A rung of a search may be one short job, and on large images even that keeps its threads busy."""
+        on_large_images = cost.devices and self.plan.search and not is_small(self.plan.dataset.shape)
+        return max(1, cost.devices) * (self.heavy_threads if self._is_heavy(cost) or on_large_images else 1)
 
     def asked(self, cost: Cost, attempt: int) -> dict[str, int]:
         processes = max(1, cost.devices)
@@ -41,7 +43,7 @@ class Resources:
             GPU_PASSES_PER_MINUTE * processes if self.on_gpu else CPU_PASSES_PER_MINUTE * self.threads(cost)
         )
         # Writing counts too: reading a large data set into a store is all that its job does.
-        minutes = START_MINUTES + (cost.passes + cost.optional_passes) / speed + cost.disk / 2e8
+        minutes = START_MINUTES + cost.passes / speed + cost.disk / 2e8
         return {
             "gpu": cost.devices * self.on_gpu,
             "nodes": 1,

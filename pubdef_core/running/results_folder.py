@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,12 +13,16 @@ from filelock import FileLock, Timeout
 from pubdef_core import artifacts
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import STUDIES
+from pubdef_core.running.console import VERDICT
 
 PRIVATE = Path(".pubdef")
 """Locks and kept predictions. It can be deleted between runs."""
 KEPT = PRIVATE / "kept"
 """Hard links to the artifacts that a run began with, since Snakemake deletes an output before its job."""
 LAST_RUN = PRIVATE / "last-run.json"
+SIGNS = (PRIVATE, Path("settings/data"), Path("data/task", artifacts.STAMP))
+"""Any of them shows that a run, or a dry run, has made the folder."""
+UNREMARKABLE = (".snakemake", ".DS_Store")
 
 
 def last_run(results: Path) -> dict[str, Any]:
@@ -29,7 +34,22 @@ def origin(file: Path, results: Path) -> list[str]:
     return [file.stem] if file.parent == STUDIES else [os.path.relpath(file, results), str(file)]
 
 
+def _require_made_by_us(file: Path, results: Path) -> None:
+    """A run overwrites, moves and deletes in its folder, so that must hold nothing else to begin with."""
+    if not results.is_dir() or any((results / sign).exists() for sign in SIGNS):
+        return
+    found = sorted(
+        entry.name for entry in results.iterdir() if entry.name not in UNREMARKABLE and entry != file
+    )
+    if found:
+        raise PubDefError(
+            f"{results} holds files that PubDef did not make, such as {found[0]}, and the results would go "
+            "there. Choose another results folder."
+        )
+
+
 def require_own(file: Path, results: Path) -> None:
+    _require_made_by_us(file, results)
     known = last_run(results).get("origin", [])
     if not set(known) & set(origin(file, results)):
         for other in (path for name in known for path in (results / name, STUDIES / f"{name}.yaml")):
@@ -54,13 +74,27 @@ def withdraw_reports(results: Path) -> None:
     """Old figures move to `outdated/`, since the run that replaces them may fail or have another target."""
     for top in (results / name for name in ("report.html", "tables", "paper")):
         for file in list(filter(Path.is_file, (top, *top.rglob("*")))):
-            if file.name.startswith("."):
+            if file.name in artifacts.BOOKKEEPING:
                 file.unlink()
             else:
                 os.renames(file, results / "outdated" / file.relative_to(results))
     for folder in filter(Path.is_dir, results.glob("paper/*")):
         if not any(folder.iterdir()):
             folder.rmdir()
+
+
+def is_provisional(results: Path) -> bool:
+    file = results / VERDICT
+    return file.exists() and bool(json.loads(file.read_bytes()).get("provisional"))
+
+
+def show_report(folder: Path, results: Path) -> None:
+    """Copy a provisional report into the results. Its files keep their times, so none looks newly made."""
+    verdict = folder / VERDICT
+    others = [file for file in (folder / "report.html", *folder.glob("tables/*")) if file != verdict]
+    for file in (verdict, *others):
+        with artifacts.replacing(results / file.relative_to(folder)) as draft:
+            shutil.copy2(file, draft)
 
 
 def keep_outputs(results: Path, expired: Collection[Path]) -> None:

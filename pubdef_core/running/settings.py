@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator
 
-from pubdef_core.study.base import Count, Section, Text
+from pubdef_core.study.base import Count, Section, Text, check_threshold
 from pubdef_core.study.loading import find_study
 
 STUDY_VARIABLE = "PUBDEF_STUDY"
@@ -20,7 +20,7 @@ class Settings(Section):
     jobs_per_gpu: Annotated[Count | None, BeforeValidator(lambda v: None if v == "auto" else v)] = None
     max_runtime: Count = 24 * 60
     """The most minutes that a job asks of a cluster. One that needs more goes on in its next attempt."""
-    fail_below: Annotated[float, Field(ge=0, le=100)] | None = None
+    fail_below: Annotated[float, AfterValidator(check_threshold)] | None = None
     judged: Text | None = None
     """The one defense that `fail_below` holds. By default it holds each."""
     work_ahead: bool = True

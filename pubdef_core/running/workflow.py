@@ -6,21 +6,24 @@ import re
 import secrets
 import subprocess
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pubdef_core.artifacts import write_json
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import WORKFLOW
-from pubdef_core.plan.estimate import passes_left
 from pubdef_core.plan.job import REPORTS, Job
 from pubdef_core.plan.plan import TASK, Plan
 from pubdef_core.plan.results import make_plan, plan_file
+from pubdef_core.plan.search import checkpoint_of, scores_of
+from pubdef_core.progress import say
 from pubdef_core.provenance import digest
 from pubdef_core.running import gpus, lifeline, results_folder, workers
+from pubdef_core.running.console import VERDICT
+from pubdef_core.running.narration import OUTLOOK, after_rung
 from pubdef_core.running.resources import Resources
-from pubdef_core.running.results_folder import LAST_RUN
+from pubdef_core.running.results_folder import LAST_RUN, is_provisional
 from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, Settings, locate
 from pubdef_core.study.data import DatasetInfo
 from pubdef_core.study.extras import require_package, require_packages
@@ -37,7 +40,7 @@ _ACTIVE = re.compile(r"""['"`$\\%\x00-\x1f]""")
 
 
 class Run:
-    def __init__(self, config: Mapping[str, Any], *, imported: bool) -> None:
+    def __init__(self, config: Mapping[str, Any], *, imported: bool, dry: bool = False) -> None:
         """An `imported` workflow shares its config with another, and stays in that one's folder."""
         own = {key: value for key, value in config.items() if key in Settings.model_fields or not imported}
         self.settings = settings = validate(Settings, own)
@@ -61,6 +64,10 @@ class Run:
         results_folder.require_own(self.file, self.results)
         self.results.mkdir(parents=True, exist_ok=True)
         self.digest = digest(resolved(identity(self.plan.study)), self.plan.dataset.signature)
+        self.waits = self.is_main and not dry
+        """Whether it sees checkpoints finish. A dry run and a cluster's node go by those that are stored."""
+        if self.plan.search and not self.waits:
+            self.plan.search.follow_stored(self.results)
         self.expired = self._expired() if self.is_main else set()
         last = results_folder.last_run(self.results)
         # A workflow that imports this one may never call `start`, and then there is no last run.
@@ -70,7 +77,8 @@ class Run:
         """Those that Snakemake has looked up, with their outputs, by settings file."""
         self._rewritten: set[str] = set()
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # Jobs share a terminal.
-        os.environ["PUBDEF_PASSES"] = str(passes_left(self.plan, self.results))  # For the logger's clock.
+        if self.waits:
+            OUTLOOK.update(self.plan, self.results)
         if not imported:
             os.environ.update({STUDY_VARIABLE: str(self.file), RESULTS_VARIABLE: str(self.results)})
 
@@ -98,10 +106,32 @@ class Run:
                 command, input=json.dumps(saved), cwd=self.results, capture_output=True, text=True
             )
             unchanged = json.loads(probe.stdout.splitlines()[-1]) if probe.returncode == 0 else []
-        asked = {
-            path for path, job in self.plan.made_by("score").items() if self.plan.is_function(job["model"])
-        }
-        return asked | doubtful.keys() - set(map(Path, unchanged))
+        return self._asked_anew() | doubtful.keys() - set(map(Path, unchanged))
+
+    def _asked_anew(self) -> set[Path]:
+        """Every score of a `predict` function, on any rung that a search may come to."""
+        scorings = self.plan.made_by("score").items()
+        asked = {path: job["model"] for path, job in scorings if self.plan.is_function(job["model"])}
+        rungs = range(1, len(self.plan.search.ladder.rungs) + 1) if self.plan.search else ()
+        return {*asked, *(scores_of(rung, model.name) for rung in rungs for model in asked.values())}
+
+    def follow_search(self, finished: Callable[[Path], Path], until: int | None) -> None:
+        """`finished` gives the folder of a rung's checkpoint, or makes Snakemake wait for it."""
+        search = self.plan.search
+        if not (search and self.waits):
+            return
+        before = search.known[-1]
+        try:
+            search.follow(finished, until)
+        finally:
+            if search.known[-1] is not before:
+                OUTLOOK.update(self.plan, self.results)
+
+    def show_rung(self, folder: Path) -> None:
+        """Print a checkpoint's provisional verdict, and put its report in view."""
+        assert self.plan.search
+        say(after_rung(self.plan.search.ladder, folder))
+        results_folder.show_report(folder, self.results)
 
     def settings_file(self, output: Path, job: Job) -> Path:
         """The input by which Snakemake sees a change: other settings have another hash, and so a new file.
@@ -109,10 +139,10 @@ class Run:
         It is also written anew where the output is gone or has expired. The token then defeats the checksum
         by which Snakemake overlooks a small file's time.
         """
-        file = Path("settings", output, f"{digest(job.recipe(), list(map(str, job.reads)))[:16]}.json")
+        file = job.settings_file(output)
         if self.prefix / file not in self._jobs:
             self._jobs[self.prefix / file] = output, job
-            withdrawn = self.withdraws and job.script in REPORTS
+            withdrawn = job.script in REPORTS and (self.withdraws or is_provisional(self.results))
             stale = withdrawn or output in self.expired or not (self.results / output).exists()
             if (stale and self.is_main) or not (self.results / file).exists():
                 shown = resolved(identity(job.settings))
@@ -142,6 +172,7 @@ class Run:
         self.lock = results_folder.lock(self.results, "run")
         if self.withdraws:
             results_folder.withdraw_reports(self.results)
+        self._show_last_rung()
         self.context |= {"started": secrets.token_hex(8), "forced": list(map(os.path.relpath, forced))}
         os.environ[self._variable] = json.dumps(self.context)
         record = {"study": self.digest, "origin": results_folder.origin(self.file, self.results)}
@@ -151,6 +182,12 @@ class Run:
             {"study": self.plan.study.settings(), "outline": self.plan.dataset.settings()},
         )
         results_folder.keep_outputs(self.results, self.expired)
+
+    def _show_last_rung(self) -> None:
+        """A search that goes on from earlier rungs has a verdict from its start."""
+        passed = self.plan.search.known[:-1] if self.plan.search else []
+        if passed and passed[-1].rung and not (self.results / VERDICT).exists():
+            results_folder.show_report(self.results / checkpoint_of(passed[-1].rung), self.results)
 
     def _preload(self) -> list[str] | None:
         if not (self.settings.work_ahead and self.is_main):

@@ -158,7 +158,7 @@ class AttackSpec(Section):
             raise ValueError("'depth' goes with a feature attack, in the place of 'layer'")
         if self.pruning and not self.on_logits:
             raise ValueError("'pruning' goes with a gradient attack on logits, such as 'rapa'")
-        if self.alternate and (not self.on_logits or self.pruning or self.method == "rapa"):
+        if self.alternate and not self.can_alternate:
             raise ValueError("'alternate' goes with a gradient attack on logits that prunes nothing")
         if self.method != "cw" and (self.confidence or self.searches != 9):
             raise ValueError("'confidence' and 'searches' belong to the method 'cw'")
@@ -188,6 +188,10 @@ class AttackSpec(Section):
     def on_logits(self) -> bool:
         """Whether it is a gradient attack that reads no inner layer."""
         return self.method in COMPOSITIONS and self.method not in FEATURE_ATTACKS
+
+    @property
+    def can_alternate(self) -> bool:
+        return self.on_logits and not (self.pruning or COMPOSITIONS[self.method].pruning)
 
     @property
     def words(self) -> str:

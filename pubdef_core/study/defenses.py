@@ -125,6 +125,8 @@ class Adversarial(Trained):
     """By default the study's."""
     epsilon: NonNegative | None = None
     """By default the study's. An ℓ2 radius counts as √pixels/3.5 times an ℓ∞ one, as 0.5 does for 8/255."""
+    epsilon_share: Positive | None = None
+    """Or this share of the study's."""
     attack_steps: Count = 10
     """Of PGD, from a random start."""
     stride: Positive = 1.25
@@ -136,6 +138,12 @@ class Adversarial(Trained):
 
     def passes(self, streams: int) -> float:
         return self.attack_steps + 1 + (self.clean_share > 0)
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.epsilon is not None and self.epsilon_share:
+            raise ValueError("give 'epsilon' or 'epsilon_share', not both")
+        return self
 
 
 class Strategy(Section):

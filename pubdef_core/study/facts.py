@@ -1,6 +1,6 @@
 """What the tables and the page need to know of a study. An edit to anything else does not rerun them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import PurePath
 
 from pydantic import Field
@@ -53,6 +53,18 @@ class Facts(Section):
     """For each seed of a repeated defense, that defense."""
     public_images: bool = False
     """Whether twins train on images that the defender never sees."""
+    twins: list[str] = Field(default_factory=list)
+    """The defenses that have one."""
+    twin_sources: dict[str, str] = Field(default_factory=dict)
+    """For a defense of an audit, the source that is trained by its very recipe, and so is its twin."""
+    fine_tuned: list[str] = Field(default_factory=list)
+    """Sources that the attacker has trained further, from another source."""
+    attacker_images: int = 0
+    """The labelled images that they had for it."""
+    staged: bool = False
+    """Whether the search ends once a model is broken."""
+    provisional: bool = False
+    """Whether the search has yet to end."""
     source_words: dict[str, str] = Field(default_factory=dict)
     attack_words: dict[str, str] = Field(default_factory=dict)
 
@@ -64,6 +76,15 @@ class Facts(Section):
     def is_audit(self) -> bool:
         """Whether every defense is a user's own model or made from one. The papers then have no bearing."""
         return not self.paper and all(self.origins.get(name, name) in self.own for name in self.methods)
+
+    def so_far(self, scored: Collection[str]) -> "Facts":
+        """For a provisional verdict on the defenses that have been `scored`."""
+        known = {
+            "provisional": True,
+            "origins": {name: origin for name, origin in self.origins.items() if name in scored},
+            "pairs": [pair for pair in self.pairs if set(pair) <= set(scored)],
+        }
+        return self.model_copy(update=known)
 
 
 def _uses_decoy(study: Study, attack: AttackSpec) -> bool:
@@ -100,6 +121,8 @@ def _source_words(study: Study, name: str) -> str:
             source.adapt
         ]
         return f"the {'given' if source.is_private else 'public'} model {_origin_name(source)}{how}"
+    if isinstance(source, TrainedSource) and isinstance(source.train.init, str):
+        return f"the source {source.train.init}, trained further{TRAININGS.get(source.group, '')}"
     if isinstance(source, TrainedSource):
         return f"a stand-in trained here{TRAININGS.get(source.group, '')}"
     if isinstance(source, EnsembleSource):
@@ -115,10 +138,30 @@ def _ancestors(study: Study, own: dict[str, Pretrained]) -> Iterator[tuple[str, 
             yield name, _origin_name(source) if isinstance(source, PublicSource) else entry.ancestor or None
 
 
+def _twin_sources(study: Study, origins: dict[str, str]) -> Iterator[tuple[str, str]]:
+    for name in study.twins or ():
+        recipe = study.defenses.get(name)
+        start = study.defenses.get(origins.get(name, ""))
+        if not (isinstance(recipe, Trained) and isinstance(start, Pretrained) and start.ancestor):
+            continue
+        for source, entry in study.sources.items():
+            if not (isinstance(entry, TrainedSource) and isinstance(entry.train.init, str)):
+                continue
+            if entry.train.model_copy(update={"init": recipe.init}) == recipe:
+                yield name, source
+
+
+def _is_fine_tuned(source: Section) -> bool:
+    if isinstance(source, TrainedSource):
+        return source.train.init is not None
+    return isinstance(source, PublicSource) and source.adapt == "finetune"
+
+
 def facts_of(study: Study) -> Facts:
     own = {n: d for n, d in study.defenses.items() if isinstance(d, Pretrained) and d.model.is_private}
     origins = {name: origin for name in study.defenses if (origin := _origin(study, name))}
     ready = [name for name, entry in study.defenses.items() if isinstance(entry, Pretrained)]
+    stages = {source.stage or 1 for source in study.sources.values()} | {a.stage or 1 for a in study.attacks}
     return Facts(
         title=study.title,
         paper=study.paper,
@@ -141,6 +184,10 @@ def facts_of(study: Study) -> Facts:
         pairs=[*((ready[0], other) for other in ready[1:]), *origins.items()],
         repeats={seed: name for name in study.repeats or () for seed in study.repeats_of(name)} or None,
         public_images=bool(study.data.public_size),
+        twins=study.twins or [],
+        twin_sources=dict(_twin_sources(study, origins)),
+        fine_tuned=[name for name, source in study.sources.items() if _is_fine_tuned(source)],
+        staged=bool(study.escalate) or (study.search == "race" and len(stages) > 1),
         source_words={name: _source_words(study, name) for name in study.sources}
         | dict.fromkeys(study.imported or (), "another tool")
         | {f"{name}-twin": f"a twin of {name}" for name in study.twins or ()},

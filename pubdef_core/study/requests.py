@@ -91,17 +91,7 @@ class Cell(Section):
     """Whether the source is the scored model's twin."""
     check: Path | None = None
     """Of a stand-in, whose cells are dropped if it failed to learn."""
-    raced: bool | None = None
-    """Whether it may stop early."""
-
-
-class Escalation(Section):
-    """What an attacker may combine and lengthen, once the grid has been scored."""
-
-    members: dict[str, list[str]]
-    """The single models that each source consists of."""
-    models: dict[str, Path]
-    requests: dict[str, Request]
-    """For each attack that gains from more steps, by name. The source is yet to be filled in."""
-    kept: list[int] = Field(default_factory=list)
-    """The most cells that one model keeps after each rung of the race."""
+    published: bool | None = None
+    """Whether anyone can have its weights, so that it counts even against a model with the same ones."""
+    passes: int | None = None
+    """In a search, the gradient passes that it has spent on each image."""

@@ -86,9 +86,9 @@ class Study(Section):
     imported: dict[Name, Path] | None = None
     """Adversarial images made elsewhere: for each name, a folder or an `.npy` file."""
     search: Literal["all", "race"] = "all"
-    """`race` stops the cells that are far from the worst case after a few images."""
+    """`race` takes the cells by their `stage`, and stops those that are far from the worst case early."""
     escalate: bool | None = None
-    """Combine the leading sources and lengthen the leading attacks, until a worst case stops falling."""
+    """Also attack from ensembles of the sources, and lengthen the leading attacks while they gain."""
     steps: Count = 20
     """Of every attack on test images that does not set its own."""
     step_size: Positive | None = None

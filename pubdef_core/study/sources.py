@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
-from pubdef_core.study.base import Group, Name, Section, Text
+from pubdef_core.study.base import Count, Group, Name, Section, Text
 from pubdef_core.study.defenses import Recipe, Whole
 from pubdef_core.study.messages import validate
 from pubdef_core.study.models import ModelSpec
@@ -24,6 +24,8 @@ class Placed(Section):
     """Attacks, or whole methods, that this source does not run."""
     only: Annotated[list[Name], Field(min_length=1)] | None = None
     """Or the only ones that it runs."""
+    stage: Count | None = None
+    """Fetch and use it only if the earlier stages of the search leave a model standing. By default 1."""
 
 
 class PublicSource(ModelSpec, Placed):

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
+from pubdef_core.study.race import Rung, rungs
+from workflow_scripts.draw_rung import rung_rows
+from workflow_scripts.shortlist import survivors
 
 from pubdef_core.evaluation.race import lowest
 from pubdef_core.significance import paired_interval
-from pubdef_core.study.race import Rung, rungs
 from tests.report.planted import cell, plant, right
-from workflow_scripts.draw_rung import rung_rows
-from workflow_scripts.shortlist import survivors
 
 
 def test_the_schedule():

@@ -83,7 +83,7 @@ def epsilon_frame(points: Sequence[tuple[str, float, Predictions]]) -> pd.DataFr
 
 
 def effort_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
-    """Each escalated attack. `worst` is the lowest accuracy within its `passes`, on the same `n` images."""
+    """Each attack of a search. `worst` is the lowest accuracy within its `passes`, on the same `n` images."""
     rows = [
         {"defense": n, **row}
         for n, scores in predictions.items()

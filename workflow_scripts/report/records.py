@@ -20,28 +20,32 @@ CHECKS = {
 }
 
 
+def _add_suite(root: ElementTree.Element, name: str, faults: Mapping[str, str | None], gated: bool) -> None:
+    """`faults` holds, for each check, why it fails."""
+    totals = {"tests": len(faults), "errors": 0, "failures": 0, "skipped": 0}
+    totals["failures" if gated else "skipped"] = sum(map(bool, faults.values()))
+    suite = ElementTree.SubElement(root, "testsuite", {k: str(n) for k, n in totals.items()}, name=name)
+    for check, fault in faults.items():
+        case = ElementTree.SubElement(suite, "testcase", classname=f"pubdef.{name}", name=check)
+        if fault:
+            ElementTree.SubElement(case, "failure" if gated else "skipped", message=fault)
+
+
 def junit(verdict: Mapping[str, Any]) -> str:
     """A suite for each model that the gate holds. With no threshold nothing fails: faults are skipped."""
-    root, threshold = ElementTree.Element("testsuites", name="pubdef"), verdict["fail_below"]
-    kind = "skipped" if threshold is None else "failure"
+    root = ElementTree.Element("testsuites", name="pubdef")
+    threshold = verdict["fail_below"]
+    gated = threshold is not None
+    if verdict["provisional"]:
+        _add_suite(root, "search", {"the search has ended": "this verdict is provisional"}, gated)
     for name in verdict["judged"]:
         row = verdict["defenses"][name]
         faults = {
-            "the worst case clears the threshold": "no threshold"
-            if threshold is None
-            else shortfall(row, threshold)
+            "the worst case clears the threshold": shortfall(row, threshold) if gated else "no threshold"
         }
-        faults |= {
-            check: DOUBTS[doubt] if doubt in row["doubts"] else None for doubt, check in CHECKS.items()
-        }
-        count = sum(map(bool, faults.values()))
-        totals = {"tests": len(faults), "errors": 0, "failures": 0, "skipped": 0}
-        totals["skipped" if threshold is None else "failures"] = count
-        suite = ElementTree.SubElement(root, "testsuite", {k: str(n) for k, n in totals.items()}, name=name)
-        for check, fault in faults.items():
-            case = ElementTree.SubElement(suite, "testcase", classname=f"pubdef.{name}", name=check)
-            if fault:
-                ElementTree.SubElement(case, kind, message=fault)
+        for doubt, check in CHECKS.items():
+            faults[check] = DOUBTS[doubt] if doubt in row["doubts"] else None
+        _add_suite(root, name, faults, gated)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
 

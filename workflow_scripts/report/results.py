@@ -22,7 +22,7 @@ CAPTIONS = {
     "grid": "Accuracy (%) of each defense under each attack from each source, with 95% intervals.",
     "summary": "Clean and worst-case accuracy (%). The worst cases are over every transfer attack run.",
     "classes": "Accuracy (%) on each class, clean and under the defense's worst transfer attack.",
-    "effort": "Accuracy (%) under each escalated attack, by its gradient passes for one image.",
+    "effort": "Accuracy (%) under each attack of the search, by its gradient passes for one image.",
     "seeds": "Mean accuracy (%) of each repeated defense, and its deviation (sd) from seed to seed.",
     "epsilon": "Worst-case accuracy (%) under transfer attacks at each budget.",
     "differences": "One model's accuracy less another's on the same images, in points, with 95% intervals.",
@@ -89,7 +89,8 @@ class Results:
     @cached_property
     def images(self) -> pd.DataFrame:
         assert self.clean is not None
-        return breakdowns.images_frame(self.predictions, self.clean.files, self.clean.task.classes)
+        count = len(next(iter(self.predictions.values())).labels)
+        return breakdowns.images_frame(self.predictions, self.clean.files[:count], self.clean.task.classes)
 
     @property
     def source_accuracies(self) -> dict[str, float]:
@@ -109,13 +110,13 @@ class Results:
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
         """A table that does not apply to the study has no rows."""
-        summary = summary_frame(self.predictions)
+        summary = summary_frame(self.predictions, () if self.facts.provisional else self.facts.twins)
         usual = [(name, self.facts.epsilon, scores) for name, scores in self.predictions.items()]
         return {
             "grid": self._grid(),
             "summary": summary,
             "classes": breakdowns.classes_frame(self.predictions),
-            "effort": breakdowns.effort_frame(self.predictions),
+            "effort": breakdowns.effort_frame(self.predictions if self.facts.staged else {}),
             "seeds": breakdowns.over_seeds(summary, self.facts.repeats or {}).query("seeds > 1"),
             "epsilon": breakdowns.epsilon_frame([*usual, *self.sweep]),
             "differences": breakdowns.differences_frame(self.predictions, self.facts.pairs),

@@ -9,6 +9,7 @@ import pandas as pd
 from pubdef_core.evaluation.grid import own_white_box, source_cells
 from pubdef_core.evaluation.predictions import Predictions, Scored
 from pubdef_core.significance import clearly_above
+from pubdef_core.study.ladder import FLOOR
 from workflow_scripts.report.results import Results
 
 DECOY_GAP = 5.0
@@ -275,6 +276,10 @@ def all_diagnostics(results: Results) -> list[Diagnostic]:
     """The gravest first."""
     facts, scores = results.facts, results.predictions
     usual = diagnostics(scores, results.source_accuracies, facts.decoys, facts.origins)
+    standing = [name for name, own in scores.items() if own.accuracy(own.worst_cell() or 0) > FLOOR]
+    if facts.staged and (facts.provisional or not standing):  # The search has not come to its decoys.
+        usual = [diagnostic for diagnostic in usual if diagnostic.kind != "no-decoy"]
+    untrained = standing if facts.is_audit and facts.staged and not facts.fine_tuned else []
     weaker = {name for diagnostic in usual if diagnostic.kind == "setback" for name in diagnostic.findings}
     doubted = {name: doubts(results, name) for name in scores}
     found = [
@@ -300,6 +305,14 @@ def all_diagnostics(results: Results) -> list[Diagnostic]:
             "This audit is incomplete, so its figures may be far too high",
             "",
             {str(number): gap for number, gap in enumerate(gaps(results), 1)},
+        ),
+        Diagnostic(
+            "untrained",
+            "The figure leaves out an attacker who trains",
+            "No source was fine-tuned, which takes training images, and a backbone or a factory as a source. "
+            "An attacker with a few hundred labelled images can fine-tune a public model against attacks. "
+            "That does far more harm, above all to a hardened model.",
+            dict.fromkeys(untrained, "its worst case may be far too high."),
         ),
         Diagnostic(
             "no-gain",

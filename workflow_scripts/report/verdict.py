@@ -9,6 +9,7 @@ import pandas as pd
 
 from pubdef_core import __version__
 from pubdef_core.evaluation.grid import Z
+from pubdef_core.study.ladder import FLOOR
 from workflow_scripts.report import versions
 from workflow_scripts.report.breakdowns import weakest_classes
 from workflow_scripts.report.results import Results
@@ -41,9 +42,11 @@ def shortfall(row: Mapping[str, Any], threshold: float) -> str | None:
     return fault
 
 
-def judge(name: str, row: Mapping[str, Any], threshold: float) -> tuple[bool, str]:
-    """Whether a model's row of the verdict passes, and why."""
+def judge(name: str, row: Mapping[str, Any], threshold: float, provisional: bool = False) -> tuple[bool, str]:
+    """Whether a model's row of the verdict passes, and why. A provisional figure can fall, so none does."""
     worst, low = row["worst"], row["worst_ci_low"]
+    if provisional and (worst is None or worst >= threshold):
+        return False, f"{name} has not passed: the search has not ended."
     faults = [shortfall(row, threshold), *(DOUBTS[kind] for kind in row["doubts"] if worst is not None)]
     if any(faults):
         return False, f"{name} fails: {', and '.join(filter(None, faults))}."
@@ -57,6 +60,22 @@ FIGURES = (
 SMALL_LOSS = 5.0
 """Points of accuracy that a model may lose to attack before hardening is advised."""
 Row = Mapping[str, Any]
+
+
+def _about_the_search(results: Results, name: str, worst: float) -> Iterator[str]:
+    """How far the attacker went against one model, and with what."""
+    facts = results.facts
+    scores = results.predictions[name]
+    sources = {cell.source for cell in (*scores.cells, *(early.cell for early in scores.stopped))}
+    if facts.is_audit and not sources.isdisjoint(facts.fine_tuned):
+        yield (
+            f"The attacker trained sources on {facts.attacker_images:,} labelled images. "
+            "One who has more does better."
+        )
+    if facts.provisional:
+        yield "This verdict is provisional. The search has not ended, so the worst case can still fall."
+    elif facts.staged and 0 < worst <= FLOOR:
+        yield f"The search ends at {FLOOR:g}% or below, so a stronger attack may leave even less."
 
 
 def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
@@ -91,12 +110,13 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
         yield f"Next comes {ranked[1]} at {rows[ranked[1]]['worst']:.1f}%{close}."
     for key, attacker in (("twin_worst", "who trains a twin"), ("white_box", "who has the weights")):
         known = {other: row[key] for other, row in rows.items() if row[key] is not None}
-        if name in known:
+        if name in known and not (key == "twin_worst" and facts.is_audit and known[name] == best["worst"]):
             top = max(known, key=known.__getitem__)
             rival = f", and {top} does best with {known[top]:.1f}%" if known[top] > known[name] else ""
             yield f"Against an attacker {attacker}, {name} keeps {known[name]:.1f}%{rival}."
-    if best["twin_worst"] == best["worst"]:
+    if best["twin_worst"] == best["worst"] and not facts.is_audit:
         yield "Its twin does no better than public models, though one trained on more images might."
+    yield from _about_the_search(results, name, best["worst"])
     if facts.is_audit and (classes := best["weakest_classes"]):
         listed = ", ".join(
             f"{row['class']} (from {row['clean']:.0f}% to {row['worst']:.0f}%)" for row in classes
@@ -111,6 +131,8 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
 def _advice(results: Results, rows: Mapping[str, Row], kinds: set[str], failed: bool) -> str:
     """`kinds` are the doubts about the models that the gate judges."""
     facts, scores = results.facts, results.predictions
+    if facts.provisional:
+        return "Run the same command again, and the search goes on from here."
     if "incomplete" in kinds:
         return "Supply what the audit lacks, and run it again."
     if "no-ancestor" in kinds:
@@ -159,26 +181,32 @@ def verdict(results: Results) -> dict[str, Any]:
             "weakest_classes": weakest_classes(results.predictions[name]),
             "doubts": doubts(results, name),
         }
-        passed, reason = (None, None) if threshold is None else judge(name, row, threshold)
+        passed, reason = (None, None) if threshold is None else judge(name, row, threshold, facts.provisional)
         row |= {"trusted": not row["doubts"], "passed": passed, "reason": reason}
-    names = [facts.judged] if facts.judged else list(rows)
+    wanted = [facts.judged] if facts.judged else list(facts.methods)
+    names = [name for name in wanted if name in rows]
     judged, changes = [rows[name] for name in names], versions.changes(results)
-    passed = None if threshold is None else all(row["passed"] for row in judged)
+    reasons = [row["reason"] for row in judged if row["reason"]]
+    passed = None
+    if threshold is not None:
+        passed = names == wanted and all(row["passed"] for row in judged)
+        reasons += [f"{name} has not passed: it has no figure yet." for name in wanted if name not in rows]
     compared, usual = list(versions.sentences(results, changes)), list(_sentences(results, rows))
     return {
         "defenses": rows,
         "summary": [*compared, *usual] if changes else [*usual, *compared],
         "changes": changes,
-        "trusted": all(row["trusted"] for row in judged),
+        "provisional": facts.provisional,
+        "trusted": names == wanted and all(row["trusted"] for row in judged),
         "fail_below": threshold,
         "judged": names,
         "passed": passed,
-        "reasons": [row["reason"] for row in judged if row["reason"]],
+        "reasons": reasons,
         "warnings": list(map(str, all_diagnostics(results))),
         "advice": _advice(results, rows, {kind for row in judged for kind in row["doubts"]}, passed is False),
         "data": {
             "name": facts.data_name,
-            "images": judged[0]["n"],
+            "images": next(iter(rows.values()))["n"],
             "sha256": results.clean.attributes["digest"] if results.clean else None,
         },
         "epsilon": facts.epsilon,

@@ -1,0 +1,62 @@
+"""Reads one rung's scores, writes the verdict so far, and says what the next rung runs."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pubdef_core.artifacts import write_json
+from pubdef_core.evaluation.predictions import Predictions
+from pubdef_core.evaluation.race import beaten
+from pubdef_core.study.climbing import PROGRESS, Outcome, Progress, advance
+from pubdef_core.study.facts import Facts
+from pubdef_core.study.ladder import Attempt, Ladder
+from pubdef_core.study.requests import Cell
+from workflow_scripts.report.results import Results
+from workflow_scripts.tabulate import write_tables
+from workflow_scripts.write_page import write_report
+
+
+def outcomes(
+    scores: Predictions, rung: int, attempts: Sequence[Attempt], cells: Sequence[Cell]
+) -> list[Outcome]:
+    """An attempt has none if its source failed to learn."""
+    numbers = {(cell.source, cell.attack): number for number, cell in enumerate(scores.cells)}
+    wanted = zip(attempts, cells, strict=True)
+    found = {attempt: numbers.get((cell.source, cell.attack)) for attempt, cell in wanted}
+    scored = {attempt: number for attempt, number in found.items() if number is not None}
+    behind = beaten(scores, list(scored.values()))
+    return [
+        Outcome(
+            attempt=attempt,
+            rung=rung,
+            accuracy=scores.accuracy(number),
+            threat=scores.cells[number].threat,
+            beaten=number in behind,
+        )
+        for attempt, number in scored.items()
+    ]
+
+
+def climb(
+    folder: Path,
+    *,
+    ladder: Ladder,
+    progress: Progress,
+    tried: Mapping[str, Sequence[Cell]],
+    scores: Mapping[str, Path],
+    facts: Facts,
+    predictions: Mapping[str, Path],
+    accuracies: Sequence[Path],
+    models: Mapping[str, Path],
+    images: Path,
+) -> None:
+    """`scores` are this rung's, on the cells `tried`. The verdict is made from `predictions`."""
+    assert progress.rung
+    scored = {
+        name: outcomes(Predictions(store), progress.rung, progress.attempts[name], tried[name])
+        for name, store in scores.items()
+    }
+    write_json(folder / PROGRESS, advance(ladder, progress, scored).model_dump(mode="json"))
+
+    results = Results.read(facts.so_far(predictions), predictions, accuracies, (), (), models, images)
+    write_tables(results, folder / "tables")
+    write_report(results, folder / "report.html", games={})
