@@ -1,16 +1,16 @@
-"""Files from the network: retried, checked, atomic, and cached across studies."""
+"""Files from the network: resumed, checked, atomic, and cached across studies."""
 
+import hashlib
 import shutil
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from textwrap import shorten
 from urllib.parse import urlsplit
 
-import pooch
 from filelock import FileLock
 
 from pubdef_core.artifacts import replacing
@@ -18,9 +18,13 @@ from pubdef_core.credentials import reveal, scrub
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import cache_folder
 from pubdef_core.provenance import digest, file_digest
+from pubdef_core.transfers import WEB_PAGE, from_drive, from_url, is_web_page
 
 PAUSES = (1, 4)
-"""Seconds to wait before each further attempt."""
+"""Seconds to wait before each further attempt. The count starts anew when an attempt gets further."""
+Transfer = Callable[[Path], None]
+"""Writes a file, or raises OSError. What it leaves in the file's folder is there for the next attempt."""
+Check = Callable[[Path], str | None]
 
 
 def is_url(location: str) -> bool:
@@ -33,8 +37,8 @@ def flaw(file: Path, sha256: str | None = None) -> str | None:
         start = opened.read(256)
     if not start:
         return "it is empty"
-    if start.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype", b"<html", b"<head", b"<?xml")):
-        return "it is a web page, perhaps a login or quota notice"
+    if is_web_page(start):
+        return WEB_PAGE
     if start.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer, not the file itself"
     if start.startswith(b"PK\x03\x04") and not zipfile.is_zipfile(file):
@@ -44,51 +48,95 @@ def flaw(file: Path, sha256: str | None = None) -> str | None:
     return None
 
 
-def _cached(
-    target: Path, origin: str, transfer: Callable[[Path], object], sha256: str | None, *, anew: bool = False
-) -> Path:
+def _md5_flaw(file: Path, md5: str) -> str | None:
+    with file.open("rb") as opened:
+        found = hashlib.file_digest(opened, partial(hashlib.md5, usedforsecurity=False)).hexdigest()
+    if found == md5:
+        return None
+    return flaw(file) or f"its MD5 is {found}, and the published one is {md5}"
+
+
+def _size(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.iterdir())
+
+
+def _attempt(transfer: Transfer, check: Check, draft: Path) -> None:
+    transfer(draft)
+    if problem := check(draft):
+        for file in draft.parent.iterdir():
+            file.unlink()
+        raise OSError(problem)
+
+
+def _retry(transfer: Transfer, check: Check, draft: Path) -> None:
+    pauses = list(PAUSES)
+    furthest = _size(draft.parent)
+    while True:
+        try:
+            return _attempt(transfer, check, draft)
+        except OSError:
+            kept = _size(draft.parent)
+            if kept > furthest:
+                furthest = kept
+                pauses = list(PAUSES)
+            if not pauses:
+                raise
+        time.sleep(pauses.pop(0))
+
+
+def _cached(target: Path, origin: str, transfer: Transfer, check: Check, *, anew: bool = False) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{target}.lock"):
-        if not anew and target.exists() and not flaw(target, sha256):
+        if not anew and target.exists() and not check(target):
             return target
-        for pause in (0, *PAUSES):
-            time.sleep(pause)
-            try:
-                with replacing(target) as draft:
-                    transfer(draft)
-                    if problem := flaw(draft, sha256):
-                        raise OSError(problem)
-                return target
-            except OSError as error:
-                failure = error
-    way_out = "give its 'sha256', so that a cached copy will do" if anew else f"put the file at {target}"
-    raise PubDefError(f"Could not download {origin}: {scrub(str(failure))}. Try again, or {way_out}.")
+        unfinished = Path(f"{target}.unfinished")
+        unfinished.mkdir(exist_ok=True)
+        draft = unfinished / "file"
+        try:
+            _retry(transfer, check, draft)
+        except OSError as error:
+            way_out = f"put the file at {target}"
+            if anew:
+                way_out = "give its 'sha256', so that a cached copy will do"
+            message = f"Could not download {origin}: {scrub(str(error))}. Try again, or {way_out}."
+            if _size(unfinished):
+                message += f" The next try goes on from what is in {unfinished}, unless you delete that."
+            else:
+                shutil.rmtree(unfinished)
+            raise PubDefError(message) from None
+        draft.replace(target)
+        shutil.rmtree(unfinished)
+    return target
+
+
+def _place_of(url: str) -> Path:
+    name = Path(urlsplit(url).path).name[-100:] or "file"
+    return cache_folder() / "downloads" / f"{digest(url)[:16]}-{name}"
 
 
 def download(url: str, sha256: str | None = None, target: Path | None = None, *, anew: bool = False) -> Path:
     def transfer(draft: Path) -> None:
-        pooch.HTTPDownloader(timeout=60)(reveal(url), str(draft), None)
+        from_url(reveal(url), draft, has_hash=bool(sha256))
 
-    name = Path(urlsplit(url).path).name[-100:] or "file"
-    target = target or cache_folder() / "downloads" / f"{digest(url)[:16]}-{name}"
-    return _cached(target, url, transfer, sha256, anew=anew)
+    return _cached(target or _place_of(url), url, transfer, partial(flaw, sha256=sha256), anew=anew)
 
 
-def download_from_drive(identifier: str, target: Path) -> Path:
-    def transfer(draft: Path) -> None:
+def download_from_mirrors(urls: Sequence[str], md5: str) -> Path:
+    """From the first address that gives the file with this hash. Each goes on where the last one stopped."""
+    target = _place_of(urls[0])
+    check = partial(_md5_flaw, md5=md5)
+    failures = []
+    for url in urls:
         try:
-            import gdown
-        except ImportError:
-            raise PubDefError(
-                f"Google Drive needs `pip install gdown`. Or put the file at {target}."
-            ) from None
-        try:
-            with draft.open("wb") as file:
-                gdown.download(id=identifier, output=file, quiet=True)
-        except Exception as error:  # Its error classes differ between releases.
-            raise OSError(" ".join(str(error).split())) from error
+            return _cached(target, url, partial(from_url, url, has_hash=True), check)
+        except PubDefError as error:
+            failures.append(str(error))
+    raise PubDefError("\n".join(failures))
 
-    return _cached(target, f"Google Drive's file {identifier}", transfer, None)
+
+def download_from_drive(identifier: str, target: Path, sha256: str | None = None) -> Path:
+    origin = f"Google Drive's file {identifier}"
+    return _cached(target, origin, partial(from_drive, identifier), partial(flaw, sha256=sha256))
 
 
 def member(file: Path, ending: str) -> Path:
@@ -104,13 +152,13 @@ def member(file: Path, ending: str) -> Path:
 
         def unpack(draft: Path) -> None:
             try:
-                with archive.open(found[0]) as source, draft.open("wb") as target:
+                with archive.open(found[0]) as source, replacing(draft) as part, part.open("wb") as target:
                     shutil.copyfileobj(source, target)
             except zipfile.BadZipFile as error:
                 raise PubDefError(f"{file} is damaged ({error}). Delete it and fetch it again.") from None
 
         name = f"{digest(ending, found[0].CRC, found[0].file_size)[:16]}-{Path(ending).name}"
-        return _cached(cache_folder() / "unpacked" / name, f"{ending} in {file}", unpack, None)
+        return _cached(cache_folder() / "unpacked" / name, f"{ending} in {file}", unpack, flaw)
 
 
 def snapshot(repository: str, revision: str | None) -> tuple[Path, list[Path]]:

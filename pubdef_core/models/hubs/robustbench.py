@@ -107,7 +107,7 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
         for number, identifier in enumerate(identifiers):
             download_from_drive(identifier, Path(f"{file}_m{number}.pt"))
     elif identifiers:
-        download_from_drive(identifiers, file)
+        download_from_drive(identifiers, file, spec.sha256)
     lenient = library._safe_load_state_dict
 
     def in_full(model: nn.Module, model_name: str, state: State, *rest: Any) -> nn.Module:
