@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pubdef_core.downloads import cache_folder, download_from_drive, member
+from pubdef_core.downloads import download_from_drive, member
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.models.checkpoints import load_state, locate, read_state
 from pubdef_core.models.classifier import Preprocessing
@@ -10,6 +10,7 @@ from pubdef_core.models.hubs.architecture import build, untrained
 from pubdef_core.models.hubs.published import Published
 from pubdef_core.models.labels import DATASET_CLASSES
 from pubdef_core.study.data import Task
+from pubdef_core.study.extras import huyvnphan_archive
 from pubdef_core.study.models import ModelSpec
 
 __all__ = ["build", "load"]
@@ -23,8 +24,8 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     name = str(spec.huyvnphan)
     if name not in ARCHITECTURES:
         raise PubDefError(f"There is no such model. {suggest(name, ARCHITECTURES)}")
-    cached = cache_folder() / "huyvnphan" / "state_dicts.zip"
-    file = member(locate(spec) if spec.weights else download_from_drive(DRIVE_ID, cached), f"{name}.pt")
+    origin = locate(spec) if spec.weights else download_from_drive(DRIVE_ID, huyvnphan_archive())
+    file = member(origin, f"{name}.pt")
     network, options = untrained(ARCHITECTURES[name], (3, 32, 32), 10)
     load_state(network, read_state(file, spec.trust_pickle, spec.weights_entry), file)
     steps = Preprocessing(resize=(32, 32), mean=MEAN, std=STD)
