@@ -4,7 +4,7 @@ import os
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,13 +21,13 @@ SPLIT_AND_RESTART = 75
 _REDUCED = ("tf32", "bf16")
 _NO_MEMORY = (
     "can't allocate memory",
-    "CUDA error: out of memory",
+    "out of memory",
     "CUBLAS_STATUS_ALLOC_FAILED",
     "CUDNN_STATUS_ALLOC_FAILED",
     "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
     "was unable to find an engine",
 )
-"""The CPU's allocator, CUDA and its libraries raise a plain RuntimeError."""
+"""The CPU's allocator, TorchScript, CUDA and its libraries raise a plain RuntimeError."""
 
 
 def keep_freed_memory() -> None:
@@ -70,23 +70,56 @@ def job_device() -> torch.device:
     return torch.device("cpu")
 
 
+def _precision_switches() -> list[Any]:
+    """Each has an `fp32_precision`, and comes before those that inherit it."""
+    backends: Any = torch.backends
+    cuda = [backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]
+    cpu = [backends.mkldnn.conv, backends.mkldnn.rnn, backends.mkldnn.matmul]
+    return [backends, *cuda, *cpu]
+
+
+def _restore_precision(switch: Any, precision: str) -> None:
+    """A switch does not tell whether its value was inherited. It inherits again if that gives the value."""
+    if switch.fp32_precision != precision:
+        switch.fp32_precision = "none"
+    if switch.fp32_precision != precision:
+        switch.fp32_precision = precision
+
+
+def _turn_off_older_switches(undo: ExitStack) -> None:
+    """`cudnn.flags()` and the compiler read these, and torch raises if they differ from `fp32_precision`.
+
+    Where the caller's own settings differ already, they cannot be read, and are left alone.
+    """
+    with suppress(RuntimeError):
+        if torch.backends.cudnn.allow_tf32:
+            torch.backends.cudnn.allow_tf32 = False
+            undo.callback(setattr, torch.backends.cudnn, "allow_tf32", True)
+    with suppress(RuntimeError):
+        matmul = torch.get_float32_matmul_precision()
+        if matmul != "highest":
+            torch.set_float32_matmul_precision("highest")
+            undo.callback(torch.set_float32_matmul_precision, matmul)
+
+
 @contextmanager
 def exact_float32(exact: bool = True) -> Iterator[None]:
     """No TF32 in the block. cuDNN uses it by default, and a caller may have turned it on elsewhere.
 
     Its rounding is enough to undo an attack that stops on the decision boundary.
     """
-    backends: Any = torch.backends
-    kinds = [backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]
-    kinds += [backends.mkldnn.conv, backends.mkldnn.rnn, backends.mkldnn.matmul]
-    inexact = [(kind, kind.fp32_precision) for kind in kinds if exact and kind.fp32_precision in _REDUCED]
-    for kind, _ in inexact:
-        kind.fp32_precision = "ieee"
-    try:
+    if not exact:
         yield
-    finally:
-        for kind, precision in inexact:
-            kind.fp32_precision = precision
+        return
+    switches = _precision_switches()
+    with ExitStack() as undo:
+        for switch in reversed(switches):
+            undo.callback(_restore_precision, switch, switch.fp32_precision)
+        _turn_off_older_switches(undo)
+        for switch in switches:
+            if switch.fp32_precision in _REDUCED:
+                switch.fp32_precision = "ieee"
+        yield
 
 
 def reduced_dtype(device: torch.device, precision: str) -> torch.dtype:

@@ -14,6 +14,7 @@ from pubdef_core.attacks.perturb import perturb
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.data.feed import Batch, Feed
 from pubdef_core.data.stores import ImageStore
+from pubdef_core.defenses import inner
 from pubdef_core.defenses.loop import Trainer
 from pubdef_core.defenses.method import TrainingState
 from pubdef_core.defenses.registry import LOSSES
@@ -183,6 +184,57 @@ def test_scoring_and_cw_run_without_tf32_and_leave_the_callers_setting(callers_p
     assert "tf32" not in seen[-1] and precisions() == before and predicted[0].tolist() == labels.tolist()
 
 
+class WithoutCudnn(nn.Sequential):
+    def forward(self, x):
+        with torch.backends.cudnn.flags(enabled=False):
+            return super().forward(x)
+
+
+@pytest.mark.parametrize("callers_precision", ["none", "tf32"], indirect=True)
+def test_a_model_may_use_cudnn_flags_in_exact_float32(callers_precision):
+    model, images, before = WithoutCudnn(small_network()), grid_images(4, 3, 8, 8), precisions()
+    expected = model[0](images)
+    with devices.exact_float32(), devices.exact_float32():
+        assert torch.equal(model(images), expected)
+        assert "tf32" not in precisions()
+    assert precisions() == before
+    torch.backends.fp32_precision = "none"
+    assert torch.backends.cuda.matmul.fp32_precision == "none"  # It still follows the caller's switch.
+
+
+@pytest.mark.parametrize("precision", ["high", "medium"])
+def test_the_older_matmul_switch_stays_readable_and_is_put_back_after_an_error(precision):
+    matmuls = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    torch.set_float32_matmul_precision(precision)
+    try:
+        before = [matmul.fp32_precision for matmul in matmuls]
+        with pytest.raises(KeyError), devices.exact_float32():
+            assert not torch.backends.cuda.matmul.allow_tf32
+            assert [matmul.fp32_precision for matmul in matmuls] == ["ieee", "ieee"]
+            raise KeyError
+        assert torch.get_float32_matmul_precision() == precision
+        assert [matmul.fp32_precision for matmul in matmuls] == before
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        for matmul in matmuls:
+            matmul.fp32_precision = "none"
+
+
+@pytest.mark.parametrize("method", ["adversarial", "pubdef-at"])
+def test_validation_attacks_in_the_studys_precision(toy, streams, method, monkeypatch):
+    sources = []
+
+    def unchanged(source, budget, *_, **__):
+        sources.append(source)
+        return budget.start(devices.generator(torch.device("cpu"), 0))
+
+    monkeypatch.setattr(inner, "pgd", unchanged)
+    settings = config(toy, {"method": method}, streams=streams, precision="float32")
+    loss = LOSSES[method](load_model(toy / "b"), settings)
+    loss.validate(ImageStore(settings.validation), torch.device("cpu"))
+    assert sources and all(source.exact for source in sources)
+
+
 def test_a_gpu_that_torch_has_no_code_for_is_not_used(monkeypatch, capsys):
     def refuse(*_, **__):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
@@ -204,6 +256,26 @@ def test_cudnn_9_running_out_of_memory_halves_the_batch():
         return rows.stop - rows.start
 
     assert devices.Batcher(8).map(work, 8) == [2] * 4
+
+
+class TwoAtMost(nn.Module):
+    @torch.jit.ignore
+    def allocate(self, count: int) -> None:
+        if count > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    def forward(self, x):
+        self.allocate(len(x))
+        return len(x)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_running_out_of_memory_halves_the_batch():
+    model, x = torch.jit.script(TwoAtMost()), torch.ones(8)
+    with pytest.raises(RuntimeError) as raised:
+        model(x)
+    assert raised.type is RuntimeError
+    assert devices.Batcher(8).map(lambda rows: model(x[rows]), 8) == [2] * 4
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -61,7 +61,8 @@ class Adversarial(Method):
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
         threat = self.threat(math.prod(validation.task.shape))
-        return [white_box_accuracy(self.model, predictor, validation, threat, self.config.validation_images)]
+        limit = self.config.validation_images
+        return [white_box_accuracy(self.model, predictor, validation, threat, limit, self.config.precision)]
 
 
 class EnsembleAdversarial(Method):

@@ -16,6 +16,7 @@ from pubdef_core.attacks.updates import Sign
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import Batcher, to_float
 from pubdef_core.models.predict import Predictor
+from pubdef_core.study.base import Precision
 from pubdef_core.study.threats import ThreatModel
 
 VALIDATION_IMAGES = 500
@@ -57,7 +58,12 @@ def pgd(
 
 
 def white_box_accuracy(
-    model: nn.Module, predictor: Predictor, validation: ImageStore, threat: ThreatModel, limit: int
+    model: nn.Module,
+    predictor: Predictor,
+    validation: ImageStore,
+    threat: ThreatModel,
+    limit: int,
+    precision: Precision = "auto",
 ) -> float:
     """Under 10 steps of PGD on the first validation images, from the same start in every epoch."""
     limit, hits = min(limit, VALIDATION_IMAGES), []
@@ -68,7 +74,7 @@ def white_box_accuracy(
             to_float(images, predictor.device),
             validation.labels[validation.rows(block)][: len(images)],
         )
-        source = source or Surrogate(model, x)
+        source = source or Surrogate(model, x, precision)
         y = torch.from_numpy(labels).to(x.device)
         attacked = pgd(source, around(x, threat), y, 10, generator, stride=2.5, batcher=source.batcher)
         hits.append(predictor((attacked * 255).cpu().numpy())[-1] == labels)

@@ -135,5 +135,5 @@ class PubDefAdversarial(OnStoredAttacks):
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
         """PGD too, which shows when a single step has stopped finding the model's mistakes."""
         threat, limit = self.config.threat, self.config.validation_images
-        own = white_box_accuracy(self.model, predictor, validation, threat, limit)
+        own = white_box_accuracy(self.model, predictor, validation, threat, limit, self.config.precision)
         return [*super().attacked_accuracies(predictor, validation), own]
