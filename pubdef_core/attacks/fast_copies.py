@@ -17,6 +17,8 @@ SAME = 0.9
 """The mean cosine between two gradients from which they count as one."""
 LEAST_AGREEMENT = 0.7
 """Below this mean cosine with the float32 gradient, bfloat16 is judged to blunt the attack."""
+COMPILED_FORMS = 32
+"""How many torch may keep, in place of its 8. All networks count together, and each takes a few."""
 Forward = Callable[[Tensor], Tensor]
 
 
@@ -58,16 +60,24 @@ def freeze(
 
 
 class Compiled:
-    """Each size of batch is compiled anew, so each is checked on first use. One failure ends it all."""
+    """Compiled for the first size of batch, and for any size once a second one comes.
+
+    Each size is checked on first use, since the compiler may give it a form of its own. One failure ends it.
+    """
 
     def __init__(self, eager: InferenceCopy) -> None:
-        self.eager, self.checked = eager, set[int]()
-        self.run: Forward = torch.compile(eager, dynamic=False)
+        self.eager = eager
+        self.checked: set[int] = set()
+        self.run: Forward = torch.compile(eager)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self.run is not self.eager and len(x) not in self.checked:
-            if _agreement(self.run, x, *_gradient(self.eager, x)) < SAME:
-                logging.getLogger(__name__).warning("The compiled model fails or differs, and is not used.")
-                self.run = self.eager
-            self.checked.add(len(x))
-        return self.run(x)
+        with torch._dynamo.config.patch(recompile_limit=COMPILED_FORMS):
+            if self.run is not self.eager and len(x) not in self.checked:
+                self._check(x)
+            return self.run(x)
+
+    def _check(self, x: Tensor) -> None:
+        if _agreement(self.run, x, *_gradient(self.eager, x)) < SAME:
+            logging.getLogger(__name__).warning("The compiled model fails or differs, and is not used.")
+            self.run = self.eager
+        self.checked.add(len(x))
