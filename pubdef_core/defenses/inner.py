@@ -63,7 +63,7 @@ def white_box_accuracy(
     validation: ImageStore,
     threat: ThreatModel,
     limit: int,
-    precision: Precision = "auto",
+    precision: Precision,
 ) -> float:
     """Under 10 steps of PGD on the first validation images, from the same start in every epoch."""
     limit, hits = min(limit, VALIDATION_IMAGES), []

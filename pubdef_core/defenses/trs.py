@@ -93,6 +93,6 @@ class Trs(Method):
         return loss
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
-        return [
-            white_box_accuracy(self.model, predictor, validation, self.threat, self.config.validation_images)
-        ]
+        limit = self.config.validation_images
+        precision = self.config.precision
+        return [white_box_accuracy(self.model, predictor, validation, self.threat, limit, precision)]

@@ -65,7 +65,7 @@ def _identity(value: Any) -> Any:
     fields = type(value).model_fields
     keys = {key: _identity(item) for key, item in value}
     ignored = _NO_EFFECT + _DATA_FILES if isinstance(value, DataSpec) else _NO_EFFECT
-    keys |= {key: fields[key].default for key in ignored if key in fields}
+    keys |= {key: fields[key].default for key in ignored if key in fields and not fields[key].is_required()}
     if isinstance(value, ModelSpec):
         keys |= {key: _content(keys[key]) for key in _FILE_KEYS if keys[key]}
         code = {key: keys[key].rpartition(":") for key in ("factory", "predict") if keys[key]}

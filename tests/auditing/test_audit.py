@@ -15,7 +15,6 @@ from torch import nn
 
 from pubdef_core import PubDefError, audit, load_model
 from pubdef_core.cli import main, run
-from pubdef_core.evaluation import escalation
 from pubdef_core.models import ancestry
 from pubdef_core.models.heads import by_fold, folds_of
 from tests.auditing.conftest import fit, pictures, tensors
@@ -150,7 +149,6 @@ def test_the_call_leaves_the_working_folder_and_the_callers_settings_alone(world
 
 def test_more_sources_and_hints_never_raise_the_worst_case(world, monkeypatch):
     """By more than the race's error, which docs/speed.md states."""
-    monkeypatch.setattr(escalation, "LENGTHS", escalation.LENGTHS[:1])  # The longer ones take minutes.
     (root, model), (x, y), rng = world, tensors(*pictures(60, 2)), random.Random(0)
     torch.manual_seed(0)
     layers = (

@@ -208,6 +208,7 @@ def mirror(tmp_path, monkeypatch):
         monkeypatch.setattr(MNIST, "resources", [(name, md5(served / name)) for name, _ in MNIST.resources])
         monkeypatch.setenv("PUBDEF_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr("pubdef_core.downloads.PAUSES", (0, 0))
         publish(monkeypatch, "mnist", train=20, test=20)
         yield served
         server.shutdown()
