@@ -1,50 +1,139 @@
-"""Which images are the same picture, whatever their names and formats."""
+"""Which images of a data set are the same picture, whatever their names and formats."""
 
 import hashlib
+import os
 import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from pubdef_core.artifacts import replacing
-from pubdef_core.data.dataset import Dataset, Picture
-from pubdef_core.data.listing import ALWAYS_READ
-from pubdef_core.data.pixels import decode
-from pubdef_core.errors import PubDefError
+from pubdef_core.data.dataset import Dataset, Part, Picture
+from pubdef_core.data.likeness import Sketch, agree_in_detail, close_sketches, detail, sketch
+from pubdef_core.data.pixels import WHITE
 from pubdef_core.locations import cache_folder
+from pubdef_core.progress import track
 from pubdef_core.provenance import digest
-from pubdef_core.study.data import DataSpec, Reading, Split
+from pubdef_core.study.data import DataSpec, Split
 
-AS_SEEN = Reading(background="white")
-"""Cut-outs may differ in their alpha channel alone."""
+T = TypeVar("T")
+Pair = tuple[int, int]
+
+COPIES_REVISION = 1
+"""Of what counts as a copy. Raise it with any change to that."""
+_ORDER: tuple[Split, ...] = ("train", "validation", "test")
+_THREADS = min(8, os.cpu_count() or 1)
+_AT_ONCE = 64
+_known: dict[str, np.ndarray] = {}
+"""What this process has found, since the cache may be read-only."""
 
 
-def _fingerprint(picture: Picture, decodes: bool) -> bytes:
-    if not isinstance(picture, Path):
-        return hashlib.sha256(np.ascontiguousarray(picture).data).digest()
-    with suppress(PubDefError):  # The job that stores it says what is wrong.
-        if decodes:
-            return hashlib.sha256(decode(picture, AS_SEEN).convert("RGB").tobytes()).digest()
-    return hashlib.sha256(picture.read_bytes()).digest()
+def _each(work: Callable[[Picture], T], parts: Sequence[Part], rows: np.ndarray) -> Iterator[T]:
+    """Apply `work` to these rows, which ascend and count on from one part to the next."""
+    start = 0
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(_THREADS) as pool:
+        for part in parts:
+            stop = start + len(part.labels)
+            index = rows[(start <= rows) & (rows < stop)] - start
+            start = stop
+            if not len(index):
+                continue
+            pictures = part.pictures(index, Path(scratch))
+            for _ in track(range(0, len(index), _AT_ONCE), "Looking for copies, batch"):
+                batch = list(islice(pictures, _AT_ONCE))
+                yield from pool.map(work, batch) if part.files else map(work, batch)
+
+
+def _exact_pairs(sketches: Sequence[Sketch]) -> Iterator[Pair]:
+    """Each exact copy, with the first image that has its checksum."""
+    originals: dict[bytes, int] = {}
+    for row, found in enumerate(sketches):
+        original = originals.setdefault(found.checksum, row)
+        if original != row:
+            yield row, original
+
+
+def _candidate_pairs(sketches: Sequence[Sketch], labels: np.ndarray, first: int) -> Iterator[Pair]:
+    """Images that have different labels are never paired: a scratch may be all that tells them apart."""
+    classes = defaultdict[int, dict[int, np.ndarray]](dict)
+    met = set()
+    for row, (found, label) in enumerate(zip(sketches, labels.tolist(), strict=True)):
+        if found.levels is not None and (found.checksum, label) not in met:
+            classes[label][row] = found.levels
+        met.add((found.checksum, label))
+    for members in classes.values():
+        rows = list(members)
+        levels = np.stack(list(members.values()))
+        for one, other in close_sketches(levels, int(np.searchsorted(rows, first))):
+            yield rows[one], rows[other]
+
+
+def _groups(count: int, pairs: Sequence[Pair]) -> np.ndarray:
+    if not pairs:
+        return np.arange(count, dtype=np.int64)
+    # SciPy is slow to import, and most data has no copies.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(len(pairs)), tuple(np.transpose(pairs))), shape=(count, count))
+    return connected_components(links, directed=False)[1].astype(np.int64)
+
+
+def group_copies(parts: Sequence[Part], white: int = WHITE) -> np.ndarray:
+    """A number for each image of these parts, which copies share, and copies of copies.
+
+    Near-copies are sought for the images of the last part, among all the others.
+    """
+    labels = np.concatenate([part.labels for part in parts])
+    sketches = list(_each(partial(sketch, white=white), parts, np.arange(len(labels))))
+    candidates = list(_candidate_pairs(sketches, labels, len(labels) - len(parts[-1].labels)))
+    rows = np.unique(np.array(candidates, np.int64))
+    details = dict(zip(rows.tolist(), _each(partial(detail, white=white), parts, rows), strict=True))
+    near = [(one, other) for one, other in candidates if agree_in_detail(details[one], details[other])]
+    return _groups(len(labels), [*_exact_pairs(sketches), *near])
+
+
+def _remembered_groups(signature: str, parts: Sequence[Part], white: int) -> np.ndarray:
+    """`group_copies`, done once for each state of the data."""
+    labels = [hashlib.sha256(part.labels.tobytes()).hexdigest() for part in parts]
+    key = digest(COPIES_REVISION, signature, labels, [part.files for part in parts], white)
+    if key in _known:
+        return _known[key]
+    memo = cache_folder() / "copies" / key
+    try:
+        groups = np.load(memo)
+    except (OSError, ValueError, EOFError):
+        groups = group_copies(parts, white)
+        with suppress(OSError), replacing(memo) as draft, draft.open("wb") as file:
+            np.save(file, groups)
+    _known[key] = groups
+    return groups
 
 
 def fingerprints(dataset: Dataset, spec: DataSpec, name: Split) -> np.ndarray:
-    """A number for each image of a part: of its pixels, or of its bytes in a folder too large to decode.
+    """A number for each image of a part, which it shares with its copies in any part.
 
     A public data set is taken as it is published, so all of its images count as different.
     """
-    part = dataset.parts[name]
+    names = [other for other in _ORDER if other in dataset.parts]
+    parts = [dataset.parts[other] for other in names]
+    start = sum(len(part.labels) for part in parts[: names.index(name)])
+    stop = start + len(dataset.parts[name].labels)
     if spec.name:
-        return np.arange(len(part.labels)) + (2**32 if name == "test" else 0)
-    memo = cache_folder() / "fingerprints" / digest(dataset.signature(), name, part.files)
-    with suppress(OSError):
-        return np.fromfile(memo, np.int64)
-    files = (dataset.root / file for other in dataset.parts.values() for file in other.files or ())
-    decodes = sum(file.stat().st_size for file in files) < ALWAYS_READ
-    with tempfile.TemporaryDirectory() as scratch:
-        pictures = part.pictures(np.arange(len(part.labels)), Path(scratch))
-        found = b"".join(_fingerprint(picture, decodes)[:8] for picture in pictures)
-    with suppress(OSError), replacing(memo) as draft:  # The cache may be read-only.
-        draft.write_bytes(found)
-    return np.frombuffer(found, np.int64)
+        return np.arange(start, stop)
+    return _remembered_groups(dataset.signature(), parts, spec.white_level or WHITE)[start:stop]
+
+
+def distinct_rows(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The rows to keep of uint8 NCHW `images`, in ascending order: the first of each set of copies."""
+    if images.shape[1] not in (1, 3):  # They are no pictures, so their channels are laid one under another.
+        images = images.reshape(len(images), 1, -1, images.shape[3])
+    groups = group_copies([Part.of_array(lambda: images.transpose(0, 2, 3, 1), labels)])
+    return np.sort(np.unique(groups, return_index=True)[1])

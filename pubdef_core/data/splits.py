@@ -20,7 +20,7 @@ class Selection:
     index: np.ndarray
     """Positions in that part."""
     copies: int = 0
-    """How many were left out, since they are among the training images."""
+    """How many were left out, as copies of other test images or of training or validation images."""
 
 
 def interleave(labels: np.ndarray) -> np.ndarray:
@@ -73,6 +73,8 @@ class _Queue:
 def _first(selection: Selection, count: int | None, split: Split) -> Selection:
     if count and count > len(selection.index):
         after = " after those set aside for validation and public sources" if split == "train" else ""
+        if selection.copies:
+            after = f" after {selection.copies:,} copies are left out"
         raise PubDefError(
             f"data.{split}_size is {count:,}, but the data has only {len(selection.index):,} {split} "
             f"images{after}. Lower it, or leave it out to use them all."
@@ -80,14 +82,21 @@ def _first(selection: Selection, count: int | None, split: Split) -> Selection:
     return replace(selection, index=selection.index[:count])
 
 
-def _unseen(test: Selection, training: _Queue, fingerprints: Callable[[Split], np.ndarray]) -> Selection:
-    seen = np.isin(fingerprints(test.part)[test.index], fingerprints(training.name)[training.left])
-    if seen.all():
+def _without_copies(
+    test: Selection, learnt: list[Selection], fingerprints: Callable[[Split], np.ndarray]
+) -> Selection:
+    """Keep the first of each set of copies, unless one of the set is among the `learnt` images."""
+    marks = fingerprints(test.part)[test.index]
+    kept = np.zeros(len(marks), bool)
+    kept[np.unique(marks, return_index=True)[1]] = True
+    for selection in learnt:
+        kept &= ~np.isin(marks, fingerprints(selection.part)[selection.index])
+    if not kept.any():
         raise PubDefError(
-            f"All {len(seen):,} test images are copies of training images. Test on images that the model "
-            "has never seen."
+            f"All {len(marks):,} test images are copies or near-copies of training or validation images. "
+            "Test on images that the model has never seen, such as those of other scenes."
         )
-    return Selection(test.part, test.index[~seen], int(seen.sum()))
+    return Selection(test.part, test.index[kept], copies=int(np.count_nonzero(~kept)))
 
 
 def select_splits(
@@ -105,7 +114,11 @@ def select_splits(
         test = training.take(max(1, int(len(training.left) * (spec.test_share or HELD_OUT_TEST_SHARE))))
     else:
         test = _Queue(parts, "test").take_all()
-    test = _unseen(test, training, fingerprints) if training and fingerprints else test
+    if fingerprints:
+        learnt = [Selection(training.name, training.left)] if training else []
+        if "validation" in parts:
+            learnt.append(Selection("validation", np.arange(len(parts["validation"].labels))))
+        test = _without_copies(test, learnt, fingerprints)
     splits: dict[Split, Selection] = {"test": _first(test, spec.test_size, "test")}
     if training is None:
         for key in ("train_size", "validation_size", "public_size"):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pubdef_core.data.copies import COPIES_REVISION
 from pubdef_core.plan.job import Cost, Job
 from pubdef_core.plan.plan import TASK, Plan
 from pubdef_core.provenance import digest
@@ -22,7 +23,7 @@ def define_data(plan: Plan) -> None:
     """Each job gets just the keys that it depends on. The signature stands for the files."""
     data, signature = plan.study.data, plan.dataset.signature
     owner = plan.study.owner if plan.study.owner and plan.study.owner.has_transform else None
-    if data.folder or owner or plan.dataset.copies:
+    if data.folder or owner:
         reader = owner and identity(owner.model_copy(update={"weights": None, "file": None}))
         signature = digest(signature, resolved(reader), READING_REVISION)
 
@@ -34,6 +35,9 @@ def define_data(plan: Plan) -> None:
     plan.jobs[TASK] = Job("describe_data", {}, settings(), extras={"owner": owner})
     for split, keys in _SIZES.items():
         cost = Cost(disk=0.9 * plan.sizes[split] * plan.pixels)
+        own = settings(*keys) | {"split": split}
+        if split == "test" and plan.dataset.copies:
+            own["signature"] = digest(signature, plan.dataset.copies, COPIES_REVISION)
         plan.jobs[Path(f"data/{split}.zarr")] = Job(
-            "prepare_data", {"task": TASK}, settings(*keys) | {"split": split}, cost, extras={"owner": owner}
+            "prepare_data", {"task": TASK}, own, cost, extras={"owner": owner}
         )

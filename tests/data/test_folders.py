@@ -50,8 +50,8 @@ def test_images_keep_their_labels_among_stray_files(tmp_path, prepare, monkeypat
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     for label, name in enumerate(("cat", "train")):
         (tmp_path / name / "more").mkdir(parents=True)
-        for file in ("a.PNG", "b.bmp", "more/c.tiff"):
-            Image.new("RGB", (8, 8), (label, 0, 9)).save(tmp_path / name / file)
+        for number, file in enumerate(("a.PNG", "b.bmp", "more/c.tiff")):
+            Image.new("RGB", (8, 8), (label, number, 9)).save(tmp_path / name / file)
         for stray in (".DS_Store", "._a.png", "Thumbs.db"):
             (tmp_path / name / stray).write_text("not an image")
     (tmp_path / "train" / "more").rename(tmp_path / "cat" / ".hidden")

@@ -74,7 +74,7 @@ def test_an_image_of_the_same_size_and_time_changes_the_signature(tmp_path, monk
     monkeypatch.setattr("pubdef_core.data.listing.ALWAYS_READ", 0 if large else 1 << 20)
     spec = DataSpec(folder=save_folder(tmp_path / "images"))
     before, old = dataset_info(spec).signature, (file := spec.folder / "cat" / "a.png").stat()
-    assert dataset_info(spec).signature == before and (tmp_path / "cache").exists() == large
+    assert dataset_info(spec).signature == before and (tmp_path / "cache/signatures").exists() == large
     time.sleep(0.02)  # One tick of the file system's clock.
     file.write_bytes(file.read_bytes()[:-1] + b"!")
     os.utime(file, ns=(old.st_atime_ns, old.st_mtime_ns))

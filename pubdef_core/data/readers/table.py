@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,5 @@ def read_labelled(root: Path, table: Path, spec: DataSpec) -> Dataset:
                 f"line {row.line}. Keep one."
             )
     test = Part.of_files(root, list(by_file), np.array([lookup[row.label] for row in by_file.values()]))
-    return Dataset(
-        classes, {"test": test}, lambda: digest(file_digest(table), files_signature(root, [test])), root=root
-    )
+    signature = cache(lambda: digest(file_digest(table), files_signature(root, [test])))
+    return Dataset(classes, {"test": test}, signature, root=root)
