@@ -40,6 +40,11 @@ def subfolders(folder: Path) -> list[Path]:
     return [Path(entry) for entry in visible(folder) if entry.is_dir()]
 
 
+def has_own_images(folder: Path) -> bool:
+    """Whether there are images in the folder itself, and not just below it."""
+    return any(entry.name.lower().endswith(IMAGE_SUFFIXES) for entry in visible(folder))
+
+
 def image_files(folder: Path, root: Path) -> list[str]:
     """Images at any depth, by name, as paths relative to `root`."""
 

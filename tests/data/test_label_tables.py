@@ -90,7 +90,7 @@ def test_labels_are_names_or_indices(table, labels, keys, expected):
         (rows("cat", "dog") + "a.png,dog\n", {}, "line 2.*line 4"),
         (rows("cat", "dog") + "z.png,dog\n", {}, "line 4.*no image 'z.png'"),
         (rows(), {}, "no rows"),
-        ("image,class\na.png,cat\n", {}, "'filename' and 'label'"),
+        ("a.png,cat\nb.png,dog\n", {}, "'filename' and 'label'"),
         ("filename,label,Label\na.png,cat,dog\n", {}, "more than one column"),
         (rows("café", "tea"), {"encoding": "cp1252"}, "CSV UTF-8"),
     ],

@@ -9,46 +9,17 @@ import numpy as np
 from pubdef_core.data.dataset import Dataset, Part
 from pubdef_core.data.labels import as_index, resolve_labels
 from pubdef_core.data.listing import files_signature, image_files, require_folder, subfolders, visible
+from pubdef_core.data.readers.folder_layout import (
+    check_are_classes,
+    check_test_has_labels,
+    find_splits,
+    no_classes_error,
+)
+from pubdef_core.data.readers.table import read_tables
 from pubdef_core.errors import PubDefError
 from pubdef_core.study.data import DataSpec, Split
 
-_SPLIT_NAMES: dict[str, Split] = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
-}
-
-
-def split_folders(root: Path, *, val_is_test: bool = False) -> dict[Split, Path]:
-    """The folders named after splits. With no test/, or with `val_is_test`, val/ holds the test images."""
-    found: dict[Split, Path] = {}
-    for folder in subfolders(root):
-        if (split := _SPLIT_NAMES.get(folder.name.lower())) and found.setdefault(split, folder) != folder:
-            raise PubDefError(f"{found[split]} and {folder} both look like the {split} images. Keep one.")
-    if val_is_test:
-        found.pop("test", None)
-    if "test" not in found and "validation" in found:
-        found["test"] = found.pop("validation")
-    if "train" not in found:
-        found.pop("validation", None)
-    return found
-
-
-def _layout(root: Path, val_is_test: bool) -> dict[Split, Path]:
-    folders = split_folders(root, val_is_test=val_is_test)
-    if "test" in folders:
-        return folders
-    # Vehicles have a class named "train", which holds images rather than class folders.
-    if "train" in folders and subfolders(folders["train"]):
-        raise PubDefError(
-            f"{root} has {folders['train'].name}/ and no test/. Add test/<class>/ or, to use those images "
-            f"as test images, set data.folder to {folders['train']}."
-        )
-    return {"test": root}
+ROBOFLOW_TABLE = "_classes.csv"
 
 
 def _class_name(folder: Path) -> str:
@@ -64,10 +35,7 @@ def _class_name(folder: Path) -> str:
 def _class_files(folder: Path, root: Path) -> dict[Path, list[str]]:
     files = {child: found for child in subfolders(folder) if (found := image_files(child, root))}
     if not files:
-        raise PubDefError(
-            f"{folder} has no class folders with images in them. Put each class's images in a folder of "
-            "its own, or name a table of labels under data.labels."
-        )
+        raise no_classes_error(folder, root)
     return files
 
 
@@ -107,10 +75,15 @@ def _kind(places: dict[str, str], spec: DataSpec) -> str | None:
 
 def read_folder(root: Path, spec: DataSpec, *, val_is_test: bool = False) -> Dataset:
     require_folder(root)
-    folders = _layout(root, val_is_test)
+    folders = find_splits(root, spec, val_is_test=val_is_test)
+    tables = {split: folder / ROBOFLOW_TABLE for split, folder in folders.items()}
+    if all(table.is_file() and not subfolders(table.parent) for table in tables.values()):
+        return read_tables(root, tables, spec)
+    check_test_has_labels(folders)
     files = {split: _class_files(folder, root) for split, folder in folders.items()}
     places = {_class_name(child): str(child) for children in files.values() for child in children}
     if not spec.classes:
+        check_are_classes(files.get("train", files["test"]))
         _check_implied_classes(folders, files, places)
     on_disk = {_class_name(child): child.name for child in files.get("train", files["test"])}
     classes, lookup = resolve_labels(places, spec, kind=_kind(places, spec), spelled=on_disk)

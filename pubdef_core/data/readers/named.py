@@ -10,7 +10,8 @@ from pubdef_core.data.dataset import Classes, Dataset, MissingDataError
 from pubdef_core.data.listing import subfolders
 from pubdef_core.data.readers import demo
 from pubdef_core.data.readers.cifar import cifar_root, read_cifar
-from pubdef_core.data.readers.folders import read_folder, split_folders
+from pubdef_core.data.readers.folder_layout import split_folders
+from pubdef_core.data.readers.folders import read_folder
 from pubdef_core.data.readers.gtsrb import read_gtsrb
 from pubdef_core.data.readers.mnist import read_mnist
 from pubdef_core.errors import PubDefError

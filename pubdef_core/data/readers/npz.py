@@ -1,4 +1,4 @@
-"""NumPy archives with x_test and y_test and, optionally, x_train, y_train, x_val, y_val and classes."""
+"""NumPy archives with an array of images and one of labels for each split, and perhaps `classes`."""
 
 import math
 import struct
@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -17,11 +17,14 @@ from numpy.lib import format as npy
 from pubdef_core.data.dataset import Dataset, MissingDataError, Part
 from pubdef_core.data.labels import resolve_labels
 from pubdef_core.data.pixels import MAX_PIXELS
+from pubdef_core.data.split_names import other_words, split_in
 from pubdef_core.errors import PubDefError
 from pubdef_core.provenance import digest
 from pubdef_core.study.data import DataSpec, Split
 
 _SUFFIXES: dict[Split, str] = {"train": "train", "validation": "val", "test": "test"}
+_IMAGE_WORDS = {"x", "images", "image", "imgs", "img", "data"}
+_LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
 _PIECE = 2**22
 """Bytes read at a time."""
 
@@ -96,7 +99,7 @@ class _Images:
         if 0 in shape or not (axes or len(shape) == 3):
             raise PubDefError(
                 f"{self.where} has shape {shape}. Save images as (N, H, W), (N, H, W, C) or (N, C, H, W), "
-                "with 1 or 3 channels."
+                "with 1 or 3 channels. Volumes and flattened images are not read."
             )
         return axes == [1]
 
@@ -151,6 +154,12 @@ def _label_texts(labels: np.ndarray, count: int, where: str) -> np.ndarray:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(1)
+    elif labels.ndim == 2 and len(labels) == count and np.isin(labels, (0, 1)).all():
+        row = int(np.argmax(labels.sum(1) != 1))
+        raise PubDefError(
+            f"{where}[{row}] marks {int(labels[row].sum())} classes, as multi-label data does. "
+            f"Save one label for each of the {count:,} images."
+        )
     if labels.shape != (count,):
         raise PubDefError(
             f"{where} has shape {labels.shape}. Save one label for each of the {count:,} images."
@@ -178,6 +187,51 @@ def _check_own_classes(path: Path, own: list[str], spec: DataSpec, numeric: bool
         )
 
 
+def _key(path: Path, keys: Collection[str], split: Split | None, kinds: set[str]) -> str | None:
+    """The array that is named by this split and one of these words, as `train_images` and `X_train` are."""
+    found = []
+    for key in keys:
+        rest = other_words(key) - {"set"}
+        if split_in(key) == split and len(rest) == 1 and rest <= kinds:
+            found.append(key)
+    if len(found) > 1:
+        raise PubDefError(f"{path}: '{found[0]}' and '{found[1]}' could be the same thing. Keep one.")
+    return found[0] if found else None
+
+
+def _array_names(path: Path, keys: Collection[str]) -> dict[Split, tuple[str, str]]:
+    """The keys of each split's images and labels."""
+    usable = list(keys)
+    if {"x_test", "y_test"} <= set(keys):  # Beside arrays of these names, others are the user's own affair.
+        own = {f"{kind}_{suffix}" for kind in "xy" for suffix in _SUFFIXES.values()}
+        usable = [key for key in keys if key.lower() in own]
+
+    def lacks(key: str) -> PubDefError:
+        return PubDefError(
+            f"{path} has no array '{key}'; it has {', '.join(keys) or 'none'}. "
+            "Save x_test and y_test and, to train, x_train and y_train."
+        )
+
+    names: dict[Split, tuple[str, str]] = {}
+    for split, suffix in _SUFFIXES.items():
+        images = _key(path, usable, split, _IMAGE_WORDS)
+        labels = _key(path, usable, split, _LABEL_WORDS)
+        if images and labels:
+            names[split] = images, labels
+        elif images or labels:
+            raise lacks(f"y_{suffix}" if images else f"x_{suffix}")
+    if not names:
+        images = _key(path, usable, None, _IMAGE_WORDS)
+        labels = _key(path, usable, None, _LABEL_WORDS)
+        if images and labels:
+            names["test"] = images, labels
+    if "test" not in names and "validation" in names:
+        names["test"] = names.pop("validation")
+    if "test" not in names:
+        raise lacks("x_test")
+    return names
+
+
 def read_npz(path: Path, spec: DataSpec) -> Dataset:
     images, texts, places = {}, {}, dict[str, str]()
     with _archive(path) as archive:
@@ -185,15 +239,7 @@ def read_npz(path: Path, spec: DataSpec) -> Dataset:
         # The archive lists a checksum of each array, which spares reading them.
         signature = digest({key: (member.CRC, member.file_size) for key, member in members.items()})
         numeric = True
-        for split, suffix in _SUFFIXES.items():
-            x, y = f"x_{suffix}", f"y_{suffix}"
-            if split != "test" and not {x, y} & {key.lower() for key in members}:
-                continue
-            if absent := [key for key in (x, y) if key not in members]:
-                raise PubDefError(
-                    f"{path} has no array '{absent[0]}'; it has {', '.join(members) or 'none'}. "
-                    "Save x_test and y_test and, to train, x_train and y_train."
-                )
+        for split, (x, y) in _array_names(path, members).items():
             images[split] = _Images(archive, x, spec.channels)
             labels = _small_array(archive, y)
             numeric &= labels.dtype.kind not in "SU"
