@@ -58,11 +58,12 @@ def all_images(path: Path) -> Part:
         labels = np.unique([Path(file).parent.name for file in files], return_inverse=True)[1]
         return Part.of_files(path, files, labels)
     parts = read_dataset(DataSpec(npz=path)).parts.values()
+    images: list[np.ndarray] = []
     with tempfile.TemporaryDirectory() as scratch:
-        images = [
-            image for part in parts for image in part.pictures(np.arange(len(part.labels)), Path(scratch))
-        ]
-    return Part.of_array(partial(np.asarray, np.stack(images)), np.concatenate([p.labels for p in parts]))
+        for part in parts:
+            images += map(np.asarray, part.pictures(np.arange(len(part.labels)), Path(scratch)))
+    pixels = np.stack(images)
+    return Part.of_array(lambda: pixels, np.concatenate([part.labels for part in parts]))
 
 
 def opened(part: Part, rows: np.ndarray) -> list[Image.Image]:

@@ -17,6 +17,7 @@ import numpy as np
 from pubdef_core.artifacts import replacing
 from pubdef_core.data.dataset import Dataset, Part, Picture
 from pubdef_core.data.likeness import Sketch, agree_in_detail, close_sketches, detail, sketch
+from pubdef_core.data.listing import files_signature
 from pubdef_core.data.pixels import WHITE
 from pubdef_core.locations import cache_folder
 from pubdef_core.progress import track
@@ -120,15 +121,24 @@ def _remembered_groups(signature: str, parts: Sequence[Part], white: int) -> np.
 def fingerprints(dataset: Dataset, spec: DataSpec, name: Split) -> np.ndarray:
     """A number for each image of a part, which it shares with its copies in any part.
 
-    A public data set is taken as it is published, so all of its images count as different.
+    A part that the data lacks has none. A public data set is taken as it is published, so all of its images
+    count as different.
     """
-    names = [other for other in _ORDER if other in dataset.parts]
-    parts = [dataset.parts[other] for other in names]
+    present = dict(dataset.parts)
+    if dataset.spare_validation:
+        present["validation"] = dataset.spare_validation
+    if name not in present:
+        return np.empty(0, np.int64)
+    names = [other for other in _ORDER if other in present]
+    parts = [present[other] for other in names]
     start = sum(len(part.labels) for part in parts[: names.index(name)])
-    stop = start + len(dataset.parts[name].labels)
+    stop = start + len(present[name].labels)
     if spec.name:
         return np.arange(start, stop)
-    return _remembered_groups(dataset.signature(), parts, spec.white_level or WHITE)[start:stop]
+    signature = dataset.signature()
+    if dataset.spare_validation:
+        signature = digest(signature, files_signature(dataset.root, [dataset.spare_validation]))
+    return _remembered_groups(signature, parts, spec.white_level or WHITE)[start:stop]
 
 
 def distinct_rows(images: np.ndarray, labels: np.ndarray) -> np.ndarray:

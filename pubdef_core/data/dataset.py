@@ -55,3 +55,5 @@ class Dataset:
     shape: tuple[int, int, int] | None = None
     """The task's shape unless the study says otherwise. None leaves it to the image files."""
     root: Path = Path()
+    spare_validation: Part | None = None
+    """Validation files that no split uses, since nothing is trained. Their copies are still no test."""

@@ -20,7 +20,7 @@ _JOINED = re.compile(f"({'|'.join(SPLIT_WORDS)})({'|'.join(sorted(FILLERS))})")
 
 def words(name: str) -> set[str]:
     """`training_set`, `TrainingSet` and `trainingset2` all have the words `training` and `set`."""
-    found = set()
+    found: set[str] = set()
     for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name):
         joined = _JOINED.fullmatch(word.lower())
         found.update(joined.groups() if joined else [word.lower()])

@@ -83,14 +83,15 @@ def _first(selection: Selection, count: int | None, split: Split) -> Selection:
 
 
 def _without_copies(
-    test: Selection, learnt: list[Selection], fingerprints: Callable[[Split], np.ndarray]
+    test: Selection, training: _Queue | None, fingerprints: Callable[[Split], np.ndarray]
 ) -> Selection:
-    """Keep the first of each set of copies, unless one of the set is among the `learnt` images."""
+    """Keep the first of each set of copies, unless one of the set is a training or validation image."""
     marks = fingerprints(test.part)[test.index]
     kept = np.zeros(len(marks), bool)
     kept[np.unique(marks, return_index=True)[1]] = True
-    for selection in learnt:
-        kept &= ~np.isin(marks, fingerprints(selection.part)[selection.index])
+    kept &= ~np.isin(marks, fingerprints("validation"))
+    if training:
+        kept &= ~np.isin(marks, fingerprints(training.name)[training.left])
     if not kept.any():
         raise PubDefError(
             f"All {len(marks):,} test images are copies or near-copies of training or validation images. "
@@ -115,10 +116,7 @@ def select_splits(
     else:
         test = _Queue(parts, "test").take_all()
     if fingerprints:
-        learnt = [Selection(training.name, training.left)] if training else []
-        if "validation" in parts:
-            learnt.append(Selection("validation", np.arange(len(parts["validation"].labels))))
-        test = _without_copies(test, learnt, fingerprints)
+        test = _without_copies(test, training, fingerprints)
     splits: dict[Split, Selection] = {"test": _first(test, spec.test_size, "test")}
     if training is None:
         for key in ("train_size", "validation_size", "public_size"):

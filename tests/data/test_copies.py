@@ -2,6 +2,7 @@
 
 import io
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +16,9 @@ from pubdef_core.data.info import dataset_info
 from pubdef_core.data.readers import read_dataset
 from pubdef_core.data.splits import select_splits
 from pubdef_core.errors import PubDefError
+from pubdef_core.plan.results import make_plan
 from pubdef_core.study.data import DataSpec
+from pubdef_core.study.schema import Study
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +96,12 @@ def test_copies_of_training_and_validation_images_are_left_out(tmp_path, save, c
 
 
 @either_origin
+def test_validation_images_matter_without_training_images(tmp_path, save):
+    assert counts(save(tmp_path, val=scenes(4, 1), test=scenes(10))) == (10, 0)
+    assert counts(save(tmp_path, val=noisy(scenes(4)), test=scenes(10))) == (6, 4)
+
+
+@either_origin
 def test_it_is_a_stop_if_every_test_image_is_a_training_frame_with_noise(tmp_path, save):
     spec = save(tmp_path, train=scenes(20), test=noisy(scenes(20)))
     with pytest.raises(PubDefError, match="All 20 test images are copies"):
@@ -126,6 +135,20 @@ def test_data_without_copies_is_split_as_if_none_were_sought(tmp_path, save):
     searched = select_splits(dataset.parts, spec, partial(fingerprints, dataset, spec))
     for name, selection in select_splits(dataset.parts, spec).items():
         assert searched[name].index.tolist() == selection.index.tolist()
+
+
+def test_copies_have_only_the_test_images_stored_anew(tmp_path):
+    spec = as_archive(tmp_path, train=scenes(10, 1), test=scenes(10))
+    sources = {"a": {"timm": "resnet18.a1_in1k"}}
+    study = Study(
+        data=spec, epsilon=8 / 255, sources=sources, attacks=["pgd"], defenses={"b": {"method": "standard"}}
+    )
+    info = dataset_info(spec)
+    plans = [make_plan(study, info.model_copy(update={"copies": count})) for count in (0, 1)]
+    for split, is_kept in (("train", True), ("validation", True), ("test", False)):
+        without, with_copies = (plan.jobs[Path(f"data/{split}.zarr")]["signature"] for plan in plans)
+        assert without == info.signature
+        assert (with_copies == without) == is_kept
 
 
 def test_a_size_beyond_the_distinct_images_names_the_copies(tmp_path):

@@ -110,6 +110,7 @@ def with_table(root, text, name="labels.csv"):
     "text",
     [
         "image_id,label\n7,1\nb,0\n",
+        "image_id,label\n7.0,1\nb,0\n",
         "id,breed\n7,pug\nb,collie\n",
         "id_code,diagnosis\n7,1\nb,0\n",
         "id,has_cactus\n7.png,1\nb.png,0\n",

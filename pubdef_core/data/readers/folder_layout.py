@@ -90,8 +90,6 @@ def split_folders(root: Path, *, val_is_test: bool = False) -> dict[Split, Path]
         found.pop("test", None)
     if "test" not in found and "validation" in found:
         found["test"] = found.pop("validation")
-    if "train" not in found:
-        found.pop("validation", None)
     return found
 
 

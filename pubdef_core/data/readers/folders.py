@@ -73,13 +73,23 @@ def _kind(places: dict[str, str], spec: DataSpec) -> str | None:
     return "name"
 
 
+def _spare_part(folder: Path, root: Path, lookup: dict[str, int]) -> Part:
+    """Images that are only compared with others. Those of no known class get the label -1."""
+    files = image_files(folder, root)
+    names = [(root / file).relative_to(folder).parts[0] for file in files]
+    labels = [lookup.get(unicodedata.normalize("NFC", name), -1) for name in names]
+    return Part.of_files(root, files, np.array(labels, np.int64))
+
+
 def read_folder(root: Path, spec: DataSpec, *, val_is_test: bool = False) -> Dataset:
     require_folder(root)
     folders = find_splits(root, spec, val_is_test=val_is_test)
     tables = {split: folder / ROBOFLOW_TABLE for split, folder in folders.items()}
     if all(table.is_file() and not subfolders(table.parent) for table in tables.values()):
         return read_tables(root, tables, spec)
-    check_test_has_labels(folders)
+    if not spec.name:
+        check_test_has_labels(folders)
+    spare = None if "train" in folders else folders.pop("validation", None)
     files = {split: _class_files(folder, root) for split, folder in folders.items()}
     places = {_class_name(child): str(child) for children in files.values() for child in children}
     if not spec.classes:
@@ -93,4 +103,6 @@ def read_folder(root: Path, spec: DataSpec, *, val_is_test: bool = False) -> Dat
         counts = [len(names) for names in children.values()]
         names = [name for names in children.values() for name in names]
         parts[split] = Part.of_files(root, names, np.repeat(labels, counts))
-    return Dataset(classes, parts, cache(lambda: files_signature(root, parts.values())), root=root)
+    signature = cache(lambda: files_signature(root, parts.values()))
+    spare_validation = _spare_part(spare, root, lookup) if spare else None
+    return Dataset(classes, parts, signature, root=root, spare_validation=spare_validation)

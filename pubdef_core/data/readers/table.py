@@ -1,6 +1,7 @@
 """Images with a table of their labels."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
@@ -46,7 +47,10 @@ class _Files:
         inside = Path(os.path.relpath(self.table.parent / path, self.root)).as_posix()
         if inside in self.exact:
             return self.exact[inside]
-        matches = sorted(self.loose.get(_loose(path), ()))
+        alias = _loose(path)
+        if alias not in self.loose:
+            alias = re.sub(r"^(\d+)\.0+$", r"\1", alias)  # pandas may write the id 7 as 7.0.
+        matches = sorted(self.loose.get(alias, ()))
         if len(matches) == 1:
             return matches[0]
         where = f"{self.table}, line {row.line}"
