@@ -15,6 +15,7 @@ from pubdef_core import devices
 from pubdef_core.attacks.api import check_images
 from pubdef_core.auditing import backbones, in_process
 from pubdef_core.auditing.recipe import DEPLOYED, audit_study
+from pubdef_core.data.copies import distinct_rows
 from pubdef_core.data.dataset import Part
 from pubdef_core.data.splits import select_splits
 from pubdef_core.errors import PubDefError
@@ -123,6 +124,9 @@ def audit(
     device = torch.device("cuda") if is_module and not devices.gpu_problem() else images.device
     order = select_splits({"test": Part(y, lambda *_: iter(()))}, validate(DataSpec, DATA))["test"].index
     pixels = (images.detach().float().clamp(0, 1) * 255).round().byte().cpu().numpy()[order]
+    distinct = distinct_rows(pixels, y[order])
+    pixels = pixels[distinct]
+    order = order[distinct]
 
     # The caller may be inside no_grad, inference_mode or autocast, and none of them suits an attack.
     with torch.inference_mode(False), torch.enable_grad(), devices.autocast(device, torch.float32):
@@ -143,8 +147,10 @@ def audit(
         study = validate(
             Study, keys | {"data": DATA, "epsilon": epsilon, "seed": seed, "white_box": is_module}
         )
-        sizes: Any = {"test": len(y), "train": 0, "validation": 0, "public": 0}
-        dataset = DatasetInfo(classes=len(task.classes), shape=task.shape, sizes=sizes, signature="")
+        sizes: Any = {"test": len(order), "train": 0, "validation": 0, "public": 0}
+        dataset = DatasetInfo(
+            classes=len(task.classes), shape=task.shape, sizes=sizes, copies=len(y) - len(order), signature=""
+        )
         plan = make_plan(study, dataset, fail_below=fail_below)
         target = model if is_module else lambda x: model(x.to(images.device))
         with in_process.temporary_results(device) as results:

@@ -130,7 +130,7 @@ def _announce(study: Keys, task: Task, picked: Sources) -> None:
         f"{study['epsilon']}. Pictures are {crop[str(way.crop)]}{share}. Ancestor: {ancestor}."
     )
     if found.copies:
-        say(f"{found.copies:,} more are copies of training images, and are left out.")
+        say(f"{found.copies:,} more are copies or near-copies of other images, and are left out.")
 
 
 def _try(spec: ModelSpec, task: Task, images: DataSpec | None = None) -> Tried:

@@ -53,9 +53,8 @@ def _facts(plan: Plan, gate: Mapping[str, Any]) -> Facts:
     facts = facts_of(plan.study)
     notes = list(facts.notes)
     if plan.dataset.copies:
-        notes.append(
-            f"{plan.dataset.copies:,} test image(s) are copies of training images, and are left out."
-        )
+        copies = "copies or near-copies of training, validation or other test images"
+        notes.append(f"{plan.dataset.copies:,} test image(s) are {copies}, and are left out.")
     known = {"notes": notes, "attacker_images": plan.sizes[plan.attacker_split]}
     return facts.model_copy(update={**gate, **known})
 

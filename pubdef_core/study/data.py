@@ -54,7 +54,7 @@ class DataSpec(Reading):
     """A local copy of the named data set."""
 
     labels: Path | None = None
-    """For a flat folder, a table with the columns `filename` and `label`."""
+    """For a flat folder, a table of each file's label."""
     label_base: Literal[0, 1] | None = None
     """The index of the first class in that table."""
     label_type: Literal["name", "index"] | None = None
@@ -138,7 +138,7 @@ class DatasetInfo(Section):
     sizes: dict[Split, int]
     """Images in each split; 0 where there is no such split."""
     copies: int = 0
-    """Test images that are left out, since they are among the training images."""
+    """Test images that are left out, as copies of training, validation or other test images."""
     signature: str
     """Changes when the user's files do. It does not depend on where they lie."""
     missing: str | None = None

@@ -55,10 +55,10 @@ def test_the_command_and_the_call_agree_and_name_the_ancestor(world, capfd):
     pd.testing.assert_frame_equal(
         *(frame[["source", "attack", "accuracy", "n"]] for frame in (result.grid, grid))
     )
-    assert "This takes about" in shown.err.partition("[1/")[0]
-    assert (
-        re.match("ancestor|ensemble", row["worst_source"]) and result.trusted and "Next step" in repr(result)
-    )
+    assert "the model gets 100.0% of 150 images right" in shown.err.partition("[1/")[0]
+    assert "Provisional verdict: deployed keeps" in shown.err and not verdict("test")["provisional"]
+    assert row["worst_source"] == "ancestor" and result.trusted and "Next step" in repr(result)
+    assert [model.name for model in Path("results/test/models").iterdir()] == ["ancestor"]
     page = Path("results/test/report.html").read_text()
     assert "The games" not in page and "Table 1" not in page and "A clean image" not in page
     assert "Fails the gate of 90%" in page and result.passed is False
