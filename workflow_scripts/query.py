@@ -14,7 +14,7 @@ from pubdef_core.devices import Batcher, exact_float32, job_device, to_float
 from pubdef_core.evaluation.queries import RECORD, block_file
 from pubdef_core.models.classifier import Classifier
 from pubdef_core.models.ensemble import Ensemble
-from pubdef_core.models.folder import load_model
+from pubdef_core.models.folder import load_target
 from pubdef_core.models.predict import Predictor, example_from
 from pubdef_core.progress import track
 from pubdef_core.provenance import derive_seed
@@ -84,7 +84,9 @@ def query(
     limit: int,
     seed: int,
 ) -> None:
-    clean, device, classifier = ImageStore(images), job_device(), load_model(model)
+    clean = ImageStore(images)
+    device = job_device()
+    classifier = load_target(model)
     answer, is_random = _as_deployed(classifier, example_from(clean, device))
     count = min(len(clean), limit)
     blocks = range(-(-count // clean.block_size))

@@ -15,6 +15,8 @@ from pubdef_core.models.card import Policy
 from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
 from pubdef_core.models.folder import save_ensemble, save_single
 from pubdef_core.study.data import Task
+from tests import odd_models
+from tests.toys import fetched, scores_of, store_of
 from workflow_scripts import query as querying
 
 SHAPE = (1, 4, 4)
@@ -81,6 +83,20 @@ def test_a_job_resumes_by_block_and_reads_back_as_grid_rows(tmp_path, monkeypatc
     rows = query_rows([folder])
     assert list(rows) == list(query_rows([])) == GRID_COLUMNS
     assert list(rows.loc[0, ["defense", "attack", "threat", "n"]]) == ["mine", "square-5", "query", 520]
+
+
+def test_an_answer_outside_the_datas_classes_is_wrong_as_it_is_in_the_grid(tmp_path, monkeypatch):
+    monkeypatch.setenv("PUBDEF_DEVICE", "cpu")
+    pixels, _ = odd_models.data(40, classes=4)
+    logits = odd_models.four_classes()(torch.from_numpy(pixels) / 255)
+    images = store_of(tmp_path / "test.zarr", pixels, logits[:, :2].argmax(1).numpy(), ["a", "b"])
+    model = fetched(tmp_path / "model", images, factory="tests.odd_models:four_classes", classes=list("abcd"))
+    job = {"defense": "mine", "model": model, "images": images, "method": "square"}
+    querying.query(tmp_path / "result", **job, budget=5, noise=0, epsilon=0.01, limit=len(pixels), seed=0)
+    clean = scores_of(model, images).accuracy(0)
+    with np.load(block_file(tmp_path / "result", 0)) as found:
+        assert 100 * found["clean"].mean() == pytest.approx(clean) and clean < 80
+        assert found["correct"].mean() <= found["clean"].mean()
 
 
 def test_results_are_read_without_torch():
