@@ -1,5 +1,6 @@
 """Write a store as PNGs with labels, or a model as safetensors, a torch.export program and ONNX."""
 
+import signal
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -17,6 +18,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> None:
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the draft is removed.
+    try:
+        _export(args)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def _export(args: Namespace) -> None:
     from pubdef_core.models.card import CARD
 
     if not args.path.exists():
