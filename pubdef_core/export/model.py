@@ -14,6 +14,7 @@ from pubdef_core.data.pixels import DEFAULT, with_defaults
 from pubdef_core.errors import PubDefError
 from pubdef_core.export.destination import new_folder
 from pubdef_core.export.native import weights, write_native
+from pubdef_core.export.traces import clear_onnx, clear_program
 from pubdef_core.models.card import IDENTITIES, READING, WEIGHTS, member_folders, read_card
 from pubdef_core.models.classifier import Classifier, SingleModel
 from pubdef_core.models.ensemble import Ensemble
@@ -25,6 +26,7 @@ from pubdef_core.models.hubs.published import NATIVE
 def write_onnx(program: torch.export.ExportedProgram, file: Path, notes: Mapping[str, str]) -> None:
     converted = torch.onnx.export(program, input_names=["images"], output_names=["logits"], verbose=False)
     assert converted is not None
+    clear_onnx(converted)
     converted.model.metadata_props.update(notes)
     converted.save(file, external_data=False)
 
@@ -57,6 +59,7 @@ def _write_programs(model: Classifier, folder: Path, notes: dict[str, str], *, o
     example = torch.rand(2, *model.task.shape, generator=torch.Generator().manual_seed(0))
     try:
         program = torch.export.export(model, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+        clear_program(program)
         torch.export.save(program, folder / PROGRAM, extra_files=notes)
         _compare(torch.export.load(folder / PROGRAM).module(), model)
     except OSError:

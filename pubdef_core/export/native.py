@@ -1,7 +1,7 @@
 """A model in the form that its owner gave it: a folder of timm's or transformers', or a factory's weights."""
 
+import json
 import logging
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from pubdef_core.artifacts import write_json
 from pubdef_core.data.pixels import DEFAULT, with_defaults
 from pubdef_core.data.transforms import saved_config, transform_of
 from pubdef_core.errors import PubDefError
+from pubdef_core.export.traces import without_origins
 from pubdef_core.models.classifier import SingleModel
 from pubdef_core.models.folder import split_state
 from pubdef_core.models.heads import HEAD
@@ -65,7 +66,9 @@ def write_native(model: SingleModel, saved: Path, folder: Path) -> None:
         (folder / "model.safetensors").write_bytes(save(weights(model)))
     else:
         _bare(model).save_pretrained(folder)
-    shutil.copytree(saved / NATIVE, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    # The settings that the model came with take the place of those that the library has just written.
+    for file in [*folder.glob("*.json"), *(saved / NATIVE).glob("*.json")]:
+        write_json(folder / file.name, without_origins(json.loads(file.read_bytes())))
     changed = _overrides(model, folder.resolve())
     if model.config.hub == "timm":
         config, outputs = saved_config(folder), model.config.outputs or range(len(model.classes))

@@ -1,11 +1,16 @@
 import json
 import runpy
 import shutil
+import signal
 import sys
+import zipfile
 from argparse import ArgumentParser
+from pathlib import Path
 
 import pytest
+import timm
 import torch
+import transformers
 from safetensors import safe_open
 from safetensors.torch import load_file
 
@@ -20,6 +25,7 @@ from tests.toys import attack_store, fetched, scores_of
 from workflow_scripts.fetch_model import fetch_model
 
 NETS = """
+import torch
 from torch import nn
 
 class Net(nn.Module):
@@ -30,6 +36,12 @@ class Net(nn.Module):
 
     def forward(self, x):
         return {"logits": self.head(self.body(x))}
+
+class Confidential(Net):
+    def forward(self, x):
+        with torch.no_grad():
+            trade_secret = x.relu()  # Patent pending
+        return super().forward(trade_secret + x)
 
 class Branching(Net):
     def forward(self, x):
@@ -91,6 +103,62 @@ def test_the_onnx_program_holds_the_preprocessing(tmp_path):
     assert json.loads(notes["classes"]) == ["a", "c"] and "grey pixels from 0 to 1" in notes["input"]
     (logits,) = session.run(["logits"], {"images": IMAGES.numpy()})
     torch.testing.assert_close(torch.from_numpy(logits), load_model(model)(IMAGES), rtol=1e-4, atol=1e-4)
+
+
+def contents(output):
+    for file in filter(Path.is_file, output.rglob("*")):
+        if file.suffix == ".pt2":
+            with zipfile.ZipFile(file) as archive:
+                yield from ((name, archive.read(name)) for name in archive.namelist())
+        else:
+            yield file.name, file.read_bytes()
+
+
+def holding(output, *texts):
+    return [(name, text) for name, content in contents(output) for text in texts if text.encode() in content]
+
+
+@pytest.mark.parametrize("is_copied", [True, False])
+def test_no_file_holds_code_or_paths(tmp_path, monkeypatch, is_copied):
+    pytest.importorskip("onnxruntime")
+    if not is_copied:
+        monkeypatch.setitem(globals(), "NETS", f"{NETS}\nglobals()")
+    output = exported(saved(tmp_path, "Confidential"), onnx=True)
+    assert (output / "model.onnx").exists()
+    code = ("trade_secret", "Patent", "Confidential", "self.head", "nets.py", "pubdef_core", "site-packages")
+    assert holding(output, str(tmp_path), *code) == []
+
+
+@pytest.mark.parametrize("hub", ["huggingface", "timm"])
+def test_the_native_folder_holds_no_paths_and_keeps_its_labels(tmp_path, hub):
+    labels, own = ["/m/cat", "/m/dog"], tmp_path / "own"
+    if hub == "timm":
+        network = timm.create_model("test_resnet", num_classes=2)
+        timm.models.save_for_hf(network, own, {"label_names": labels}, safe_serialization=True)
+    else:
+        config = transformers.ResNetConfig(hidden_sizes=[8], depths=[1], id2label=dict(enumerate(labels)))
+        transformers.ResNetForImageClassification(config).save_pretrained(own)
+    origins = {"_name_or_path": "runs/private", "trained_on": {"images": ["/srv/private/images"]}}
+    (own / "config.json").write_text(json.dumps(json.loads((own / "config.json").read_text()) | origins))
+    (tmp_path / "model").mkdir()
+    task = Task(classes=labels, shape=(3, 32, 32))
+    fetch_model(tmp_path / "model", spec=ModelSpec(**{hub: str(own)}), task=task)
+    output = exported(tmp_path / "model", "--weights-only")
+    assert holding(output, "private", str(tmp_path)) == []
+    assert holding(output / "native", "/m/cat") == [("config.json", "/m/cat")]
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_sigterm_leaves_nothing_and_the_retry_works(tmp_path, monkeypatch, exists):
+    model = saved(tmp_path)
+    if exists:
+        (tmp_path / "out").mkdir()
+    before = set(tmp_path.rglob("*"))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("pubdef_core.export.model.write_json", lambda *_: signal.raise_signal(signal.SIGTERM))
+        exported(model, "--weights-only")
+    assert set(tmp_path.rglob("*")) == before
+    assert (exported(model, "--weights-only") / "export.json").exists()
 
 
 def test_without_the_extra_the_rest_is_written(tmp_path, monkeypatch, caplog):
