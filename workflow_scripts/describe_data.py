@@ -1,5 +1,7 @@
 """Describes the task: its classes, and the shape of its images."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pubdef_core.artifacts import write_json
@@ -7,7 +9,9 @@ from pubdef_core.data.pixels import check_range
 from pubdef_core.data.prepare import task_of
 from pubdef_core.data.readers import read_dataset
 from pubdef_core.data.readers.named import download
-from pubdef_core.study.data import DataSpec
+from pubdef_core.data.staleness import Rereading
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.study.data import DataSpec, Task
 from pubdef_core.study.models import ModelSpec
 
 _RANGE_SAMPLE = 100
@@ -25,3 +29,14 @@ def describe_data(folder: Path, *, spec: DataSpec, owner: ModelSpec | None = Non
     write_json(
         folder / "task.json", task.model_dump(mode="json", exclude=None if task.reading else {"reading"})
     )
+
+
+def unchanged_data(folder: Path, *, spec: DataSpec, owner: ModelSpec) -> Iterator[Path]:
+    """Of the task in `folder` and the stores beside it, those that the owner's function still gives."""
+    today = Rereading(spec, owner)
+    if today.task == Task.model_validate_json((folder / "task.json").read_bytes()):
+        yield folder
+    for store in sorted(folder.parent.glob("*.zarr")):
+        with suppress(Exception):  # Its job meets the same fault, and reports it.
+            if today.matches(ImageStore(store)):
+                yield store

@@ -2,7 +2,8 @@
 
 A user's code can open any file, also through a library that Python cannot watch. So such a model gets a
 record of the files that it read and of its answers, and each run builds it again and compares. Run as a
-program, this reads folders and their keys, and prints those that are unchanged.
+program, this reads folders and their keys, and prints those that are unchanged. The task's folder stands for
+the stored images too, so that one process checks both.
 """
 
 import json
@@ -26,9 +27,9 @@ from pubdef_core.models.card import BEHAVIOUR, read_card
 from pubdef_core.models.fetch import fetched
 from pubdef_core.models.folder import load_model, save_single
 from pubdef_core.provenance import file_digest
-from pubdef_core.study.data import Task
+from pubdef_core.study.data import DataSpec, Task
 from pubdef_core.study.models import ModelSpec
-from pubdef_core.user_code import package_root
+from pubdef_core.user_code import package_root, parse
 
 
 def _download(folder: Path, *, spec: ModelSpec, task: Task) -> None:
@@ -108,14 +109,38 @@ def fetch_model(folder: Path, *, spec: ModelSpec, task: Task) -> None:
     write_json(folder / BEHAVIOUR, {"files": read, "answers": answers})
 
 
+def _same_weights(new: Path, old: Path) -> bool:
+    """A transformers model's may be stored under the names of another release."""
+    if read_card(new)["weights_sha256"] == read_card(old)["weights_sha256"]:
+        return True
+    if "transformers" not in sys.modules:
+        return False
+    now = load_model(new).state_dict()
+    then = load_model(old).state_dict()
+    return now.keys() == then.keys() and all(torch.equal(now[key], then[key]) for key in now)
+
+
+def _has_moved(card: dict[str, Any], spec: ModelSpec) -> bool:
+    """Whether a factory that was not copied is now elsewhere than the saved model looks for it."""
+    if not spec.factory:
+        return False
+    file = Path(card["blueprint"]["options"].get("file", ""))
+    return file.is_absolute() and file != parse(spec.factory)[0]
+
+
 def is_unchanged(folder: Path, spec: ModelSpec, task: Task) -> bool:
+    saved = read_card(folder)
+    if _has_moved(saved, spec):
+        return False
     with tempfile.TemporaryDirectory() as scratch:
         fetch_model(Path(scratch), spec=spec, task=task)
-        card, saved = read_card(Path(scratch)), read_card(folder)
+        card = read_card(Path(scratch))
+        if not _same_weights(Path(scratch), folder):
+            return False
         if not spec.may_read_files:
-            return bool(card["digest"] == saved["digest"])
+            return all(card.get(key) == saved.get(key) for key in ("blueprint", "state_sha256"))
         now = json.loads(Path(scratch, BEHAVIOUR).read_bytes())
-    if card["weights_sha256"] != saved["weights_sha256"] or (spec.file and card["digest"] != saved["digest"]):
+    if spec.file and card["digest"] != saved["digest"]:
         return False
     then = json.loads((folder / BEHAVIOUR).read_bytes())
     if now["files"] != then["files"] or len(now["answers"]) != len(then["answers"]):
@@ -125,11 +150,20 @@ def is_unchanged(folder: Path, spec: ModelSpec, task: Task) -> bool:
     )
 
 
+def _unchanged(folder: Path, keys: dict[str, Any]) -> list[Path]:
+    task_folder = Path("data/task")
+    if folder == task_folder:
+        from workflow_scripts.describe_data import unchanged_data
+
+        return list(unchanged_data(folder, spec=DataSpec(**keys["spec"]), owner=ModelSpec(**keys["owner"])))
+    task = Task.model_validate_json((task_folder / "task.json").read_bytes())
+    return [folder] if is_unchanged(folder, ModelSpec(**keys), task) else []
+
+
 if __name__ == "__main__":
-    study_task, unchanged = Task.model_validate_json(Path("data/task/task.json").read_bytes()), []
-    for path, keys in json.load(sys.stdin).items():
+    unchanged: list[str] = []
+    for path, settings in json.load(sys.stdin).items():
         with suppress(Exception):  # Its job meets the same fault, and reports it.
-            if is_unchanged(Path(path), ModelSpec(**keys), study_task):
-                unchanged.append(path)
+            unchanged += map(str, _unchanged(Path(path), settings))
     print(f"\n{json.dumps(unchanged)}", flush=True)
     os._exit(0)

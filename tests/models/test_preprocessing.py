@@ -16,7 +16,8 @@ from pubdef_core.data.transforms import Transform, transform_of
 from pubdef_core.export.model import export_model
 from pubdef_core.study.data import DataSpec, Reading, Task
 from pubdef_core.study.models import ModelSpec
-from workflow_scripts.describe_data import describe_data
+from pubdef_core.user_code import own_function
+from workflow_scripts.describe_data import describe_data, unchanged_data
 from workflow_scripts.fetch_model import fetch_model
 from workflow_scripts.prepare_data import prepare_data
 
@@ -187,6 +188,37 @@ def test_a_timm_export_says_how_the_study_ran_the_model(photos, tmp_path):
     files = [photos / file for file in store.attributes["files"]]
     ours = load_model(tmp_path / "model")(torch.from_numpy(store.read(0)) / 255)
     torch.testing.assert_close(owners_logits({"timm": tmp_path / "out/native"}, files), ours)
+
+
+READS_ITS_CROP = """
+import json, pathlib, numpy as np
+BOX = json.loads(pathlib.Path(__file__).with_name("crop.json").read_text())
+
+def prepare(image):
+    return np.asarray(image.resize((16, 16)).crop(BOX).resize((8, 8))) / 255
+"""
+
+
+@pytest.mark.parametrize("kind", ["folder", "npz"])
+def test_stored_images_expire_when_a_file_that_the_function_reads_changes(photos, tmp_path, kind):
+    (tmp_path / "own.py").write_text(READS_ITS_CROP)
+    (tmp_path / "crop.json").write_text("[0, 0, 10, 10]")
+    images = np.random.default_rng(0).integers(256, size=(12, 20, 20, 3), dtype=np.uint8)
+    np.savez(tmp_path / "images.npz", x_test=images, y_test=np.arange(12) % 3)
+    data = DataSpec(**{kind: photos if kind == "folder" else tmp_path / "images.npz"}, image_size=8)
+    owner = ModelSpec(factory="nets:build", preprocess=f"{tmp_path}/own.py:prepare")
+    folder, store = tmp_path / "data/task", tmp_path / "data/test.zarr"
+    describe_data(folder, spec=data, owner=owner)
+    task = Task.model_validate_json((folder / "task.json").read_bytes())
+    prepare_data(store, spec=data, split="test", task=task, owner=owner)
+
+    def unchanged_with(crop):
+        (tmp_path / "crop.json").write_text(crop)
+        own_function.cache_clear()
+        return list(unchanged_data(folder, spec=data, owner=owner))
+
+    assert unchanged_with("[0,0,10,10]") == [folder, store]
+    assert unchanged_with("[6, 6, 16, 16]") == [folder]
 
 
 def pixels(image):
