@@ -13,15 +13,18 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from pubdef_core.artifacts import link_tree
-from pubdef_core.errors import DamagedArtifactError
+from pubdef_core.errors import DamagedArtifactError, PubDefError
 from pubdef_core.models import hubs
 from pubdef_core.models.card import CARD, FORMAT, OTHER_STATE, WEIGHTS, Policy, member_folders, read_card
 from pubdef_core.models.classifier import Classifier, ModelConfig, SingleModel
 from pubdef_core.models.ensemble import Ensemble
+from pubdef_core.models.hubs.renaming import as_installed, as_published, installed_layer
 from pubdef_core.provenance import digest, file_digest, library_versions
 
 IN_MEMORY: dict[str, Any] = {}
 """The models of a running `audit` call, by the key in their cards. One may be any callable."""
+PUBLISHED_NAMES = "published_names"
+"""In a card: the weights are as transformers saves them, and not as one release holds them in memory."""
 
 
 def weights_identity(network: torch.nn.Module) -> str:
@@ -52,6 +55,9 @@ def save_single(
     """Files that the hub's `build` needs must be in `folder` already."""
     folder.mkdir(parents=True, exist_ok=True)
     tensors, rest = split_state(model.network)
+    is_published = model.config.hub == "huggingface"
+    if is_published:
+        tensors = as_published(model.network, tensors, folder)
     (folder / WEIGHTS).write_bytes(save(tensors))
     config, hashes = model.config.settings(), {"weights_sha256": file_digest(folder / WEIGHTS)}
     if rest:
@@ -67,6 +73,8 @@ def save_single(
         "identities": identities or [digest(model.config.options, *hashes.values())],
         "digest": digest(config, *hashes.values()),
     }
+    if is_published:
+        card[PUBLISHED_NAMES] = True
     write_card(folder, card, provenance)
 
 
@@ -102,14 +110,24 @@ def load_model(path: str | PathLike[str]) -> Classifier:
         if key in card and not ((folder / name).exists() and file_digest(folder / name) == card[key]):
             raise DamagedArtifactError(folder, f"{name} is missing, cut short or changed")
     config = ModelConfig(**card["blueprint"])
+    state = load_file(folder / WEIGHTS)
     with torch.random.fork_rng(devices=[]):  # Building draws initial weights; the caller's stream stays put.
         network = hubs.build(config, folder)
-    state = load_file(folder / WEIGHTS)
+        if PUBLISHED_NAMES in card or not state.keys() <= network.state_dict().keys():
+            state = as_installed(network, state)
     if "state_sha256" in card:
         # Quantised layers need the version numbers that a state dict carries beside its entries.
         state, tensors = network.state_dict(), state
         state.update(tensors | torch.load(folder / OTHER_STATE, weights_only=True))
-    network.load_state_dict(state)
+    try:
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        raise PubDefError(
+            f"The weights in {folder} do not fit the network that is built for them now. Restore the code "
+            f"and the libraries that it was saved with. {' '.join(str(error).split())[:300]}"
+        ) from error
+    if config.layer:
+        config = config.model_copy(update={"layer": installed_layer(network, config.layer)})
     return SingleModel(network, config).eval()
 
 
