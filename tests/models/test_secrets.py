@@ -8,6 +8,7 @@ import sys
 import zipfile
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import torch
@@ -15,7 +16,11 @@ from torch import nn
 
 from pubdef_core import PubDefError, load_model
 from pubdef_core.credentials import hide, reveal, scrub
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.models.hubs.factory import call
+from pubdef_core.study.models import ModelSpec
 from tests.toys import fetched, image_store
+from workflow_scripts.fetch_model import is_unchanged
 
 SECRET = "hunter2hunter2"
 
@@ -96,27 +101,122 @@ def test_a_pt2_files_guards_are_not_run_and_its_pickle_is_once_trusted(
     assert Path("ran").exists()
 
 
+PLAIN = "swordfish"
+"""No pattern tells it from any other word."""
+
+
+@pytest.fixture
+def client(monkeypatch):
+    """Stands for a service's library."""
+    module = ModuleType("service")
+    module.login = module.connect = lambda *_, **__: 4
+    monkeypatch.setitem(sys.modules, "service", module)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+
+
 @pytest.mark.parametrize(
     ("settings", "copied"),
     [
-        (f'API_KEY = "{SECRET}"', True),
-        (f'STRIPE: str = "{SECRET}"', True),
-        (f'# token = "{SECRET}"', True),
-        (f'API_KEY = "{SECRET}"\nHEADERS = {{"X-Key": API_KEY}}', False),
-        (f'CONFIG = {{"password": "{SECRET}"}}', False),
-        (f'import os\nDB = os.environ.get("DB", "postgres://me:{SECRET}@db/x")', False),
+        (f'API_KEY = "{PLAIN}"', True),
+        (f'STRIPE: str = "{PLAIN}"', True),
+        (f"# {PLAIN}", True),
+        (f'"""Sign in with {PLAIN}."""', True),
+        (f'from service import login\nlogin("{PLAIN}")', True),
+        (f'import service\nDB_PASS = "{PLAIN}"\nDB = service.connect("me", DB_PASS)', True),
+        (f'ACCOUNT = ("user", "{PLAIN}")\ndef upload():\n    return ACCOUNT', True),
+        (f'API_KEY = "{PLAIN}"\nHEADERS = {{"X-Key": API_KEY}}', True),
+        (f'if __name__ == "__main__":\n    print("{PLAIN}")', True),
+        ('TABLE = {"small": [4, "M"], "large": [8, "M"]}\nWIDTH = TABLE["small"][0]', True),
+        (f'import service\nWIDTH = service.connect("user", "{PLAIN}")', False),
+        (f'CONFIG = {{"width": 4, "db": ("user", "{PLAIN}")}}\nWIDTH = CONFIG["width"]', False),
+        (f'class Config:\n    width = 4\n    db = "{PLAIN}"\nWIDTH = Config.width', False),
+        (f'import os\nos.environ["DB"] = "{PLAIN}"', False),
+        (f'import os\nDB = os.environ.get("DB", "{PLAIN}")', False),
+        (f'def fetch(token):\n    return 4\nT = "{PLAIN}"\nWIDTH = fetch(token=T)', False),
+        (f'WIDTH = len("postgres://me:{PLAIN}@db/x"[:4])', False),
     ],
 )
-def test_a_factorys_settings_reach_the_results_without_their_secret(images, tmp_path, settings, copied):
-    (tmp_path / "settings.py").write_text(f'{settings}\nLAYER = "Linear"\n')
+def test_a_factorys_settings_reach_the_results_without_their_secret(
+    images, client, tmp_path, settings, copied
+):
+    (tmp_path / "settings.py").write_text(f'WIDTH = 4\n{settings}\nLAYER = "Linear"\n')
     (tmp_path / "nets.py").write_text(
         "import settings\nfrom torch import nn\n"
-        "def build():\n    return nn.Sequential(nn.Flatten(), getattr(nn, settings.LAYER)(64, 4))\n"
+        "def build():\n"
+        "    return nn.Sequential(nn.Flatten(), getattr(nn, settings.LAYER)(64, settings.WIDTH))\n"
     )
     folder = fetched(tmp_path / "model", images, factory=f"{tmp_path}/nets.py:build")
-    assert not any(SECRET.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())
+    assert not any(PLAIN.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())
     assert (folder / "code/settings.py").exists() == copied
+    if copied:
+        (tmp_path / "settings.py").unlink()
     assert load_model(folder)(torch.rand(1, 1, 8, 8)).shape == (1, 4)
+
+
+PARTS = f"""
+import torch
+from torch import nn
+__all__ = ["REGISTRY", "DB_PASS", "squash"]
+REGISTRY = {{}}
+DB_PASS = "{PLAIN}"
+torch.manual_seed(3)
+SKIPPED = torch.rand(4)
+OFFSET = torch.rand(4)
+
+def register(kind):
+    REGISTRY[kind.__name__.lower()] = kind
+    return kind
+
+def squash(x):
+    return x.tanh() + OFFSET
+
+@register
+class Head(nn.Linear):
+    gain = 1
+
+    def forward(self, x):
+        return self.gain * super().forward(x)
+
+Head.gain = 3
+"""
+NETS = """
+from parts import *
+from parts import DB_PASS, squash as finish
+from torch import nn
+
+class Net(nn.Sequential):
+    def forward(self, x):
+        return finish(super().forward(x))
+
+def build():
+    return Net(nn.Flatten(), REGISTRY["head"](64, 4))
+
+def report():
+    return DB_PASS
+"""
+
+
+def test_the_copy_keeps_all_that_the_answers_depend_on(images, tmp_path):
+    (tmp_path / "parts.py").write_text(PARTS)
+    (tmp_path / "nets.py").write_text(NETS)
+    folder = fetched(tmp_path / "model", images, factory=f"{tmp_path}/nets.py:build")
+    own, x = call(tmp_path / "nets.py", "build")[0], torch.rand(2, 1, 8, 8)
+    (tmp_path / "parts.py").unlink()
+    assert PLAIN not in (folder / "code/parts.py").read_text()
+    torch.testing.assert_close(load_model(folder)(x), own(x))
+
+
+def test_a_factory_that_was_not_copied_is_stored_anew_when_it_moves(images, tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/nets.py").write_text(
+        f'from torch import nn\ndef build():\n    db = "{PLAIN}"\n'
+        "    return nn.Sequential(nn.Flatten(), nn.Linear(64, 4))\n"
+    )
+    folder = fetched(tmp_path / "model", images, factory=f"{tmp_path}/a/nets.py:build")
+    task = ImageStore(images).task
+    assert is_unchanged(folder, ModelSpec(factory=f"{tmp_path}/a/nets.py:build"), task)
+    (tmp_path / "a").rename(tmp_path / "b")
+    assert not is_unchanged(folder, ModelSpec(factory=f"{tmp_path}/b/nets.py:build"), task)
 
 
 def test_an_address_loses_its_credentials_and_keeps_its_identity(monkeypatch):

@@ -2,9 +2,11 @@
 
 import inspect
 import logging
+import os
 import sys
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from torch import nn
 
@@ -14,7 +16,7 @@ from pubdef_core.models.checkpoints import load_state, read_weights
 from pubdef_core.models.classifier import ModelConfig
 from pubdef_core.models.copying import on_one_device
 from pubdef_core.models.hubs.published import Published
-from pubdef_core.models.hubs.redaction import redacted
+from pubdef_core.models.hubs.redaction import NotCopiedError, redacted
 from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
@@ -43,29 +45,40 @@ def build(config: ModelConfig, folder: Path) -> nn.Module:
     return call(origin, options["function"])[0]
 
 
-def _builds_alike(copy: Path, function: str, network: nn.Module) -> bool:
+def _outline(network: nn.Module) -> list[tuple[str, dict[str, Any]]]:
+    """Each layer's class, and its settings that are numbers."""
+    outline = []
+    for layer in network.modules():
+        numbers = {key: repr(value) for key, value in vars(layer).items() if isinstance(value, int | float)}
+        outline.append((type(layer).__name__, numbers))
+    return outline
+
+
+def _require_alike(copy: Path, function: str, network: nn.Module) -> None:
     try:
         again = call(copy, function)[0]
     except PubDefError:
-        return False
-    return [type(part).__name__ for part in again.modules()] == [type(p).__name__ for p in network.modules()]
+        raise NotCopiedError("needs the files around it") from None
+    if _outline(again) != _outline(network):
+        raise NotCopiedError("builds another network away from the files around it")
 
 
 def _from_file(file: Path, function: str, copies: Path) -> Published:
     if not file.is_file():
         raise PubDefError(f"'factory' names {file}, and there is no such file.")
+    environment = dict(os.environ)
     network, used = call(file, function)
     root = package_root(file)
+    place = file.relative_to(root)
     remove(copies)
-    contents, place = redacted(used), file.relative_to(root)
-    for source, content in (contents or {}).items():
-        copy = copies / source.relative_to(root)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(content)
-    if not (contents and _builds_alike(copies / place, function, network)):
-        cause = (
-            "needs the files around it" if contents else "or a file that it imports seems to hold a secret"
-        )
+    try:
+        sources = {source.relative_to(root): source.read_bytes() for source in used}
+        for name, text in redacted(sources, function).items():
+            (copies / name).parent.mkdir(parents=True, exist_ok=True)
+            (copies / name).write_text(text, encoding="utf-8")
+        with patch.dict(os.environ, environment, clear=True):  # As a later job finds it.
+            _require_alike(copies / place, function, network)
+    except NotCopiedError as cause:
         logging.getLogger(__name__).warning("%s %s, so it is not copied and must stay in place.", file, cause)
         remove(copies)
         place = file
