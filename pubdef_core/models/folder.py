@@ -66,7 +66,7 @@ def save_single(
         hashes["state_sha256"] = file_digest(folder / OTHER_STATE)
     if not identities and any(p.ndim > 1 for p in model.network.parameters()):
         identities = [weights_identity(model.network)]
-    card = {
+    card: dict[str, Any] = {
         "blueprint": config,
         **hashes,
         # Networks that show no weights must not all pass for one.
