@@ -1,9 +1,8 @@
 """Stores a ready-made model, so that no later job needs the network.
 
 A user's code can open any file, also through a library that Python cannot watch. So such a model gets a
-record of the files that it read and of its answers, and each run builds it again and compares. Run as a
-program, this reads folders and their keys, and prints those that are unchanged. The task's folder stands for
-the stored images too, so that one process checks both.
+record of the files that it read and of its answers, and each run builds it again and compares. The task's
+folder stands for the stored images too, so that one process checks both.
 """
 
 import json
@@ -11,7 +10,7 @@ import os
 import random
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec, source_from_cache
 from pathlib import Path
@@ -160,10 +159,10 @@ def _unchanged(folder: Path, keys: dict[str, Any]) -> list[Path]:
     return [folder] if is_unchanged(folder, ModelSpec(**keys), task) else []
 
 
-if __name__ == "__main__":
-    unchanged: list[str] = []
-    for path, settings in json.load(sys.stdin).items():
+def unchanged(saved: Mapping[str, dict[str, Any]]) -> list[Path]:
+    """Of these folders, each with its keys, those that would come out the same."""
+    found: list[Path] = []
+    for path, keys in saved.items():
         with suppress(Exception):  # Its job meets the same fault, and reports it.
-            unchanged += map(str, _unchanged(Path(path), settings))
-    print(f"\n{json.dumps(unchanged)}", flush=True)
-    os._exit(0)
+            found += _unchanged(Path(path), keys)
+    return found

@@ -24,10 +24,14 @@ def define_queries(plan: Plan) -> None:
     for name in section.defenses or study.defenses:
         if plan.is_function(model := models.defense(plan, name, "queries.defenses")):
             continue
+        parts = plan.jobs[model].reads if plan.jobs[model].script == "assemble" else [model]
+        may_have_more_classes = any(spec and not spec.narrow for spec in map(plan.spec, parts))
         for method, budget, noise in attacks:
             path = Path(f"queries/{name}/{method}-{budget}" + (f"-noise-{noise:g}" if noise else ""))
             settings = {"defense": name, "method": method, "budget": budget, "noise": noise}
             settings |= {"epsilon": study.epsilon, "limit": section.images, "seed": study.seed}
+            if may_have_more_classes:
+                settings["outputs"] = "all"
             inputs, cost = {"model": model, "images": plan.images("test")}, Cost(images * budget / 3, 0, 1)
             plan.jobs[path] = Job("query", inputs, settings, cost, plan.checks[model])
 

@@ -14,10 +14,11 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing.connection import wait
+from importlib import import_module
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,9 @@ class Worker:
                 artifacts.remove(earlier)
             elif artifacts.is_whole(earlier, fingerprint) and earlier != partial:
                 artifacts.move(earlier, partial)
-        if not self.forced and self.job.script in SHARED:
+        owner = self.job.extras.get("owner")
+        may_read_files = bool(owner and owner.preprocess)  # The fingerprint does not cover those.
+        if not self.forced and self.job.script in SHARED and not may_read_files:
             place = glob.escape(str(self.output))
             others = [*Path("..").glob(f"*/{place}"), *Path(artifacts.EARLIER).glob(f"*/{place}")]
             artifacts.adopt(self.output, stamp, others)
@@ -158,15 +161,47 @@ def _copying_output(log: Path) -> Iterator[None]:
         tee.wait(1)
 
 
-def run(worker: Worker, preload: Iterable[str] | None) -> None:
-    """Wait for a job. The first call's `preload` starts the fork server. With None, it starts afresh."""
+def _start(target: Callable[..., None], arguments: tuple[Any, ...], preload: Iterable[str] | None) -> Any:
+    """The first call's `preload` starts the fork server. With None, the process starts afresh."""
     forks = preload is not None and sys.platform == "linux" and len(tempfile.gettempdir()) <= LONGEST_TMPDIR
     context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
     with _starting:
         os.environ[PRELOAD_VARIABLE] = " ".join(preload or ())
         multiprocessing.set_forkserver_preload(["pubdef_core.running.preload"])
-        process = context.Process(target=worker.main, args=({**os.environ},))
+        process = context.Process(target=target, args=({**os.environ}, *arguments))
         process.start()
+    return process
+
+
+def _probe(environment: dict[str, str], saved: dict[str, Any], results: Path, answer: Connection) -> None:
+    """In a process of its own, since it runs a user's code."""
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.chdir(results)
+    os.environ.update(environment)
+    sys.argv = ["fetch_model.py"]
+    silence = os.open(os.devnull, os.O_WRONLY)
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(silence, stream.fileno())
+    answer.send(import_module("workflow_scripts.fetch_model").unchanged(saved))
+    os._exit(0)  # Whatever threads a user's code has left.
+
+
+def probe(saved: dict[str, Any], results: Path, preload: Iterable[str] | None) -> list[Path]:
+    """Which of the `saved` models and images come out the same when they are built again from their keys."""
+    receiving, sending = multiprocessing.Pipe(duplex=False)
+    process = _start(_probe, (saved, results, sending), preload)
+    sending.close()
+    try:
+        return list(receiving.recv())
+    except EOFError:  # Their jobs meet the same fault, and report it.
+        return []
+    finally:
+        process.join()
+
+
+def run(worker: Worker, preload: Iterable[str] | None) -> None:
+    """Wait for a job."""
+    process = _start(worker.main, (), preload)
     wait([process.sentinel])
     with _starting:
         process.join()

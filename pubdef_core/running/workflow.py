@@ -4,7 +4,6 @@ import json
 import os
 import re
 import secrets
-import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
@@ -89,7 +88,7 @@ class Run:
         return make_plan(Study(**saved["study"]), DatasetInfo(**saved["outline"]), **gate)
 
     def _expired(self) -> set[Path]:
-        """The scores of `predict` functions, and the models whose code or download has changed."""
+        """The scores of `predict` functions, and the models and images whose code or download has changed."""
         doubtful = {
             path: job["spec"]
             for path, job in self.plan.made_by("fetch_model").items()
@@ -99,14 +98,15 @@ class Run:
         saved = {
             str(path): spec.settings() for path, spec in doubtful.items() if (self.results / path).exists()
         }
-        unchanged: list[str] = []
+        images: set[Path] = set()
+        owner = self.plan.study.owner
+        if owner and owner.preprocess:
+            images = {TASK, *self.plan.made_by("prepare_data")}
+            saved[str(TASK)] = {"spec": self.plan.study.data.settings(), "owner": owner.settings()}
+        unchanged: list[Path] = []
         if saved and (self.results / TASK).exists():
-            command = [sys.executable, "-P", "-m", "workflow_scripts.fetch_model"]
-            probe = subprocess.run(
-                command, input=json.dumps(saved), cwd=self.results, capture_output=True, text=True
-            )
-            unchanged = json.loads(probe.stdout.splitlines()[-1]) if probe.returncode == 0 else []
-        return self._asked_anew() | doubtful.keys() - set(map(Path, unchanged))
+            unchanged = workers.probe(saved, self.results, self._preload(self.plan.jobs.values()))
+        return self._asked_anew() | (doubtful.keys() | images) - set(unchanged)
 
     def _asked_anew(self) -> set[Path]:
         """Every score of a `predict` function, on any rung that a search may come to."""
@@ -189,12 +189,21 @@ class Run:
         if passed and passed[-1].rung and not (self.results / VERDICT).exists():
             results_folder.show_report(self.results / checkpoint_of(passed[-1].rung), self.results)
 
-    def _preload(self) -> list[str] | None:
+    def _jobs_to_come(self) -> list[Job]:
+        """Above a search's first checkpoint, Snakemake has not looked any up yet."""
+        jobs = (
+            list(self.plan.jobs.values())
+            if self.plan.search
+            else [job for _, job in list(self._jobs.values())]
+        )
+        if self._rewritten and self._rewritten <= set(REPORTS):
+            return [job for job in jobs if job.script in REPORTS]
+        return jobs
+
+    def _preload(self, jobs: Collection[Job]) -> list[str] | None:
+        """The modules that these jobs import."""
         if not (self.settings.work_ahead and self.is_main):
             return None
-        jobs = [job for _, job in list(self._jobs.values())]
-        if self._rewritten and self._rewritten <= set(REPORTS):
-            jobs = [job for job in jobs if job.script in REPORTS]
         hubs = {job["spec"].hub for job in jobs if job.script == "fetch_model"} & {"timm", "huggingface"}
         modules = [*sorted({f"workflow_scripts.{job.script}" for job in jobs})]
         modules += [f"pubdef_core.models.hubs.{hub}" for hub in hubs]
@@ -231,7 +240,7 @@ class Run:
             forced=not {"*", *map(os.path.relpath, names)}.isdisjoint(self.context.get("forced", ())),
         )
         self._forget_others(output, settings)
-        workers.run(worker, self._preload())
+        workers.run(worker, self._preload(self._jobs_to_come()))
         self._forget_others(output, settings)  # A dry run may have written one meanwhile.
 
     def _forget_others(self, output: Path, settings: Path) -> None:

@@ -94,6 +94,30 @@ def test_a_file_that_a_library_opens_for_the_factory_is_noticed(project):
     assert figures(project)["clean"] == pytest.approx(100 / 3)
 
 
+READS_ITS_ANGLE = """
+import pathlib, numpy as np
+
+def prepare(image):
+    angle = int(pathlib.Path(__file__).with_name("angle.json").read_text())
+    return np.asarray(image.convert("L").rotate(angle)) / 255
+"""
+
+
+def test_a_file_that_the_preprocessing_reads_is_noticed(tmp_path):
+    project = create(tmp_path / "project")
+    (project.folder / "own.py").write_text(READS_ITS_ANGLE)
+    (project.folder / "angle.json").write_text("0")
+    model = {"factory": "opens.py:Net", "accuracy": 0, "preprocess": "own.py:prepare"}
+    defenses = {"mine": {"method": "pretrained", "model": model}}
+    project.change(sources={"public": MODEL | {"accuracy": 0}}, defenses=defenses)
+    project.run()
+    assert figures(project)["clean"] == 100 and "Nothing to be done" in project.run()
+    shutil.copytree(project.results, project.results.with_name("beside"))
+    (project.folder / "angle.json").write_text("90")
+    project.run()
+    assert figures(project)["clean"] < 70
+
+
 def test_a_forced_job_takes_nothing_from_the_kept_predictions(project):
     for entry in (project.results / ".pubdef/predictions").rglob("*.npz"):
         np.savez(entry, rows=np.zeros((1, 30), np.int32))
