@@ -8,6 +8,7 @@ from torch import nn
 
 from pubdef_core.auditing.make_study import AuditOptions, make_study
 from pubdef_core.cli import main
+from pubdef_core.plan.estimate import work_left
 from pubdef_core.plan.results import plan_file
 
 
@@ -43,17 +44,42 @@ def test_odd_paths_survive(world, name, tmp_path):
     assert (deployed.factory, deployed.weights, deployed.std) == (model[1], model[3], [1e-5])
 
 
-def test_it_splits_class_folders_and_judges_by_attackers_that_hardening_never_met(world, mine):
+def test_it_splits_class_folders_and_gives_the_attacker_as_many_images_as_the_owner(world, mine):
     plan = written(world[0] / "parts/test", *mine)
-    assert plan.dataset.sizes == {"test": 45, "validation": 10, "public": 19, "train": 76}
+    assert plan.dataset.sizes == {"test": 45, "validation": 10, "public": 0, "train": 95}
     assert plan.study.sources["ancestor"].timm == str(world[0] / "base")
     hardened = plan.jobs[Path("defenses/hardened")]["config"]
     assert {stream.source for stream in hardened.streams} == {"ancestor", "ancestor-finetuned"}
-    assert [plan.jobs[Path("models", name)]["images"].stem for name in ("ancestor", "outsider")] == [
-        "train",
-        "public",
-    ]
-    assert plan.jobs[Path("twins/defenses/hardened")]["config"].init == [Path("models/ancestor")]
+
+    names = ("robust-small", "robust-large", "hardened")
+    small, large, twin = (plan.jobs[Path(f"models/ancestor-{name}")]["config"] for name in names)
+    assert small.images == large.images == twin.images == hardened.images
+    assert (small.recipe.epsilon, large.recipe.epsilon) == pytest.approx((2 / 255, 6 / 255))
+    assert twin.streams == hardened.streams and twin.init[0].parts[0] == "models"
+    assert Path("twins/defenses/hardened") not in plan.jobs
+
+
+def test_an_export_meets_the_same_attackers_as_the_model_that_was_hardened(world, mine):
+    torch.jit.trace(world[1], torch.rand(2, 3, 32, 32)).save("model.pt")
+    hardening = written(world[0] / "parts", *mine).study
+    release = written(world[0] / "parts", "--file", "model.pt").study
+    assert (release.sources, release.attacks) == (hardening.sources, hardening.attacks)
+
+
+def test_the_documented_settings_shorten_an_audit(world, mine):
+    def passes(*options):
+        return sum(job.cost.passes for _, job in work_left(written(world[0] / "parts", *mine, *options)))
+
+    assert max(passes("--set", "twins=null"), passes("--set", "escalate=false")) < passes()
+
+
+def test_a_default_backbone_is_not_downloaded_for_the_study(world, mine, catalogue, monkeypatch):
+    asked = []
+    catalogue["defaults"]["other"] = "owner/unlike"
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", asked.append)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: pytest.fail("downloaded"))
+    source = written(world[0] / "parts", *mine).study.sources["other"]
+    assert (source.huggingface, source.stage, len(asked)) == ("owner/unlike", 2, 1)
 
 
 def test_a_lost_default_is_a_doubt_and_stand_ins_are_the_last_resort(world, mine, catalogue, capsys):

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from tests.workflow import launch
+from tests.workflow.test_search import staged, verdict
 
 pytestmark = [
     pytest.mark.cluster,
@@ -65,6 +66,18 @@ def test_smoke_survives_a_cancelled_job(tmp_path):
         "Downloads stay on the submitting host."
     )
     assert not launch.listed(launch.run("smoke", tmp_path, "-np"))
+
+
+def test_the_rungs_of_a_search_are_submitted(tmp_path):
+    project = staged(tmp_path / "project", "20/255")
+    launch.finish(
+        launch.start_run(project.study, project.results.parent, "--profile", "slurm", *WITHOUT_WAITING)
+    )
+    assert verdict(project)["provisional"] is False
+    for attack in ("escalated/far+near/bilinear-dim@4", "test/far/mpgd"):
+        rule = "attack" if attack.startswith("test") else "attack_from_defense"
+        assert [job["JobState"] for job in submissions(rule, attack)] == ["COMPLETED"]
+    assert not any(name.startswith("climb") for name in submitted()), "Decisions stay on the submitting host."
 
 
 def test_a_refused_submission_shows_the_schedulers_reason(tmp_path):

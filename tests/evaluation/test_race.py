@@ -1,40 +1,30 @@
 import numpy as np
 import pytest
-from pubdef_core.study.race import Rung, rungs
-from workflow_scripts.draw_rung import rung_rows
-from workflow_scripts.shortlist import survivors
 
-from pubdef_core.evaluation.race import lowest
+from pubdef_core.evaluation.grid import source_cells
+from pubdef_core.evaluation.predictions import Stopped
+from pubdef_core.evaluation.race import beaten, stopped
 from pubdef_core.significance import paired_interval
-from tests.report.planted import cell, plant, right
+from tests.report.planted import cell, plant
+from workflow_scripts.report.sanity_checks import masking_sources
 
 
-def test_the_schedule():
-    assert rungs(1000, 144) == [Rung(0, 50, 36), Rung(50, 200, 9)]
-    assert rungs(300, 20) == [Rung(0, 50, 8)]
-    assert rungs(149, 144) == rungs(10_000, 3) == []
+def test_a_cell_is_beaten_only_by_a_clearly_lower_one_of_the_same_attacker(tmp_path):
+    cells = [(cell("low"), 40), (cell("close"), 41), (cell("high"), 60), (cell("twin", threat="twin"), 5)]
+    assert beaten(plant(tmp_path / "rung", 95, cells), [1, 2, 3, 4]) == {3}
 
 
-def test_heats_share_no_image_and_cover_sorted_classes():
-    labels = np.repeat(np.arange(10), 100)
-    first, second = (rung_rows(labels, rung) for rung in rungs(1000, 144))
-    assert not set(first) & set(second) and set(np.bincount(labels[first])) == {5}
+def test_a_cell_that_was_stopped_keeps_its_last_figure(tmp_path):
+    first = plant(tmp_path / "first", 95, [(cell("a"), 10), (cell("b"), 20), (cell("c"), 90)])
+    second = plant(tmp_path / "second", 95, [(cell("a"), 15), (cell("b"), 30)])
+    found = stopped([first, second], [cell("a")])
+    assert [(entry.cell.source, entry.accuracy) for entry in found] == [("b", 30), ("c", 90)]
 
 
-def test_a_cell_that_is_clearly_higher_is_dropped_even_with_room_for_it():
-    assert lowest({"low": right(40) * 1.0, "close": right(41) * 1.0, "high": right(60) * 1.0}, 3) == [
-        "low",
-        "close",
-    ]
-
-
-def test_a_cell_stays_while_any_target_needs_it(tmp_path):
-    figures = {"first": (10, 80, 90), "second": (80, 10, 90)}
-    targets = [
-        [plant(tmp_path / name, 95, [*zip(map(cell, "abc"), row, strict=True)])]
-        for name, row in figures.items()
-    ]
-    assert survivors(targets, 1) == [("a", "pgd"), ("b", "pgd")]
+def test_a_masked_source_is_noticed_though_the_race_stopped_it(tmp_path):
+    scores = plant(tmp_path / "scores", 95, [(cell("sound"), 10)])
+    scores.stopped = [Stopped(cell("rounds", stuck=100), 94, 50)]
+    assert [name for name, _ in masking_sources(source_cells({"mine": scores}))] == ["rounds (a source)"]
 
 
 def test_the_paired_interval_is_agresti_and_mins():

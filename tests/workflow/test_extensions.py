@@ -161,7 +161,7 @@ def test_a_race_stops_hopeless_cells_and_a_full_search_reuses_the_rest(fresh):
     fresh.run()
     raced, found = table(fresh, "grid").set_index("attack"), table(fresh, "summary").iloc[0]
     assert raced.n["pgd-reversed"] == 50 and raced.n["noise"] == raced.n[found.worst_attack] == 600
-    assert np.bincount(ImageStore(fresh.results / "data/heat-1.zarr").labels).min() >= 16
+    assert np.bincount(ImageStore(fresh.results / "data/test.zarr").labels[:50]).min() >= 16
     assert (
         len(json.loads((fresh.results / "tables/game.json").read_bytes())["attacker"])
         == (raced.n == 600).sum()

@@ -1,0 +1,152 @@
+"""The search, against targets whose accuracy under each attack is known."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+from pubdef_core.plan.results import PAGE, make_plan
+from pubdef_core.study.climbing import Outcome, Progress, advance
+from pubdef_core.study.data import DatasetInfo
+from pubdef_core.study.ladder import Heat, heats
+from pubdef_core.study.schema import Study
+
+OWN = {"method": "pretrained", "model": {"factory": "nets:build"}, "ancestor": "ancestor"}
+SOURCES = {
+    "ancestor": {"timm": "resnet18"},
+    "other": {"timm": "resnet50", "stage": 2},
+    "small": {"group": "linf", "stage": 2, "train": {"init": "ancestor", "epsilon_share": 0.25}},
+    "large": {"group": "linf", "stage": 2, "train": {"init": "ancestor", "epsilon_share": 0.75}},
+    "dear": {"group": "linf", "stage": 3, "train": {"init": "ancestor"}},
+}
+
+
+def planned(images=200, fail_below=None, **keys):
+    study = {
+        "data": {"npz": "images"},
+        "search": "race",
+        "escalate": True,
+        "steps": 10,
+        "sources": SOURCES,
+        "attacks": ["dim", {"name": "mpgd-decoy-runner-up", "stage": 2}],
+        "defenses": {"mine": OWN},
+    }
+    sizes = {"test": images, "train": 100, "validation": 10, "public": 0}
+    dataset = DatasetInfo(classes=5, shape=(3, 32, 32), sizes=sizes, signature="")
+    return make_plan(Study(**study | keys), dataset, fail_below=fail_below)
+
+
+def climbed(plan, accuracy):
+    """Each defense's attempts, in order. `accuracy` takes the defense and the attempt."""
+    ladder = plan.search.ladder
+    progress = advance(ladder, Progress(), {})
+    while progress.rung:
+        scored = {
+            name: [
+                Outcome(
+                    attempt=attempt,
+                    rung=progress.rung,
+                    accuracy=accuracy(name, attempt),
+                    threat="twin" if plan.search.attempts.cell(attempt).twin else "transfer",
+                )
+                for attempt in own
+            ]
+            for name, own in progress.attempts.items()
+        }
+        progress = advance(ladder, progress, scored)
+    return {name: [outcome.attempt for outcome in own] for name, own in progress.outcomes.items()}
+
+
+def test_the_schedule():
+    assert heats(1000, 144) == [Heat(50, 36), Heat(200, 9)]
+    assert heats(300, 20) == [Heat(50, 8)]
+    assert heats(149, 144) == []
+
+
+def test_a_broken_model_meets_one_attack_on_a_few_images_and_then_on_all():
+    attempts = climbed(planned(), lambda *_: 10)["mine"]
+    assert [(a.sources, a.attack, a.images) for a in attempts] == [
+        (("ancestor",), "dim", 50),
+        (("ancestor",), "dim", None),
+    ]
+
+
+def test_a_few_images_do_not_end_the_search():
+    attempts = climbed(planned(), lambda _, attempt: 0 if attempt.images else 40)["mine"]
+    assert ("dear",) in {attempt.sources for attempt in attempts}
+
+
+def test_a_model_that_would_still_pass_a_low_gate_climbs_on():
+    assert len(climbed(planned(fail_below=5), lambda *_: 9)["mine"]) > 2
+    assert len(climbed(planned(fail_below=5), lambda *_: 5)["mine"]) == 2
+
+
+def test_the_dearest_source_waits_for_the_ensembles_of_the_others():
+    attempts = climbed(planned(), lambda _, attempt: 5 if len(attempt.sources) > 1 else 40)["mine"]
+    assert ("large", "small") in {attempt.sources for attempt in attempts}
+    assert not any("dear" in attempt.sources or attempt.level for attempt in attempts)
+
+
+@pytest.mark.parametrize(("gain", "longest"), [(0.5, 1), (2, 3)])
+def test_runs_grow_while_the_figure_falls(gain, longest):
+    attempts = climbed(planned(), lambda _, attempt: 50 - gain * attempt.level)["mine"]
+    assert max(attempt.level for attempt in attempts) == longest
+
+
+def test_a_blind_spot_is_attacked_from_ensembles_too():
+    def ensemble_attacks(decoy):
+        attempts = climbed(planned(), lambda _, attempt: decoy if "decoy" in attempt.attack else 60)["mine"]
+        return {attempt.attack for attempt in attempts if len(attempt.sources) > 1}
+
+    assert ensemble_attacks(decoy=59) == {"bilinear-dim"}
+    assert ensemble_attacks(decoy=40) == {"bilinear-dim", "mpgd-decoy-runner-up"}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_model_steers_the_search_against_another(seed):
+    def accuracy(name, attempt):
+        return random.Random(f"{seed} {name} {attempt}").uniform(9, 60)
+
+    beside = climbed(planned(defenses={"first": OWN, "mine": OWN}), accuracy)
+    assert beside["mine"] == climbed(planned(), accuracy)["mine"]
+
+
+def test_the_verdict_on_a_model_comes_before_anything_is_trained_from_it():
+    plan = planned(defenses={"mine": OWN, "hardened": {"method": "adversarial", "init": "mine"}})
+    needed = plan.needed_for([Path("search/1")])
+    assert [path for path, job in needed.items() if job.script == "train"] == []
+    assert Path("models/other") not in needed and Path("defenses/hardened") in plan.needed_for([PAGE])
+
+
+def test_a_longer_run_goes_on_from_the_shorter_and_a_heat_is_not_attacked_twice():
+    stores = planned().made_by("generate_attack")
+    longest = next(job for path, job in stores.items() if path.name == "bilinear-dim@250.zarr")
+    (shorter,) = longest["parts"]
+    assert shorter.name == "bilinear-dim@100.zarr" and longest.cost.passes == 150 * 200
+    whole = stores[Path("attacks/test/ancestor/dim.zarr")]
+    assert whole["first"].name == "dim@first-50.zarr" and whole.cost.passes == 10 * 150
+
+
+def test_a_study_that_asks_for_the_whole_grid_gets_it():
+    assert planned(search="all", escalate=None).search is None
+    attempts = climbed(planned(search="all"), lambda *_: 0)["mine"]
+    assert len(attempts) == 2 * len(SOURCES) and not any(attempt.images for attempt in attempts)
+
+
+def test_a_twin_joins_the_public_sources_and_stays_apart_from_the_worst_case():
+    plan = planned(defenses={"trained": {"method": "standard"}}, twins=["trained"])
+    attempts = climbed(plan, lambda _, attempt: 50 - 2 * attempt.level)["trained"]
+    with_twin = [attempt for attempt in attempts if "trained-twin" in attempt.sources]
+    assert any(len(attempt.sources) > 1 for attempt in with_twin) and any(a.level for a in with_twin)
+    assert all(plan.search.attempts.cell(attempt).twin for attempt in with_twin)
+    assert any(attempt.level for attempt in attempts if attempt not in with_twin)
+
+
+def test_in_an_audit_the_twin_counts_and_is_trained_once():
+    recipe = {"method": "adversarial", "norm": "linf", "init": "mine"}
+    keys = {"defenses": {"mine": OWN, "hardened": recipe}, "twins": ["hardened"]}
+    assert Path("twins/defenses/hardened") not in planned(**keys).jobs
+
+    recipe["epochs"] = 3
+    cells = planned(**keys).jobs[Path("predictions/test/hardened.zarr")]["cells"]
+    assert {cell.twin for cell in cells if cell.source == "hardened-twin"} == {None}
