@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from statistics import NormalDist
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pubdef_core.evaluation.predictions import Predictions, Scored
@@ -20,6 +21,9 @@ _FURTHER = [
     "worst_ci_high",
     "n",
     "twin_worst",
+    "balanced",
+    "balanced_worst",
+    "balanced_ci_low",
 ]
 _GRID_FURTHER = ["in_paper", "trained_on", "target_hit", "clipped", "distance"]
 WHITE_BOX_ATTACKS = ("white-box-pgd", "white-box-autoattack")
@@ -34,6 +38,21 @@ def wilson(accuracy: float, n: int) -> tuple[float, float]:
     centre = (p + Z**2 / (2 * n)) / shrink
     half = Z * math.sqrt(max(p * (1 - p), 0) / n + Z**2 / (4 * n**2)) / shrink
     return 100 * (centre - half) if p > 0 else 0.0, 100 * (centre + half) if p < 1 else 100.0
+
+
+def balanced(correct: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The mean of the classes' accuracies, and the lower end of its 95% interval.
+
+    That adds the classes' Wilson intervals in quadrature (Zou and Donner's MOVER), so that a class of few
+    images widens it as it should. Where all are of one size, the figure and its interval are the plain ones.
+    """
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    accuracies = 100 * np.bincount(classes, correct) / sizes
+    mean = round(float(accuracies.mean()), 10)
+    if sizes.min() == sizes.max():
+        return mean, wilson(mean, len(labels))[0]
+    margins = [accuracy - wilson(accuracy, size)[0] for accuracy, size in zip(accuracies, sizes, strict=True)]
+    return mean, mean - math.hypot(*margins) / len(sizes)
 
 
 def _measured(scores: Predictions, cell: int) -> float:
@@ -83,6 +102,7 @@ def _summary(scores: Predictions, has_twin: bool) -> dict[str, Any]:
         "paper_worst": min(in_paper, default=math.nan),
         "white_box": math.nan if own is None else _measured(scores, own),
         "n": n,
+        "balanced": balanced(scores.correct[0], scores.labels)[0],
         "twin_worst": min(map(scores.accuracy, twin + transfer), default=math.nan)
         if twin or has_twin
         else math.nan,
@@ -94,6 +114,9 @@ def _summary(scores: Predictions, has_twin: bool) -> dict[str, Any]:
             "worst_attack": scores.cells[worst].attack,
             "per_image_worst": round(100 * scores.correct[transfer].min(0).mean(), 10),
         }
+        by_class = [balanced(scores.correct[number], scores.labels) for number in transfer]
+        row["balanced_worst"] = min(accuracy for accuracy, _ in by_class)
+        row["balanced_ci_low"] = min(low for _, low in by_class)
     for figure in ("clean", "worst"):
         row[f"{figure}_ci_low"], row[f"{figure}_ci_high"] = wilson(row[figure], n)
     return row

@@ -182,12 +182,19 @@ def _judging_cells(plan: Plan, recipe: Trained, key: str, *, everyone: bool) -> 
     for source in sources:
         study.require("sources", source, f"{key}.validation_sources")
     chosen = [study.attack_named(name, f"{key}.validation_attacks") for name in dict.fromkeys(names)]
-    return [
-        attacks.cell(plan, "validation", s, a)
-        for s in dict.fromkeys(sources)
-        for a in chosen
-        if a.method not in map(str.casefold, study.sources[s].skip)
-    ]
+    cells = []
+    for source in dict.fromkeys(sources):
+        allowed = [attack for attack in chosen if study.sources[source].allows(attack)]
+        # With no attack at all, the choice would go by clean accuracy.
+        others = [
+            a for a in study.columns if study.runs(source, a) and study.contains(a) and a.attacks_source
+        ]
+        cells += [attacks.cell(plan, "validation", source, attack) for attack in allowed or others[:1]]
+    if not cells:
+        raise KeyProblem(
+            f"{key}.validation_attacks", "the sources run no attack to compare the candidates under."
+        )
+    return cells
 
 
 def _same_as_pubdef(plan: Plan, recipe: Trained) -> Path | None:

@@ -237,7 +237,4 @@ class Study(Section):
         return found
 
     def runs(self, source: str, attack: AttackSpec) -> bool:
-        entry, names = self.sources[source], {attack.name.casefold(), attack.method}
-        listed = not names.isdisjoint(map(str.casefold, entry.only or names))
-        skipped = not names.isdisjoint(map(str.casefold, entry.skip))
-        return listed and not skipped and (attack.sources is None or source in attack.sources)
+        return self.sources[source].allows(attack) and (attack.sources is None or source in attack.sources)

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
+from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.base import Count, Group, Name, Section, Text
 from pubdef_core.study.defenses import Recipe, Whole
 from pubdef_core.study.messages import validate
@@ -26,6 +27,11 @@ class Placed(Section):
     """Or the only ones that it runs."""
     stage: Count | None = None
     """Fetch and use it only if the earlier stages of the search leave a model standing. By default 1."""
+
+    def allows(self, attack: AttackSpec) -> bool:
+        names = {attack.name.casefold(), attack.method}
+        listed = not names.isdisjoint(map(str.casefold, self.only or names))
+        return listed and names.isdisjoint(map(str.casefold, self.skip))
 
 
 class PublicSource(ModelSpec, Placed):

@@ -32,7 +32,14 @@ def test_only_transfer_cells_count(tmp_path):
     }
     some, none = summary_frame(scores).iloc
     assert some[["worst", "paper_worst", "per_image_worst", "white_box"]].tolist() == [70, 70, 50, 5]
-    assert none.dropna().index.tolist() == ["defense", "clean", "clean_ci_low", "clean_ci_high", "n"]
+    assert none.dropna().index.tolist() == [
+        "defense",
+        "clean",
+        "clean_ci_low",
+        "clean_ci_high",
+        "n",
+        "balanced",
+    ]
 
 
 def test_seen_and_unseen(tmp_path):

@@ -160,3 +160,11 @@ TUNED = {"method": "trs", "tune": {"epochs": HUNDRED}}
 def test_a_study_past_the_limit_is_refused_before_it_is_listed(planned, keys, message):
     with pytest.raises(PubDefError, match=message):
         Papers(planned(keys))
+
+
+@pytest.mark.parametrize("keys", ["skip: [mpgd]", "only: [pgd]"])
+def test_candidates_are_compared_under_an_attack_that_the_source_runs(planned, keys):
+    tuned = "{method: standard, tune: {epochs: [1, 2]}, validation_sources: [a]}"
+    plan = planned(f"sources: {{a: {{{keys}}}}}\ndefenses: {{tuned: {tuned}}}")
+    for _, _, scores in plan.jobs[Path("defenses/tuned")]["candidates"]:
+        assert [(cell.source, cell.attack) for cell in plan.jobs[scores]["cells"]] == [("a", "pgd")]

@@ -1,15 +1,18 @@
 from pathlib import Path
 from tempfile import mkdtemp
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy.stats import binom
 
-from pubdef_core.evaluation.grid import wilson
+from pubdef_core.evaluation.grid import balanced, wilson
+from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
 from pubdef_core.running.console import in_words
 from pubdef_core.study.facts import Facts
 from tests.report.planted import N, cell, plant, right, white_box
 from workflow_scripts.report.results import Results
+from workflow_scripts.report.sanity_checks import worst_is_above
 from workflow_scripts.report.verdict import images_needed, judge, verdict
 
 
@@ -38,6 +41,7 @@ def test_a_model_passes_only_if_its_whole_interval_does(judged):
 @pytest.mark.parametrize("n", [20, 50, 300])
 def test_a_model_at_58_seldom_passes_a_gate_of_65_on_any_number_of_images(n):
     rows = [{"worst": 100 * k / n, "worst_ci_low": wilson(100 * k / n, n)[0], "n": n} for k in range(n + 1)]
+    rows = [row | {"balanced_worst": row["worst"], "balanced_ci_low": row["worst_ci_low"]} for row in rows]
     passes = [judge("mine", row | {"doubts": []}, 65)[0] for row in rows]
     assert binom.pmf(range(n + 1), n, 0.581) @ passes < 0.01
 
@@ -126,3 +130,52 @@ def test_every_warning_reaches_the_terminal(judged):
     )
     text = " ".join(in_words(found).split())
     assert len(found["warnings"]) == 2 and "defenses/mine: It is odd." in text and "Note. Mind." in text
+
+
+def with_a_rare_class(folder, rare_right):
+    """One image in twenty is a defect. The attack leaves all of the others, and so many of the defects."""
+    labels = (np.arange(2000) < 100).astype(np.int64)
+    correct = [np.ones(2000), (np.arange(2000) >= 100 - rare_right).astype(float)]
+    predicted = [np.where(own, labels, 1 - labels)[None] for own in correct]
+    write_predictions(folder, [Scored(), cell()], predicted, correct, labels, {"members": [0], "against": []})
+    facts = Facts(epsilon=0.03, methods={"mine": "pretrained"}, fail_below=80)
+    return verdict(Results(facts, {"mine": Predictions(folder)}, {}))
+
+
+def test_no_class_hides_behind_the_others(tmp_path):
+    hidden = with_a_rare_class(tmp_path / "hidden", 7)
+    row = hidden["defenses"]["mine"]
+    assert (row["worst"], row["balanced"], row["balanced_worst"]) == (95.35, 100, 53.5)
+    assert hidden["reasons"] == ["mine fails: its worst case is 53.5% where each class counts alike."]
+    assert "Where each class counts alike, it gets 53.5% at worst" in hidden["summary"][1]
+    assert "of the rare classes would decide" in with_a_rare_class(tmp_path / "unsure", 65)["reasons"][0]
+    assert with_a_rare_class(tmp_path / "sound", 80)["passed"]
+
+
+@pytest.mark.parametrize("accuracies", [(0.95, 0.7), (0.6, 0.9), (0.99, 0.5)])
+def test_the_balanced_interval_holds_with_a_class_of_ten_images(accuracies):
+    rng = np.random.default_rng(0)
+    labels = np.repeat([0, 1], [190, 10])
+    draws = rng.random((500, 200)) < np.take(accuracies, labels)
+    too_high = [balanced(correct, labels)[1] > 100 * np.mean(accuracies) for correct in draws]
+    assert np.mean(too_high) < 0.05
+
+
+@pytest.mark.parametrize("ties", [3, 50])
+def test_equal_models_seldom_differ_clearly_however_many_cells_tie(ties):
+    rng = np.random.default_rng(0)
+
+    def model(cells):
+        correct = 1.0 * (rng.random((cells + 1, N)) < 0.6)
+        numbers = list(range(1, cells + 1))
+        worst = min(numbers, key=lambda number: correct[number].mean())
+        return SimpleNamespace(correct=correct, transfer_cells=lambda: numbers, worst_cell=lambda: worst)
+
+    assert np.mean([worst_is_above(model(1), model(ties)) for _ in range(400)]) <= 0.05
+
+
+def test_a_provisional_verdict_may_fail_a_gate_and_never_passes_one(judged):
+    high, low = (judged({"mine": (60, 85)}, fail_below=gate, provisional=True) for gate in (10, 70))
+    assert (high["passed"], high["reasons"]) == (False, ["mine has not passed: the search has not ended."])
+    assert (low["passed"], low["reasons"]) == (False, ["mine fails: its worst case is 60.0%."])
+    assert judged({"mine": (60, 85)}, fail_below=10, provisional=True, judged="later")["passed"] is False

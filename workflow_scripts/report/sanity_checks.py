@@ -44,6 +44,12 @@ def _some(names: Sequence[str], shown: int = 4) -> str:
     return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
+def worst_is_above(higher: Predictions, lower: Predictions, comparisons: int = 1) -> bool:
+    """The lowest of many cells is low partly by chance, so the test allows for their number."""
+    ours, theirs = (scores.correct[scores.worst_cell() or 0] for scores in (higher, lower))
+    return clearly_above(ours, theirs, comparisons * max(1, len(lower.transfer_cells())))
+
+
 def _leaking(predictions: Mapping[str, Predictions]) -> Iterator[tuple[str, str]]:
     tested = {
         name: [number for number in scores.transfer_cells() if scores.cells[number].attacks_source]
@@ -120,7 +126,7 @@ def _setbacks(
     for name, origin in origins.items():
         before, after = predictions[origin], predictions[name]
         old, new = before.worst_cell(), after.worst_cell()
-        if old is not None and new is not None and clearly_above(before.correct[old], after.correct[new], 1):
+        if old is not None and new is not None and worst_is_above(before, after):
             yield name, f"{after.accuracy(new):.1f}% at worst; {origin} has {before.accuracy(old):.1f}%."
 
 
@@ -249,9 +255,7 @@ def doubts(results: Results, name: str) -> list[str]:
 
 
 def gains_over(results: Results, name: str, over: str, comparisons: int = 1) -> bool:
-    first, second = results.predictions[name], results.predictions[over]
-    ours, theirs = (scores.correct[scores.worst_cell() or 0] for scores in (first, second))
-    return clearly_above(ours, theirs, comparisons)
+    return worst_is_above(results.predictions[name], results.predictions[over], comparisons)
 
 
 def _about_models(results: Results) -> Iterator[tuple[str, str]]:

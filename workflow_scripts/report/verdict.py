@@ -34,6 +34,13 @@ def shortfall(row: Mapping[str, Any], threshold: float) -> str | None:
         return "no transfer attack was run on it"
     if worst < threshold:
         return f"its worst case is {worst:.1f}%"
+    if row["balanced_worst"] < threshold:
+        return f"its worst case is {row['balanced_worst']:.1f}% where each class counts alike"
+    if low >= threshold > row["balanced_ci_low"]:
+        return (
+            f"its worst case of {row['balanced_worst']:.1f}% where each class counts alike may be as low as "
+            f"{row['balanced_ci_low']:.1f}% (more test images of the rare classes would decide)"
+        )
     if low >= threshold:
         return None
     fault = f"its worst case of {worst:.1f}% on {row['n']:,} images may be as low as {low:.1f}%"
@@ -56,7 +63,10 @@ def judge(name: str, row: Mapping[str, Any], threshold: float, provisional: bool
 FIGURES = (
     *("clean", "worst", "worst_source", "worst_attack", "worst_ci_low", "worst_ci_high"),
     *("twin_worst", "per_image_worst", "white_box", "paper_worst", "n"),
+    *("balanced", "balanced_worst", "balanced_ci_low"),
 )
+NOTABLE = 1.0
+"""Points by which the class-balanced figures must differ from the plain ones to be given too."""
 SMALL_LOSS = 5.0
 """Points of accuracy that a model may lose to attack before hardening is advised."""
 Row = Mapping[str, Any]
@@ -95,6 +105,11 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
         f"worst (95% interval {best['worst_ci_low']:.0f} to {best['worst_ci_high']:.0f}), "
         f"and {best['clean']:.1f}% with no attack."
     )
+    if max(abs(best["balanced_worst"] - best["worst"]), abs(best["balanced"] - best["clean"])) >= NOTABLE:
+        yield (
+            f"Where each class counts alike, it gets {best['balanced_worst']:.1f}% at worst, "
+            f"and {best['balanced']:.1f}% with no attack."
+        )
     attack, source = best["worst_attack"], best["worst_source"]
     method, _, steps = attack.partition("@")
     how = facts.attack_words.get(method, "an attack") + (f" for {steps} steps" if steps else "")

@@ -7,6 +7,7 @@ import numpy as np
 
 from pubdef_core.study.threats import THREATS
 from workflow_scripts.report.results import Results
+from workflow_scripts.report.sanity_checks import worst_is_above
 
 NEAR_ZERO = 10.0
 """Worst cases below this cannot tell two models apart."""
@@ -22,11 +23,14 @@ def changes(results: Results) -> list[dict[str, Any]]:
             cells = (0, 0) if row.accuracy == "clean" else (new.worst_cell(), old.worst_cell())
             lost = np.flatnonzero((new.correct[cells[0]] < 0.5) & (old.correct[cells[1]] > 0.5))
             files = results.clean.files if results.clean else range(len(new.labels))
+            clear = row.ci_low > 0 or row.ci_high < 0
+            if row.accuracy == "worst":
+                clear = clear and (worst_is_above(new, old, 2) or worst_is_above(old, new, 2))
             entry[row.accuracy] = {
                 "difference": round(row.difference, 10),
                 "ci_low": row.ci_low,
                 "ci_high": row.ci_high,
-                "clear": bool(row.ci_low > 0 or row.ci_high < 0),
+                "clear": bool(clear),
                 "newly_failing": [files[number] for number in lost],
             }
         found.append(entry)
