@@ -12,7 +12,6 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import timm
@@ -24,41 +23,33 @@ from torchvision import datasets, transforms
 from benchmarks.bench import colour_images, row
 
 BACKBONE = "resnet18.a1_in1k"
-NAMES = ("bolt", "gear", "nut", "spring", "washer")
+NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 NETS = 'import timm\n\n\ndef build():\n    return timm.create_model("resnet18", num_classes=5)\n'
 
 
-class Task(NamedTuple):
-    cifar: bool
-    """Or else Fashion-MNIST."""
-    classes: Sequence[int]
-    side: int
-    train: int
-    test: int
-
-
-TASKS = {
-    "parts": Task(True, (0, 1, 2, 3, 4), 64, 1000, 200),
-    "other-parts": Task(True, (5, 6, 7, 8, 9), 64, 1000, 200),
-    "clothes": Task(False, (0, 2, 3, 4, 6), 32, 1000, 200),
-}
+TASKS = {"cifar": (0, 1, 2, 3, 4), "cifar-development": (5, 6, 7, 8, 9)}
+"""The classes of each."""
+SIDE = 32
+TRAIN_IMAGES = 200
+TEST_IMAGES = 40
+"""Of each class."""
 
 
 def make(name: str, folder: Path, data: Path) -> None:
-    task, root = TASKS[name], folder / name
-    images, labels = colour_images(folder, 20_000, data / "cifar10.npz" if task.cifar else None)
-    for label, called in zip(task.classes, NAMES, strict=True):
-        for count, number in enumerate(np.flatnonzero(labels == label)[: (task.train + task.test) // 5]):
-            (place := root / ("test" if count < task.test // 5 else "train") / called).mkdir(
-                parents=True, exist_ok=True
-            )
-            picture = Image.fromarray(images[number].transpose(1, 2, 0))
-            picture.resize((task.side, task.side), Image.Resampling.BICUBIC).save(place / f"{number:05}.png")
+    root = folder / name
+    images, labels = colour_images(folder, 20_000, data / "cifar10.npz")
+    for label in TASKS[name]:
+        numbers = np.flatnonzero(labels == label)[: TRAIN_IMAGES + TEST_IMAGES]
+        for count, number in enumerate(numbers):
+            place = root / ("test" if count < TEST_IMAGES else "train") / NAMES[label]
+            place.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(images[number].transpose(1, 2, 0)).save(place / f"{number:05}.png")
+
     torch.manual_seed(0)
     network = timm.create_model(BACKBONE, pretrained=True, num_classes=5).to(
         memory_format=torch.channels_last
     )
-    augment = [transforms.RandomCrop(task.side, task.side // 16), transforms.RandomHorizontalFlip()]
+    augment = [transforms.RandomCrop(SIDE, SIDE // 16), transforms.RandomHorizontalFlip()]
     training = datasets.ImageFolder(root / "train", transforms.Compose([*augment, transforms.ToTensor()]))
     batches, epochs = torch.utils.data.DataLoader(training, 32, shuffle=True, drop_last=True), 8
     optimiser = torch.optim.AdamW(network.parameters())

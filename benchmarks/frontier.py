@@ -5,44 +5,37 @@ python -m benchmarks.frontier results/frontier docs/frontier.svg
 """
 
 import argparse
+import json
 import tempfile
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from benchmarks.bench import row
-from pubdef_core.data.stores import ImageStore
+from pubdef_core.auditing import in_process
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.plan.plan import Plan
-from pubdef_core.plan.race import add_escalation
-from pubdef_core.plan.results import plan_file
-from workflow_scripts.score import make_store, score
+from pubdef_core.plan.results import final_scores, make_plan
+from pubdef_core.study.data import DatasetInfo
+from pubdef_core.study.schema import Study
 
-STUDY = Path(__file__).parent / "studies/frontier.yaml"
-PUBLIC = ("mpgd", "mpgd-decoy-runner-up")
+SEARCH = {"search": "race", "escalate": True, "attacks": ["mpgd", "mpgd-decoy-runner-up"], "white_box": False}
 
 
-def measure(plan: Plan, results: Path, name: str, scratch: Path) -> tuple[float, float]:
-    """Repeats the defense's scoring job on the validation images, under escalation."""
-    add_escalation(plan, output := Path(f"predictions/test/{name}.zarr"))
-    job, images, cells = plan.jobs[output], ImageStore(results / "data/validation.zarr"), []
-    for cell in job["cells"]:
-        if cell.twin or cell.attack in PUBLIC:
-            made = plan.jobs[cell.store]
-            make_store(scratch, cell.store, made["request"], [results / made["model"]], images, scratch)
-            cells.append(cell.model_copy(update={"store": scratch / cell.store, "check": None}))
-    models = {source: results / model for source, model in job["escalation"].models.items()}
-    score(
-        scratch / output,
-        model=results / job["model"],
-        images=images.path,
-        cells=cells,
-        seed=job["seed"],
-        escalation=job["escalation"].model_copy(update={"models": models}),
-        results=scratch,
-    )
-    scores = Predictions(scratch / output)
-    return scores.accuracy(0), min(map(scores.accuracy, range(1, len(scores.cells))))
+def measure(results: Path, scratch: Path) -> dict[str, tuple[float, float]]:
+    """Searches against each trained defense, with the validation images in the place of the test images."""
+    saved = json.loads((results / "study.json").read_bytes())
+    saved["outline"]["sizes"]["test"] = saved["outline"]["sizes"]["validation"]
+    plan = make_plan(Study(**saved["study"] | SEARCH), DatasetInfo(**saved["outline"]))
+    (scratch / "data").mkdir(parents=True)
+    (scratch / "data/test.zarr").symlink_to(results / "data/validation.zarr")
+    for name in ("data/task", "models", "defenses", "twins"):
+        (scratch / name).symlink_to(results / name)
+
+    points = {}
+    for name in plan.study.defenses:
+        scores = Predictions(in_process.make(plan, scratch, final_scores(name)))
+        points[name] = scores.accuracy(0), min(map(scores.accuracy, range(1, len(scores.cells))))
+    return points
 
 
 def plot(points: dict[str, tuple[float, float]], output: Path) -> None:
@@ -68,10 +61,9 @@ if __name__ == "__main__":
     parser.add_argument("results", type=Path)
     parser.add_argument("plot", type=Path)
     options = parser.parse_args()
-    plan, points = plan_file(STUDY), {}
-    row("Defense", "Clean", "Worst with the twin")
     with tempfile.TemporaryDirectory() as scratch:
-        for name in plan.study.defenses:
-            points[name] = measure(plan, options.results, name, Path(scratch, "frontier"))
-            row(name, *points[name])
+        points = measure(options.results.resolve(), Path(scratch, "frontier"))
+    row("Defense", "Clean", "Worst with the twin")
+    for name, point in points.items():
+        row(name, *point)
     plot(points, options.plot)

@@ -19,16 +19,21 @@ import yaml
 from benchmarks.attacks import peers
 from benchmarks.bench import row, timed, use_device
 from pubdef_core import load_model
+from pubdef_core.data.splits import interleave
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import to_float
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.evaluation.race import lowest
-from pubdef_core.study.race import rungs
-from workflow_scripts.draw_rung import rung_rows
+from pubdef_core.significance import clearly_above
+from pubdef_core.study.ladder import heats
 
 STUDY = Path(__file__).parent / "studies/race.yaml"
 BASELINE_IMAGES = 50
 ORDERS = 200
+
+
+def _going_on(correct: np.ndarray, running: list[int], kept: int) -> list[int]:
+    lowest = sorted(running, key=lambda cell: correct[cell].mean())[:kept]
+    return [cell for cell in lowest if not clearly_above(correct[cell], correct[lowest[0]], len(running))]
 
 
 def replay(results: Path) -> None:
@@ -37,14 +42,14 @@ def replay(results: Path) -> None:
         scores, gaps, costs = Predictions(path), [], []
         cells, count = scores.transfer_cells(), len(scores.labels)
         for seed in range(ORDERS):
-            order, seen = np.random.default_rng(seed).permutation(count), np.empty(0, int)
-            running, cost = {(str(cell), ""): cell for cell in cells}, 0
-            for rung in rungs(count, len(cells)):
-                seen = np.concatenate([seen, order[rung_rows(scores.labels[order], rung)]])
-                cost += len(running) * (rung.stop - rung.start)
-                correct = {key: scores.correct[cell, seen] for key, cell in running.items()}
-                running = {key: running[key] for key in lowest(correct, rung.kept)}
-            gaps.append(min(map(scores.accuracy, running.values())) - min(map(scores.accuracy, cells)))
+            order = np.random.default_rng(seed).permutation(count)
+            order = order[interleave(scores.labels[order])]
+            running = cells
+            cost = 0
+            for heat in heats(count, len(cells)):
+                cost += len(running) * heat.images
+                running = _going_on(scores.correct[:, order[: heat.images]], running, heat.kept)
+            gaps.append(min(map(scores.accuracy, running)) - min(map(scores.accuracy, cells)))
             costs.append(len(cells) * count / (cost + len(running) * count))
         row(path.stem, np.mean(gaps), np.quantile(gaps, 0.95), max(gaps), np.mean(costs))
 

@@ -102,15 +102,16 @@ def _trained_against_attacks(base: str, start: str, opponents: list[str], images
     return sources
 
 
-def _attacks(likely: list[str], near: list[str], trained: list[str]) -> list[Keys]:
+def _attacks(likely: list[str], near: list[str], opponents: list[str]) -> list[Keys]:
+    """A model learns to read the label from the attacks of its `opponents`, so decoys come from those."""
     later: list[Keys] = [
         {"name": "mpgd"},
-        {"name": "dim"},
-        {"name": "mpgd-decoy-runner-up", "sources": [*near, *trained]},
+        {"name": "bilinear-dim", "steps": STEPS},
+        {"name": "mpgd-decoy-runner-up", "sources": opponents},
         *({"name": f"cosine-depth-{depth}", "sources": near} for depth in DEPTHS),
         {"name": "noise", "sources": near[:1]},
     ]
-    first = {"name": "quick", "method": "dim", "steps": QUICK_STEPS, "sources": likely}
+    first = {"name": "quick", "method": "bilinear-dim", "steps": QUICK_STEPS, "sources": likely}
     return [first, *(_in_stage(attack, FURTHER) for attack in later)]
 
 
@@ -141,7 +142,7 @@ def audit_study(
         "escalate": True,
         "steps": STEPS,
         "sources": sources | trained,
-        "attacks": _attacks(likely, near, list(trained)),
+        "attacks": _attacks(likely, near, opponents),
         "defenses": {DEPLOYED: {"method": "pretrained", "model": model}},
     }
     if ancestor is not None:
@@ -159,9 +160,4 @@ def without_twin(study: dict[str, Any]) -> dict[str, Any]:
     """The source that is hardened by our recipe is the twin of any model that was."""
     gone = {name for name, keys in study["sources"].items() if keys and keys.get("stage") == HARDENED_SOURCE}
     sources = {name: keys for name, keys in study["sources"].items() if name not in gone}
-    attacks = []
-    for attack in study["attacks"]:
-        if isinstance(attack, dict) and "sources" in attack:
-            attack = attack | {"sources": [name for name in attack["sources"] if name not in gone]}
-        attacks.append(attack)
-    return study | {"sources": sources, "attacks": attacks}
+    return study | {"sources": sources}

@@ -8,6 +8,7 @@ from pubdef_core.study.ladder import (
     FINALISTS,
     FLOOR,
     FURTHER_LENGTHS,
+    LEADERS,
     Attempt,
     Heat,
     Ladder,
@@ -41,10 +42,10 @@ def _by_stage(study: Study, cells: Sequence[Cell]) -> list[list[Cell]]:
     return [stages[stage] for stage in sorted(stages)]
 
 
-def _heats(study: Study, images: int, cells: int) -> list[Heat]:
+def _heats(study: Study, images: int, cells: int, finalists: int = FINALISTS) -> list[Heat]:
     rounds = heats(images, cells) if study.search == "race" else []
     if study.escalate and rounds:  # Ensembles and longer runs follow, and they outdo a close fourth.
-        rounds[-1] = rounds[-1]._replace(kept=FINALISTS)
+        rounds[-1] = rounds[-1]._replace(kept=finalists)
     return rounds
 
 
@@ -60,7 +61,7 @@ def _stage_rungs(
     rungs = raced(singles, _heats(study, images, len(entered)), controls)
     if study.escalate:
         ensembles = Rung(kind="ensembles", defenses=defenses)
-        rungs += raced(ensembles, _heats(study, images, 2 * FINALISTS), {})
+        rungs += raced(ensembles, _heats(study, images, 2 * FINALISTS, LEADERS), {})
     return rungs
 
 

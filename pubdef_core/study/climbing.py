@@ -7,14 +7,13 @@ from pydantic import Field
 from pubdef_core.provenance import digest
 from pubdef_core.study.attack_methods import ESCALATED
 from pubdef_core.study.base import Section
-from pubdef_core.study.ladder import Attempt, Ladder, Rung
+from pubdef_core.study.ladder import LEADERS, Attempt, Ladder, Rung
 
 PROGRESS = "progress.json"
 MEMBERS = 4
 """The most sources of one kind in an ensemble. With more, a short run would ask each too seldom."""
 LEAD = 5.0
 """Points by which another attack must lead all others, for the ensembles to run it too."""
-LEADERS = 2
 NEAR = 3.0
 """Points behind the lowest at which a second attack is still made longer."""
 GAIN = 1.0
@@ -87,12 +86,12 @@ def _leading_attacks(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[str]:
 
 
 def _teams(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[list[str]]:
-    """The robust sources, the normal ones, both kinds together, and the best of each kind."""
+    """The robust sources alone, with the best normal one, and with all of those. Then the normal ones."""
     singles = (o.attempt.sources[0] for o in ranked(outcomes) if len(o.attempt.sources) == 1)
     names = list(dict.fromkeys(singles))
     robust = [name for name in names if name in ladder.robust][:MEMBERS]
     normal = [name for name in names if name in ladder.normal][:MEMBERS]
-    return [robust, normal, robust + normal, robust[:1] + normal[:1]]
+    return [robust, robust + normal[:1], robust + normal, normal]
 
 
 def _ensembles(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[Attempt]:

@@ -19,6 +19,8 @@ SCHEDULE = {50: (0.25, 8), 200: (0.06, FINALISTS), 800: (0.03, FINALISTS)}
 """After so many images of a race, this share of the cells may go on, or this number if that is more.
 Fifty images cannot order cells that are five points apart."""
 
+LEADERS = 2
+"""The ensembles that run on all images, and the attacks that get more steps."""
 ENSEMBLE_LENGTH = 2
 FURTHER_LENGTHS = (3, 5, 15)
 """In multiples of the study's `steps`: an ensemble's first run, and what each longer run adds."""
