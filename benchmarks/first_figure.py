@@ -31,7 +31,7 @@ def save_model(file: Path) -> None:
     torch.manual_seed(0)
     network = timm.create_model(BACKBONE, pretrained=True)
     for weight in network.parameters():
-        weight.data += 0.05 * weight.std() * torch.randn_like(weight)
+        weight.data *= 1 + 0.02 * torch.randn_like(weight)
     torch.save(network.state_dict(), file)
 
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 TAIL_LINES = 12
 QUIET_SECONDS = 30
+REPLACED = "were not present when the DAG was created"
+"""Snakemake warns so of the provisional report, which the final one is meant to replace."""
 
 
 def _minutes(seconds: float) -> str:
@@ -162,7 +164,7 @@ class LogHandler(LogHandlerBase):
                 self.failed |= not echo
                 return None if echo else self.format(record)
             case _ if record.levelno == logging.WARNING:
-                return self.format(record)
+                return None if REPLACED in record.getMessage() else self.format(record)
         return None
 
     def _failure(self, fields: dict[str, Any]) -> str:

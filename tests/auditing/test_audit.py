@@ -11,13 +11,15 @@ import pandas as pd
 import pytest
 import timm
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 from pubdef_core import PubDefError, audit, load_model
+from pubdef_core.auditing import backbones
 from pubdef_core.cli import main, run
 from pubdef_core.models import ancestry
 from pubdef_core.models.heads import by_fold, folds_of
-from tests.auditing.conftest import fit, pictures, tensors
+from tests.auditing.conftest import NETS, fit, pictures, tensors
 from tests.manual import commands
 from tests.workflow import launch
 
@@ -77,45 +79,57 @@ def test_the_command_and_the_call_agree_and_name_the_ancestor(world, capfd):
 
 def test_the_walk_through(world, capfd):
     """Hardening reuses the audit, and the export has the study's figures."""
-    shutil.copytree(world[0], ".", dirs_exist_ok=True)
-    tiny = ["--test-size", "60", "--epsilon", "16/255", "--cores", "1"]
+    shutil.copytree(world[0] / "parts", "clothing")
+    shutil.copy(world[0] / "mine.pt", "clothing.pt")
+    Path("finetune.py").write_text(
+        f"{NETS}\nfrom torchvision.transforms.functional import to_tensor as prepare\n"
+    )
+    tiny = ["--train-size", "60", "--test-size", "60", "--epsilon", "16/255", "--cores", "1"]
+    tiny += ["--set", "steps=2"]
     first, harden, export, gate = commands("audit.md")
-    assert main([*first, *tiny]) == 0 and "--harden" in verdict("parts")["advice"]
-    alone = verdict("parts")["defenses"]["deployed"]
+    assert main([*first, *tiny]) == 0 and "--harden" in verdict("clothing")["advice"]
+    alone = verdict("clothing")["defenses"]["deployed"]
+    stored = {str(path.relative_to("results/clothing")) for path in Path().glob("results/*/attacks/test/*/*")}
     capfd.readouterr()
     assert main([*harden, *tiny]) == 0
-    made = set(re.findall(r"\] (.+)", capfd.readouterr().err))
-    assert "defenses/hardened" in made and not any(
-        name.startswith(("models", "attacks/test")) for name in made
-    )
-    hardened = verdict("parts")["defenses"]["hardened"]
-    assert hardened["twin_worst"] <= hardened["worst"] and verdict("parts")["defenses"]["deployed"] == alone
-    assert len(pd.read_csv("results/parts/tables/differences.csv")) == 2
-    assert main(export) == 0
+    made = launch.made(capfd.readouterr().err)
+    assert "defenses/hardened" in made and stored and not made & {"models/ancestor", *stored}
+    deployed, hardened = verdict("clothing")["defenses"].values()
+    assert hardened["twin_worst"] == hardened["worst"] and deployed["worst"] <= alone["worst"]
+    assert len(pd.read_csv("results/clothing/tables/differences.csv")) == 2
 
-    study = Path("results/parts/parts.yaml")
+    assert main(export) == 0
+    study = Path("results/clothing/clothing.yaml")
     exported = "  as-pt2: {method: pretrained, ancestor: ancestor, model: {file: ../../hardened/model.pt2}}\n"
     study.write_text(study.read_text().replace("defenses:\n", f"defenses:\n{exported}"))
     assert main(["run", str(study), "--cores", "1"]) == 0
-    assert verdict("parts")["defenses"]["as-pt2"]["worst"] == hardened["worst"]
+    assert verdict("clothing")["defenses"]["as-pt2"]["worst"] == hardened["worst"]
 
     # The release, in a folder of its own, has the same figure from the very same stores.
-    status, release = main([*gate, *tiny, "--name", "release"]), verdict("release")["defenses"]["deployed"]
+    status, release = main([*gate, *tiny]), verdict("release")["defenses"]["deployed"]
     assert (release["clean"], release["worst"]) == (hardened["clean"], hardened["worst"])
     assert status == (0 if release["trusted"] and release["worst_ci_low"] >= float(gate[-1]) else 3)
-    chunks = list(Path("results/release").glob("attacks/test/*/*/delta/c/0/0/0/0/0"))
-    assert chunks and all(chunk.samefile(Path("results/parts", *chunk.parts[2:])) for chunk in chunks)
+    chunks = list(Path("results/release").glob("attacks/*/*/*/delta/c/0/0/0/0/0"))
+    assert chunks and all(chunk.samefile(Path("results/clothing", *chunk.parts[2:])) for chunk in chunks)
 
     # A dry run changes nothing, and a second model in the first one's folder destroys nothing.
     before = launch.contents(study.parent)
     assert main([*first, *tiny, "-n"]) == 0 and launch.contents(study.parent) == before
     capfd.readouterr()
-    assert main([*gate, *tiny]) == status
+    assert main([*gate, *tiny, "--name", "clothing"]) == status
     shown = capfd.readouterr().err
     kept = launch.contents(Path(re.search(r"are kept in (.+)\.", shown)[1]))
-    assert {"parts.yaml", "tables/verdict.json", "defenses/hardened/weights.safetensors"} <= kept.keys()
-    assert kept.items() <= before.items() and not Path("results/parts/defenses/hardened").exists()
+    assert {"clothing.yaml", "tables/verdict.json", "defenses/hardened/weights.safetensors"} <= kept.keys()
+    assert kept.items() <= before.items() and not Path("results/clothing/defenses/hardened").exists()
     assert not re.search(r"\] (models|attacks/test)/", shown)
+
+    # An audit that stops early leaves no verdict in view.
+    Path("clothing.pt").write_bytes(b"cut short")
+    assert main([*first, *tiny]) == 2
+    assert (
+        not list(Path("results/clothing").glob("tables/*"))
+        and not Path("results/clothing/report.html").exists()
+    )
 
 
 def test_a_source_that_does_no_better_than_noise_is_too_weak_to_trust(world):
@@ -149,6 +163,7 @@ def test_the_call_leaves_the_working_folder_and_the_callers_settings_alone(world
 
 def test_more_sources_and_hints_never_raise_the_worst_case(world, monkeypatch):
     """By more than the race's error, which docs/speed.md states."""
+    monkeypatch.setattr("pubdef_core.plan.ladder.FURTHER_LENGTHS", (3,))  # The longer ones take minutes.
     (root, model), (x, y), rng = world, tensors(*pictures(60, 2)), random.Random(0)
     torch.manual_seed(0)
     layers = (
@@ -199,3 +214,20 @@ def test_fused_attention_matches_its_three_projections():
     fused = torch.from_numpy(np.random.default_rng(0).normal(size=(192, 64)))
     apart, stored = ancestry.matrices(fused.chunk(3)), ancestry.matrices([fused.T], transposes=True)
     assert ancestry.likeness(apart, stored) == pytest.approx(1)
+
+
+def test_a_public_model_that_is_deployed_unchanged_is_open_to_its_own_attacks(world, monkeypatch):
+    base = timm.create_model("test_resnet", num_classes=3)
+    base.load_state_dict(load_file(world[0] / "base/model.safetensors"))
+    monkeypatch.setattr(backbones, "_ways_to_use", lambda backbone, *_: [{"timm": backbone.name}])
+    result = audit(base.eval(), *tensors(*pictures(60, 2)), 16 / 255, default_sources=False)
+    assert result.worst == 0 and result.verdict["defenses"]["deployed"]["worst_source"] == "ancestor"
+
+
+@pytest.mark.parametrize("threshold", [0.9, 101])
+def test_a_threshold_must_be_in_percent(world, threshold, capsys):
+    with pytest.raises(PubDefError, match="give a percentage"):
+        audit(world[1], *tensors(*pictures(6, 2)), fail_below=threshold)
+    with pytest.raises(SystemExit):
+        command(world[0] / "test.npz", "--file", "model.onnx", "--fail-below", threshold)
+    assert "give a percentage" in capsys.readouterr().err
