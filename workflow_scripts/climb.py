@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pubdef_core.artifacts import write_json
+from pubdef_core.evaluation.grid import balanced
 from pubdef_core.evaluation.predictions import Predictions
 from pubdef_core.evaluation.race import beaten
 from pubdef_core.study.climbing import PROGRESS, Outcome, Progress, advance
@@ -29,6 +30,7 @@ def outcomes(
             attempt=attempt,
             rung=rung,
             accuracy=scores.accuracy(number),
+            balanced=balanced(scores.correct[number], scores.labels)[0],
             threat=scores.cells[number].threat,
             beaten=number in behind,
         )

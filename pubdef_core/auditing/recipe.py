@@ -120,8 +120,8 @@ def audit_study(
 ) -> dict[str, Any]:
     """The attacker fits and trains its sources on all of the `training_images`.
 
-    The sources are the same with and without hardening, so a model's figure does not depend on whether the
-    audit knows that it was hardened.
+    On the same splits, the sources are the same with and without hardening. So a model's figure does not
+    depend on whether the audit knows that it was hardened.
     """
     trains = training_images > 1
     near = ["ancestor"] if picked.verified else list(picked.singles)

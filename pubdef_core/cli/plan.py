@@ -96,8 +96,8 @@ def main(args: Namespace) -> None:
     for name, path in plan.jobs[SUMMARY]["models"].items():
         if plan.is_function(path):
             count = sum(round(3 * job.cost.passes) for job in scorings if job["model"] == path)
-            most = "at most " if plan.search else ""
-            print(f"The function of {name} is sent {most}{count:,} images in every run.")
+            about = "about " if plan.search else ""
+            print(f"The function of {name} is sent {about}{count:,} images in every run.")
     if others := [name for name in ("all", *NAMES) if name not in (*targets, *papers.unavailable)]:
         print(f"Other targets, which docs/papers.md explains: {', '.join(others)}")
     if plan.missing:

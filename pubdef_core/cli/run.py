@@ -34,6 +34,8 @@ from pubdef_core.study.messages import validate
 FAILED = 3
 UNFINISHED = 4
 """The time ran out before there was any verdict."""
+GATE_RECORDS = (VERDICT, "tables/junit.xml", "tables/model-card.md", "report.html")
+"""They say whether a model passed, so the last run's must not outlive the start of this one."""
 PROFILES = WORKFLOW / "profiles"
 
 
@@ -177,7 +179,8 @@ def to_verdict(args: argparse.Namespace) -> int:
     command, environment = _command(args)
     threshold = _threshold(args)
     file = Path(environment[RESULTS_VARIABLE], VERDICT)
-    file.unlink(missing_ok=True)
+    for name in GATE_RECORDS:
+        Path(environment[RESULTS_VARIABLE], name).unlink(missing_ok=True)
     status = _launch(args, command, environment)
     if status or threshold is None:
         return status

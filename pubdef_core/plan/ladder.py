@@ -33,11 +33,14 @@ def as_attempt(cell: Cell) -> Attempt:
 
 
 def _by_stage(study: Study, cells: Sequence[Cell]) -> list[list[Cell]]:
-    """`search: all` asks for the whole grid, so it has one stage."""
+    """`search: all` asks for the whole grid, so it has one stage.
+
+    A model that the first stage breaks may stand at the smaller budgets of a sweep, so there two run as one.
+    """
     stages: dict[int, list[Cell]] = {}
     for cell in filter(is_searched, cells):
         attack = study.attack_named(cell.attack, "attacks")
-        stage = max(study.sources[cell.source].stage or 1, attack.stage or 1)
+        stage = max(study.sources[cell.source].stage or 1, attack.stage or 1, 2 if study.sweep else 1)
         stages.setdefault(stage if study.search == "race" else 1, []).append(cell)
     return [stages[stage] for stage in sorted(stages)]
 

@@ -61,7 +61,7 @@ def _facts(plan: Plan, gate: Mapping[str, Any]) -> Facts:
 
 def _as_audited(study: Study, facts: Facts, cells: list[Cell]) -> list[Cell]:
     """A public model that was deployed unchanged is open to its own attacks, and an audit counts them."""
-    if not facts.is_audit:
+    if not any(map(facts.is_audited, facts.own)):
         return cells
     ancestors = {entry.ancestor for entry in study.defenses.values() if isinstance(entry, Pretrained)}
     on_hubs = {n for n, s in study.sources.items() if isinstance(s, PublicSource) and not s.is_private}

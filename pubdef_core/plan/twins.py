@@ -77,7 +77,7 @@ def cells(plan: Plan, name: str, facts: Facts) -> list[Cell]:
         return []
     twin = _twin(plan, original)
     source = f"{name}-twin"
-    is_public = facts.is_audit and facts.ancestors.get(facts.origins.get(name, name))
+    is_public = facts.is_audited(name) and facts.ancestors.get(facts.root(name))
     found = []
     for attack in ATTACKS:
         spec = AttackSpec.model_validate({"name": attack, "steps": max(LEAST_STEPS, plan.study.steps)})

@@ -13,7 +13,7 @@ PROGRESS = "progress.json"
 MEMBERS = 4
 """The most sources of one kind in an ensemble. With more, a short run would ask each too seldom."""
 LEAD = 5.0
-"""Points by which another attack must lead all others, for the ensembles to run it too."""
+"""Points by which an attack must lead the others to be taken up out of turn."""
 NEAR = 3.0
 """Points behind the lowest at which a second attack is still made longer."""
 GAIN = 1.0
@@ -26,6 +26,8 @@ class Outcome(Section):
     attempt: Attempt
     rung: int
     accuracy: float
+    balanced: float = 100.0
+    """Its accuracy where each class counts alike."""
     threat: str = "transfer"
     beaten: bool = False
     """Whether a paired test puts it clearly above the lowest of its rung."""
@@ -67,12 +69,21 @@ def is_broken(ladder: Ladder, outcomes: Sequence[Outcome]) -> bool:
     return any(o.attempt.images is None and o.accuracy <= ladder.floor for o in outcomes)
 
 
+def _against_a_rare_class(outcomes: Sequence[Outcome], chosen: Sequence[Outcome]) -> list[Outcome]:
+    """The gate also holds the class-balanced figure, so an attack that leads in that by far goes on too."""
+    if not chosen:
+        return []
+    leader = min(outcomes, key=lambda outcome: outcome.balanced)
+    return [leader] if leader.balanced + LEAD <= min(outcome.balanced for outcome in chosen) else []
+
+
 def _finalists(rung: Rung, number: int, outcomes: Sequence[Outcome]) -> list[Attempt]:
     below = [outcome for outcome in outcomes if outcome.rung == number - 1]
     found = []
     for threat, kept in (("transfer", rung.kept), ("twin", LEADERS)):
-        lowest = ranked([outcome for outcome in below if outcome.threat == threat])[:kept]
-        found += [outcome.attempt for outcome in lowest if not outcome.beaten]
+        own = ranked([outcome for outcome in below if outcome.threat == threat])
+        lowest = [outcome for outcome in own[:kept] if not outcome.beaten]
+        found += [outcome.attempt for outcome in (*lowest, *_against_a_rare_class(own, lowest))]
     return found
 
 
@@ -122,7 +133,10 @@ def _longer(ladder: Ladder, rung: Rung, outcomes: Sequence[Outcome]) -> list[Att
     found = []
     for own in _attackers(ladder, outcomes):
         whole = ranked([o for o in own if o.attempt.images is None and o.attempt.attack in ladder.with_steps])
-        leaders = [outcome for outcome in whole if outcome.attempt.level == rung.level - 1][:LEADERS]
+        latest = [outcome for outcome in whole if outcome.attempt.level == rung.level - 1]
+        leaders = latest[:LEADERS]
+        for outsider in _against_a_rare_class(latest, leaders):
+            found.append(outsider.attempt.model_copy(update={"level": rung.level}))
         for leader in leaders:
             is_near = rung.level == 1 or leader.accuracy <= whole[0].accuracy + NEAR
             is_falling = rung.level == 1 or _gain(leader, own) >= GAIN

@@ -65,6 +65,8 @@ class Facts(Section):
     """Whether the search ends once a model is broken."""
     provisional: bool = False
     """Whether the search has yet to end."""
+    awaited: list[str] = Field(default_factory=list)
+    """The defenses that have no figure yet."""
     source_words: dict[str, str] = Field(default_factory=dict)
     attack_words: dict[str, str] = Field(default_factory=dict)
 
@@ -75,12 +77,22 @@ class Facts(Section):
     @property
     def is_audit(self) -> bool:
         """Whether every defense is a user's own model or made from one. The papers then have no bearing."""
-        return not self.paper and all(self.origins.get(name, name) in self.own for name in self.methods)
+        return all(map(self.is_audited, self.methods))
+
+    def root(self, name: str) -> str:
+        """The defense that this one was first trained from, or itself."""
+        return self.root(self.origins[name]) if name in self.origins else name
+
+    def is_audited(self, name: str) -> bool:
+        """Whether it is a user's own model or made from one. No other defense of the study has a say."""
+        return not self.paper and self.root(name) in self.own
 
     def so_far(self, scored: Collection[str]) -> "Facts":
         """For a provisional verdict on the defenses that have been `scored`."""
         known = {
             "provisional": True,
+            "methods": {name: method for name, method in self.methods.items() if name in scored},
+            "awaited": [name for name in self.methods if name not in scored],
             "origins": {name: origin for name, origin in self.origins.items() if name in scored},
             "pairs": [pair for pair in self.pairs if set(pair) <= set(scored)],
         }

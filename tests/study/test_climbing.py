@@ -36,7 +36,7 @@ def planned(images=200, fail_below=None, **keys):
     return make_plan(Study(**study | keys), dataset, fail_below=fail_below)
 
 
-def climbed(plan, accuracy):
+def climbed(plan, accuracy, balanced=None):
     """Each defense's attempts, in order. `accuracy` takes the defense and the attempt."""
     ladder = plan.search.ladder
     progress = advance(ladder, Progress(), {})
@@ -47,6 +47,7 @@ def climbed(plan, accuracy):
                     attempt=attempt,
                     rung=progress.rung,
                     accuracy=accuracy(name, attempt),
+                    balanced=(balanced or accuracy)(name, attempt),
                     threat="twin" if plan.search.attempts.cell(attempt).twin else "transfer",
                 )
                 for attempt in own
@@ -148,5 +149,34 @@ def test_in_an_audit_the_twin_counts_and_is_trained_once():
     assert Path("twins/defenses/hardened") not in planned(**keys).jobs
 
     recipe["epochs"] = 3
+    keys["defenses"]["baseline"] = {"method": "standard"}
     cells = planned(**keys).jobs[Path("predictions/test/hardened.zarr")]["cells"]
     assert {cell.twin for cell in cells if cell.source == "hardened-twin"} == {None}
+
+
+def test_an_attack_that_wipes_out_a_rare_class_goes_on():
+    def is_special(attempt):
+        return attempt.sources == ("other",) and attempt.attack == "dim"
+
+    def accuracy(_, attempt):
+        return 93 if is_special(attempt) else 90
+
+    def levels(balanced):
+        return [
+            a.level for a in climbed(planned(), accuracy, balanced)["mine"] if is_special(a) and not a.images
+        ]
+
+    assert levels(lambda _, attempt: 50 if is_special(attempt) else 88)[:2] == [0, 1]
+    assert levels(accuracy) == []
+
+
+def test_a_sweep_is_not_left_to_the_first_stage():
+    attempts = climbed(planned(sweep=["1/255"]), lambda *_: 0)["mine"]
+    assert ("small",) in {attempt.sources for attempt in attempts}
+
+
+def test_an_audit_stays_one_while_its_hardened_model_is_awaited():
+    facts = planned(
+        defenses={"mine": OWN, "hardened": {"method": "adversarial", "init": "mine"}}
+    ).search.facts
+    assert facts.so_far(["mine"]).is_audit and facts.so_far(["mine"]).awaited == ["hardened"]

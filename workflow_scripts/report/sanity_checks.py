@@ -236,15 +236,20 @@ def _looks_masked(name: str, scores: Predictions) -> bool:
 def gaps(results: Results) -> list[str]:
     """What was planned, and is not behind the figures."""
     failed = [path for path, check in results.checks.items() if check.get("failed")]
-    left_out = [f"{path} did not learn the task, so it is left out." for path in failed if "models/" in path]
+    left_out = [
+        f"{path} did not learn the task, so it is left out. "
+        f"Try a lower sources.{path.removeprefix('models/')}.train.learning_rate, which --set can give."
+        for path in failed
+        if "models/" in path
+    ]
     return [*(results.facts.doubts or ()), *left_out]
 
 
 def doubts(results: Results, name: str) -> list[str]:
     """The keys of `DOUBTS` that hold of one model. No other model has a say."""
-    facts, scores, root = results.facts, results.predictions[name], name
-    while root in facts.origins:
-        root = facts.origins[root]
+    facts = results.facts
+    scores = results.predictions[name]
+    root = facts.root(name)
     holds = {
         "too-weak": not _beats_noise(scores),
         "no-ancestor": root in facts.own and root not in facts.ancestors,
@@ -283,7 +288,7 @@ def all_diagnostics(results: Results) -> list[Diagnostic]:
     standing = [name for name, own in scores.items() if own.accuracy(own.worst_cell() or 0) > FLOOR]
     if facts.staged and (facts.provisional or not standing):  # The search has not come to its decoys.
         usual = [diagnostic for diagnostic in usual if diagnostic.kind != "no-decoy"]
-    untrained = standing if facts.is_audit and facts.staged and not facts.fine_tuned else []
+    untrained = list(filter(facts.is_audited, standing)) if facts.staged and not facts.fine_tuned else []
     weaker = {name for diagnostic in usual if diagnostic.kind == "setback" for name in diagnostic.findings}
     doubted = {name: doubts(results, name) for name in scores}
     found = [

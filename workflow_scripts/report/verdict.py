@@ -198,7 +198,7 @@ def verdict(results: Results) -> dict[str, Any]:
         }
         passed, reason = (None, None) if threshold is None else judge(name, row, threshold, facts.provisional)
         row |= {"trusted": not row["doubts"], "passed": passed, "reason": reason}
-    wanted = [facts.judged] if facts.judged else list(facts.methods)
+    wanted = [facts.judged] if facts.judged else [*facts.methods, *facts.awaited]
     names = [name for name in wanted if name in rows]
     judged, changes = [rows[name] for name in names], versions.changes(results)
     reasons = [row["reason"] for row in judged if row["reason"]]
