@@ -1,7 +1,6 @@
 """The ladder in the graph: what a dry run lists, what a stop leaves, and what a second model reuses."""
 
 import json
-import signal
 import time
 
 import numpy as np
@@ -71,7 +70,7 @@ def test_a_stop_leaves_a_provisional_verdict_that_passes_no_gate(tmp_path):
     run = launch.start_run(project.study, project.results.parent, *gate)
     while not (project.folder / "waiting").exists() and run.poll() is None:
         time.sleep(0.1)
-    run.send_signal(signal.SIGINT)
+    run.terminate()  # As Ctrl-C does. A shell has its background jobs ignore SIGINT.
     output = launch.finish(run, status=130)
     assert "Provisional accuracy (%)" in output and "Failed" not in output
     assert output.splitlines()[-1].startswith("pubdef run ")
