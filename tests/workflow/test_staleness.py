@@ -88,6 +88,8 @@ def test_a_model_that_was_made_as_a_target_is_scored_by_the_next_run(project):
 
 
 def test_a_file_that_a_library_opens_for_the_factory_is_noticed(project):
+    made = launch.made(project.run())  # The stored model pointed to the files of the project's first place.
+    assert "defenses/mine" in made and not any(name.startswith("attacks/test") for name in made)
     assert figures(project)["clean"] == 100 and "Nothing to be done" in project.run()
     write_hidden(project, PATTERNS[[0, 2, 1]])
     project.run()
