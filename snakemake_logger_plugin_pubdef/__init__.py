@@ -147,8 +147,11 @@ class LogHandler(LogHandlerBase):
             case LogEvent.JOB_FINISHED:
                 self.done.add(fields["job_id"])
                 self.clock.finish(fields["job_id"])
-                count = ", ".join(filter(None, [f"{len(self.done)}/{self.total}", self._time_left()]))
-                return f"[{count}] {self.outputs.get(fields['job_id'])}"
+                output = self.outputs.get(fields["job_id"], "")
+                # The graph has yet to follow a checkpoint's decision, and the time left with it.
+                left = "" if Path(output).parent.name == "search" else self._time_left()
+                count = ", ".join(filter(None, [f"{len(self.done)}/{self.total}", left]))
+                return f"[{count}] {output}"
             case _ if INTERRUPTED.is_set():  # The jobs that fail now were told to stop.
                 self.failed = True
             case LogEvent.JOB_ERROR:

@@ -69,14 +69,14 @@ def test_smoke_survives_a_cancelled_job(tmp_path):
 
 
 def test_the_rungs_of_a_search_are_submitted(tmp_path):
-    project = staged(tmp_path / "project", "20/255")
-    launch.finish(
-        launch.start_run(project.study, project.results.parent, "--profile", "slurm", *WITHOUT_WAITING)
-    )
+    project = staged(tmp_path / "project", "16/255")
+    project.run("search/3")  # Each round of jobs takes the cluster half a minute.
+    options = ["--profile", "slurm", *WITHOUT_WAITING]
+    launch.finish(launch.start_run(project.study, project.results.parent, *options))
     assert verdict(project)["provisional"] is False
-    for attack in ("escalated/far+near/bilinear-dim@4", "test/far/mpgd"):
-        rule = "attack" if attack.startswith("test") else "attack_from_defense"
-        assert [job["JobState"] for job in submissions(rule, attack)] == ["COMPLETED"]
+    for attack in ("far+near/bilinear-dim@4", "near/mpgd@8"):
+        states = [job["JobState"] for job in submissions("attack_from_defense", f"escalated/{attack}")]
+        assert states == ["COMPLETED"]
     assert not any(name.startswith("climb") for name in submitted()), "Decisions stay on the submitting host."
 
 
