@@ -12,7 +12,7 @@ from pubdef_core.plan import attacks
 from pubdef_core.plan.attempts import Attempts
 from pubdef_core.plan.job import Job
 from pubdef_core.plan.plan import Plan
-from pubdef_core.study.climbing import PROGRESS, Outcome, Progress, advance
+from pubdef_core.study.climbing import GAIN, PROGRESS, Outcome, Progress, advance
 from pubdef_core.study.facts import Facts
 from pubdef_core.study.ladder import Attempt, Ladder
 from pubdef_core.study.requests import Cell
@@ -117,12 +117,14 @@ class Search:
     def _imagined(self, rung: int, progress: Progress) -> dict[str, list[Outcome]]:
         """Of a model that never breaks, and under which more sources and more steps always gain."""
 
-        def outcome(attempt: Attempt) -> Outcome:
-            accuracy = 50 - 2 * attempt.level - len(attempt.sources) / 10
+        def outcome(name: str, attempt: Attempt) -> Outcome:
+            earlier = [known for known in progress.outcomes.get(name, ()) if known.attempt.images is None]
+            lowest = min((known.accuracy for known in earlier), default=50)
+            gain = 1.5 * GAIN if attempt.level else len(attempt.sources) / 100
             threat = "twin" if self.attempts.cell(attempt).twin else "transfer"
-            return Outcome(attempt=attempt, rung=rung, accuracy=accuracy, threat=threat)
+            return Outcome(attempt=attempt, rung=rung, accuracy=lowest - gain, threat=threat)
 
-        return {name: list(map(outcome, own)) for name, own in progress.attempts.items()}
+        return {name: [outcome(name, attempt) for attempt in own] for name, own in progress.attempts.items()}
 
     def _define_rung(self, rung: int, progress: Progress) -> None:
         is_whole = self.ladder.rungs[rung - 1].images is None

@@ -180,3 +180,15 @@ def test_an_audit_stays_one_while_its_hardened_model_is_awaited():
         defenses={"mine": OWN, "hardened": {"method": "adversarial", "init": "mine"}}
     ).search.facts
     assert facts.so_far(["mine"]).is_audit and facts.so_far(["mine"]).awaited == ["hardened"]
+
+
+def test_the_work_that_is_left_includes_the_long_runs_whatever_the_figure_so_far(tmp_path):
+    plan = planned(images=100)
+    (attempt,) = plan.search.known[0].attempts["mine"]
+    scored = {"mine": [Outcome(attempt=attempt, rung=1, accuracy=25)]}
+    progress = advance(plan.search.ladder, plan.search.known[0], scored)
+    (tmp_path / "search/1").mkdir(parents=True)
+    (tmp_path / "search/1/progress.json").write_text(progress.model_dump_json())
+    plan.search.follow_stored(tmp_path)
+    assert plan.search.known[-1] == progress
+    assert any(path.name == "bilinear-dim@250.zarr" for path in plan.needed_for([PAGE]))
