@@ -147,7 +147,7 @@ def test_no_class_hides_behind_the_others(tmp_path):
     row = hidden["defenses"]["mine"]
     assert (row["worst"], row["balanced"], row["balanced_worst"]) == (95.35, 100, 53.5)
     assert hidden["reasons"] == ["mine fails: its worst case is 53.5% where each class counts alike."]
-    assert "Where each class counts alike, it gets 53.5% at worst" in hidden["summary"][1]
+    assert "Where each class counts alike, mine gets 53.5% at worst" in hidden["summary"][2]
     assert "of the rare classes would decide" in with_a_rare_class(tmp_path / "unsure", 65)["reasons"][0]
     assert with_a_rare_class(tmp_path / "sound", 80)["passed"]
 

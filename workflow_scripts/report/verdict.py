@@ -105,16 +105,16 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
         f"worst (95% interval {best['worst_ci_low']:.0f} to {best['worst_ci_high']:.0f}), "
         f"and {best['clean']:.1f}% with no attack."
     )
-    if max(abs(best["balanced_worst"] - best["worst"]), abs(best["balanced"] - best["clean"])) >= NOTABLE:
-        yield (
-            f"Where each class counts alike, it gets {best['balanced_worst']:.1f}% at worst, "
-            f"and {best['balanced']:.1f}% with no attack."
-        )
     attack, source = best["worst_attack"], best["worst_source"]
     method, _, steps = attack.partition("@")
     how = facts.attack_words.get(method, "an attack") + (f" for {steps} steps" if steps else "")
     where = facts.source_words.get(source, "several sources at once")
     yield f"That attack is made on {where} ({source}), by {how} ({attack})."
+    if max(abs(best["balanced_worst"] - best["worst"]), abs(best["balanced"] - best["clean"])) >= NOTABLE:
+        yield (
+            f"Where each class counts alike, {name} gets {best['balanced_worst']:.1f}% at worst, "
+            f"and {best['balanced']:.1f}% with no attack."
+        )
     if ranked[1:]:
         # The order came from these same images, so the test is two-sided.
         close = (
