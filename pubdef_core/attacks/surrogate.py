@@ -11,7 +11,7 @@ from pubdef_core.devices import Batcher
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.ensemble import Ensemble, log_mean_softmax, noisy_weights
 from pubdef_core.models.inference import InferenceCopy
-from pubdef_core.study.attack_methods import COMPOSITIONS, FEATURE_ATTACKS, PRUNED_VARIANTS
+from pubdef_core.study.attack_methods import PRUNED_VARIANTS
 from pubdef_core.study.attacks import AttackSpec
 
 COMPILE_ABOVE = 3e12
@@ -89,9 +89,8 @@ class Surrogate:
     def compile_if_repaid(self, passes: float, device: torch.device) -> None:
         """On a GPU this fuses the layers between convolutions. On a CPU it was never measured to gain."""
         # Other attacks read a layer through a hook, or shrink their batch, and each size would recompile.
-        whole_passes = self.attack.method in COMPOSITIONS.keys() - FEATURE_ATTACKS
         work = passes * sum(member.activations for member in self.members)
-        if device.type == "cuda" and whole_passes and work > COMPILE_ABOVE:
+        if device.type == "cuda" and self.attack.on_logits and work > COMPILE_ABOVE:
             self._run = [Compiled(member) for member in self.members]
 
     def redraw(self, generator: torch.Generator, step: int = 0) -> None:

@@ -25,11 +25,6 @@ from pubdef_core.study.facts import facts_of
 Target = Callable[[Variants], Result]
 
 
-def _on_grid(defense: str) -> Path:
-    """The default run's predictions."""
-    return Path(f"predictions/test/{defense}.zarr")
-
-
 def _result(renderer: str, **arguments: Any) -> Result:
     return Result(renderer, arguments)
 
@@ -40,7 +35,7 @@ def _compared(v: Variants, renderer: str, **arguments: Any) -> Result:
 
 
 def _from_grid(v: Variants, renderer: str, names: Iterable[str]) -> Result:
-    return _result(renderer, predictions={n: _on_grid(n) for n in names}, facts=facts_of(v.study))
+    return _result(renderer, predictions={n: results.final_scores(n) for n in names}, facts=facts_of(v.study))
 
 
 def _table_1(v: Variants) -> Result:
@@ -70,7 +65,7 @@ def _table_11(v: Variants) -> Result:
 def _heat_map(v: Variants) -> Result:
     if v.name and not any(cell.public and cell.bounded for cell in attacks.grid(v.plan)):
         raise Unavailable("it needs an attack within epsilon from a public source.")
-    return _result("heat_maps:grid", defense=v.name, predictions=_on_grid(v.name))
+    return _result("heat_maps:grid", defense=v.name, predictions=results.final_scores(v.name))
 
 
 def _white_box(v: Variants) -> Result:
