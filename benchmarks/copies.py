@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pubdef_core.data.copies import group_copies
+from pubdef_core.data.copies import examine
 from pubdef_core.data.dataset import Part
 from pubdef_core.data.listing import image_files
 from pubdef_core.data.pixels import decode
@@ -87,7 +87,7 @@ def draw_pairs(part: Part, pairs: np.ndarray, file: Path) -> None:
 
 def measure(path: Path, sheets: Path | None) -> None:
     part = all_images(path)
-    _, firsts, groups = np.unique(group_copies([part]), return_index=True, return_inverse=True)
+    _, firsts, groups = np.unique(examine([part]).groups, return_index=True, return_inverse=True)
     merged = np.setdiff1d(np.arange(len(groups)), firsts)
     pairs = np.stack([firsts[groups[merged]], merged], axis=1)
     print(f"{path.name}: {len(merged):,} of {len(groups):,} images are merged")
@@ -99,7 +99,7 @@ def measure(path: Path, sheets: Path | None) -> None:
     originals = opened(part, np.random.default_rng(0).permutation(firsts)[:PLANTED])
     for name, edit in EDITS.items():
         copies = [edit(image) for image in originals]
-        before, after = np.split(group_copies([part_of(originals), part_of(copies)]), 2)
+        before, after = np.split(examine([part_of(originals), part_of(copies)]).groups, 2)
         print(f"  {name}: {np.mean(before == after):.0%} of planted copies are found")
 
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pubdef_core.artifacts import link_tree
+from pubdef_core.data.learnt import learnt_from
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import Batcher, job_device, to_float
 from pubdef_core.models.card import BEHAVIOUR, CARD, WEIGHTS, read_card
@@ -78,6 +79,8 @@ def fit_head(folder: Path, *, backbone: Path, images: Path, folds: bool) -> None
     store, model = ImageStore(images), load_model(backbone)
     assert isinstance(model, SingleModel)
     blocks = map(store.read, track(store.blocks, f"features of {backbone}, block"))
+    learnt = model.learnt | learnt_from(images)
     model = fitted(model, blocks, store.labels, job_device(), folds=folds)
+    model.learnt = learnt
     link_tree(backbone, folder, without=(CARD, WEIGHTS, BEHAVIOUR))  # Its hub may keep files beside these.
     save_single(model, folder, read_card(backbone)["provenance"] | {"fitted_on": images.as_posix()})

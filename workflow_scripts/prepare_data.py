@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pubdef_core.data.copies import fingerprints
+from pubdef_core.data.copies import contents_of
 from pubdef_core.data.dataset import Picture
 from pubdef_core.data.layout import block_size, stored_training_shape
+from pubdef_core.data.learnt import store_checksums
 from pubdef_core.data.pixels import DEFAULT, WHITE, fit
 from pubdef_core.data.prepare import own_transform
 from pubdef_core.data.readers import read_dataset
@@ -35,7 +36,8 @@ def prepare_data(
     dataset = read_dataset(spec)
     if dataset.classes.names != task.classes:
         raise PubDefError("The data's classes changed while the study ran. Run it again.")
-    splits = select_splits(dataset.parts, spec, partial(fingerprints, dataset, spec))
+    contents = contents_of(dataset, spec)
+    splits = select_splits(dataset.parts, spec, contents)
     if split not in splits:
         way_out = "Set data.public_size" if "train" in splits else "Add training images to train a model"
         raise PubDefError(f"The data has no {split} images. {way_out}.")
@@ -50,6 +52,8 @@ def prepare_data(
         fit, task=task.shape, stored=shape, white=white, reading=task.reading or DEFAULT, own=own
     )
     blocks = _blocks(part.pictures(index, folder), len(index), to_shape, task, f"{split} images, block")
+    if contents:
+        store_checksums(folder, contents[origin].checksums[index])
     write_images(
         folder, blocks, labels=part.labels[index], index=index, shape=shape, task=task, attributes=attributes
     )

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from pubdef_core.attacks.surrogate import no_gradient_error
+from pubdef_core.data.learnt import refuse_learnt, stored_checksums
 from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.evaluation import race
 from pubdef_core.evaluation.asking import discard
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
 from pubdef_core.evaluation.target import Target
+from pubdef_core.models.folder import learnt_by
 from pubdef_core.models.setup_check import uselessness, verify
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.requests import Cell
@@ -57,6 +59,8 @@ def score(
     kept: Path = Path(".pubdef/predictions"),
 ) -> None:
     clean, kept = ImageStore(images), results / kept
+    if clean.attributes.get("split") == "test":
+        refuse_learnt(learnt_by(model), stored_checksums(images), clean.files)
     target, count = Target(model, clean, seed, kept, folder / ANSWERS), min(len(clean), limit or len(clean))
     card, labels, cells = target.card, clean.labels[:count], [cell for cell in cells if not _failed(cell)]
     stores = [AttackStore(cell.store, clean) for cell in cells]

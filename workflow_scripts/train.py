@@ -11,6 +11,7 @@ from torch import nn
 
 from pubdef_core.artifacts import link_tree, partial_path
 from pubdef_core.attacks.surrogate import no_gradient_error
+from pubdef_core.data.learnt import learnt_from
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses import loop
 from pubdef_core.defenses.loop import Trainer
@@ -121,6 +122,8 @@ def train(folder: Path, *, config: TrainingConfig) -> None:
             [name, ""] for name in config.fixed
         ]
         provenance = {"course": config.settings(), "against": against, "history": history}
+        for network in networks:
+            network.learnt |= learnt_from(config.images, config.validation)
         if len(networks) == 1:
             _save(networks[0], starts[0], folder, provenance)
         else:

@@ -15,12 +15,14 @@ from pubdef_core import devices
 from pubdef_core.attacks.api import check_images
 from pubdef_core.auditing import backbones, in_process
 from pubdef_core.auditing.recipe import DEPLOYED, audit_study
-from pubdef_core.data.copies import distinct_rows
+from pubdef_core.data.copies import contents_of_array, distinct_rows
 from pubdef_core.data.dataset import Part
+from pubdef_core.data.learnt import refuse_learnt
 from pubdef_core.data.splits import select_splits
 from pubdef_core.errors import PubDefError
 from pubdef_core.models import ancestry
 from pubdef_core.models.alternatives import Keys, Subject
+from pubdef_core.models.classifier import Classifier
 from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.setup_check import uselessness, verify
 from pubdef_core.plan.results import SUMMARY, make_plan
@@ -124,7 +126,10 @@ def audit(
     device = torch.device("cuda") if is_module and not devices.gpu_problem() else images.device
     order = select_splits({"test": Part(y, lambda *_: iter(()))}, validate(DataSpec, DATA))["test"].index
     pixels = (images.detach().float().clamp(0, 1) * 255).round().byte().cpu().numpy()[order]
-    distinct = distinct_rows(pixels, y[order])
+    contents = contents_of_array(pixels, y[order])
+    if isinstance(model, Classifier):
+        refuse_learnt(model.learnt, contents.checksums, [f"images[{row}]" for row in order])
+    distinct = distinct_rows(contents.groups)
     pixels = pixels[distinct]
     order = order[distinct]
 
@@ -154,7 +159,7 @@ def audit(
         plan = make_plan(study, dataset, fail_below=fail_below)
         target = model if is_module else lambda x: model(x.to(images.device))
         with in_process.temporary_results(device) as results:
-            in_process.supply_images(results, task, pixels, y[order], order)
+            in_process.supply_images(results, task, pixels, y[order], order, contents.checksums[distinct])
             in_process.supply_model(results / "defenses" / DEPLOYED, target, warnings)
             for path, source in given.items():
                 in_process.supply_model(results / path, source)

@@ -127,6 +127,8 @@ class Sources:
     ancestor: Keys | None = None
     verified: bool = False
     """Whether the model's weights show that ancestor."""
+    further: dict[str, Keys] = field(default_factory=dict)
+    """The other ancestors of a model that holds several backbones."""
     defaults: dict[str, Keys] = field(default_factory=dict)
     added: dict[str, Keys] = field(default_factory=dict)
     """What the user named."""
@@ -136,8 +138,20 @@ class Sources:
     doubts: list[str] = field(default_factory=list)
 
     @property
+    def ancestors(self) -> dict[str, Keys]:
+        return {"ancestor": self.ancestor, **self.further} if self.ancestor else {}
+
+    @property
     def singles(self) -> dict[str, Keys]:
-        return ({"ancestor": self.ancestor} if self.ancestor else {}) | self.defaults | self.added
+        return self.ancestors | self.defaults | self.added
+
+    def add_ancestor(self, keys: Keys) -> None:
+        """One that the model's weights show."""
+        if self.verified:
+            self.further[f"ancestor-{len(self.ancestors) + 1}"] = keys
+        else:
+            self.ancestor = keys
+            self.verified = True
 
     def add(self, name: str, keys: Keys) -> str:
         """Returns its name, which is none that the audit gives to a source of its own."""
@@ -151,32 +165,66 @@ class Sources:
         return name
 
 
-def find_ancestor(weights: ancestry.Matrices, hints: Sequence[str], notes: list[str]) -> Backbone | None:
-    """The likeliest of the `hints` and of the popular backbones that have the model's shapes."""
+def _candidates(weights: ancestry.Matrices, hints: Sequence[str]) -> list[Backbone]:
+    """The `hints`, and then the popular backbones that have the model's shapes."""
     alike = [
         backbone
         for backbone in popular().values()
         if all(len(weights.get(shape, ())) >= count for shape, count in backbone.shapes.items())
     ]
     candidates = [*map(named, hints), *sorted(alike, key=lambda backbone: -backbone.megabytes)]
-    found, best, lost = None, ancestry.RELATED, []
-    for backbone in {b.name: b for b in candidates}.values() if weights else ():
+    return list({backbone.name: backbone for backbone in candidates}.values())
+
+
+class _Comparison:
+    """Compares weights with backbones, and fetches each of those once."""
+
+    def __init__(self) -> None:
+        self.fetched: dict[str, ancestry.Matrices] = {}
+        self.lost: list[str] = []
+
+    def likeness(self, backbone: Backbone, weights: ancestry.Matrices) -> float:
+        if backbone.name in self.fetched:
+            return ancestry.likeness(self.fetched[backbone.name], weights)
         say(f"Comparing the weights with {backbone}, which is downloaded unless it is cached.")
+        self.fetched[backbone.name] = {}
         try:
             files = snapshot(backbone.repository, None)[1]
         except PubDefError:
-            lost.append(backbone.name)
-            continue
-        likeness = ancestry.likeness(ancestry.of_files(files), weights)
+            self.lost.append(backbone.name)
+            return 0.0
+        self.fetched[backbone.name] = ancestry.of_files(files)
+        likeness = self.likeness(backbone, weights)
         say(f"The weights' likeness to {backbone.name} is {likeness:.2f}.")
-        if likeness > best:
-            found, best = backbone, likeness
-        if best >= ancestry.CERTAIN:
-            return found
-    if lost:
-        notes.append(
-            f"These could not be fetched, so they were not ruled out as the ancestor: {', '.join(lost)}."
-        )
+        return likeness
+
+    def likeliest(self, candidates: Sequence[Backbone], weights: ancestry.Matrices) -> Backbone | None:
+        found = None
+        best = ancestry.RELATED
+        for backbone in candidates:
+            likeness = self.likeness(backbone, weights)
+            if likeness > best:
+                found = backbone
+                best = likeness
+            if best >= ancestry.CERTAIN:
+                break
+        return found
+
+
+def find_ancestors(weights: ancestry.Matrices, hints: Sequence[str], notes: list[str]) -> list[Backbone]:
+    """The backbones that the weights come from. Each explains layers that those before it do not."""
+    comparison = _Comparison()
+    found: list[Backbone] = []
+    while weights:
+        candidates = [backbone for backbone in _candidates(weights, hints) if backbone not in found]
+        match = comparison.likeliest(candidates, weights)
+        if not match:
+            break
+        found.append(match)
+        weights = ancestry.without(weights, comparison.fetched[match.name])
+    if comparison.lost and not found:
+        lost = ", ".join(comparison.lost)
+        notes.append(f"These could not be fetched, so they were not ruled out as the ancestor: {lost}.")
     return found
 
 
@@ -235,15 +283,17 @@ def choose(
         claimed_keys = source_keys(claimed, task, input_size) if claimed else {}
     except PubDefError as error:
         raise PubDefError(f"The backbone that you named cannot be used. {error}") from error
-    if match := find_ancestor(weights, [hint for hint in (backbone, origin) if hint], picked.notes):
+    matches = find_ancestors(weights, [hint for hint in (backbone, origin) if hint], picked.notes)
+    for match in matches:
         try:
-            picked.ancestor, picked.verified = source_keys(match, task, input_size), True
+            picked.add_ancestor(source_keys(match, task, input_size))
         except PubDefError as error:
             picked.doubts.append(f"The ancestor seems to be {match.name}, which cannot be used. {error}")
-    if claimed and claimed != match:
+    if claimed and claimed not in matches:
         _take_named(picked, claimed, claimed_keys, bool(weights), task)
+    families = {match.family for match in matches if picked.verified}
     unlike = {name: named(model) for name, model in _catalogue()["defaults"].items() if defaults != "none"}
-    unlike = {n: b for n, b in unlike.items() if not (match and picked.verified and b.family == match.family)}
+    unlike = {name: other for name, other in unlike.items() if other.family not in families}
     lost = picked.doubts if defaults == "required" else picked.notes
     picked.defaults = _usable(unlike, partial(default_keys, task=task), "default backbone", lost)
     return picked

@@ -17,6 +17,7 @@ from torch import nn
 
 from pubdef_core.artifacts import write_json
 from pubdef_core.data.layout import block_size
+from pubdef_core.data.learnt import store_checksums
 from pubdef_core.data.stores import write_images
 from pubdef_core.devices import DEVICE_VARIABLE
 from pubdef_core.models.folder import IN_MEMORY, weights_identity, write_card
@@ -57,12 +58,18 @@ def temporary_results(device: torch.device) -> Iterator[Path]:
 
 
 def supply_images(
-    results: Path, task: Task, images: np.ndarray, labels: np.ndarray, index: np.ndarray
+    results: Path,
+    task: Task,
+    images: np.ndarray,
+    labels: np.ndarray,
+    index: np.ndarray,
+    checksums: np.ndarray,
 ) -> None:
     """In place of the jobs that read the data. `images` are uint8."""
     write_json(results / TASK / "task.json", task.model_dump(mode="json"))
     blocks = np.split(images, range(block_size(task.shape), len(images), block_size(task.shape)))
     store = results / "data/test.zarr"
+    store_checksums(store, checksums)
     write_images(store, blocks, labels=labels, index=index, shape=task.shape, task=task, attributes={})
 
 

@@ -1,8 +1,6 @@
 """A study for a user's own images and model. The model and every source are tried before it is written."""
 
-import json
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,17 +13,20 @@ from pubdef_core.auditing.backbones import (
     Sources,
     choose,
     default_sources,
-    find_ancestor,
+    find_ancestors,
     named,
     source_keys,
 )
 from pubdef_core.auditing.recipe import audit_study, default_epsilon, stand_ins
+from pubdef_core.auditing.split import kept_share, refuse_learnt_images
 from pubdef_core.data.dataset import Dataset
 from pubdef_core.data.info import dataset_info
+from pubdef_core.data.learnt import Learnt
 from pubdef_core.data.pixels import DEFAULT, with_defaults
 from pubdef_core.data.prepare import first_size, task_of
 from pubdef_core.data.readers import read_dataset
 from pubdef_core.data.shapes import task_shape
+from pubdef_core.data.splits import AUDIT_TEST_SHARE
 from pubdef_core.data.transforms import transform_of
 from pubdef_core.devices import gpu_problem
 from pubdef_core.errors import PubDefError
@@ -42,15 +43,14 @@ from pubdef_core.study.messages import validate
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.schema import Study
 
-TEST_SHARE = 0.3
 LEAST_TO_SPLIT = 20
 STAND_INS = (
     "No public backbone could be had, so the sources are small networks trained here from scratch. Attacks "
     "from a real public model may do far more harm."
 )
 PUBLIC = (
-    "The model is on a hub, so anyone who can read it there can attack it with its own weights. Go by the "
-    "white-box figure. If its repository is private, audit a saved copy."
+    "The model is on a hub, so the figure counts attacks with its own weights. If its repository is private, "
+    "audit a saved copy."
 )
 
 
@@ -76,6 +76,7 @@ class Tried:
     weights: ancestry.Matrices
     input_size: tuple[int, int] | None = None
     trainable: bool = False
+    learnt: Learnt = frozenset()
 
 
 def _spec(keys: Keys) -> ModelSpec:
@@ -147,9 +148,11 @@ def _try(spec: ModelSpec, task: Task, images: DataSpec | None = None) -> Tried:
             return Tried(
                 ancestry.of_onnx(file := Path(str(spec.file))),
                 ancestry.onnx_input_size(file) or (height, width),
+                learnt=model.learnt,
             )
         frozen = InferenceCopy(model, example, torch.float32, rewrite=False, check_gradient=True)
-        return Tried(ancestry.of_module(model), ancestry.input_size(model, example), not frozen.no_gradient)
+        size = ancestry.input_size(model, example)
+        return Tried(ancestry.of_module(model), size, not frozen.no_gradient, model.learnt)
 
 
 def _sources(options: AuditOptions, spec: ModelSpec, tried: Tried, task: Task) -> Sources:
@@ -168,13 +171,16 @@ def _sources(options: AuditOptions, spec: ModelSpec, tried: Tried, task: Task) -
     if not spec.is_private:
         itself = {spec.hub: getattr(spec, spec.hub)}
         picked.defaults = {name: keys for name, keys in picked.defaults.items() if keys != itself}
-        picked.doubts.append(PUBLIC)
+        if picked.ancestor:
+            picked.added["backbone"] = picked.ancestor
+        picked.add_ancestor({key: value for key, value in options.model.items() if key != "serving"})
+        picked.notes.append(PUBLIC)
     return picked
 
 
-def _previous(options: AuditOptions, keys: Keys, picked: Sources, task: Task) -> Keys:
-    """Its entry under `defenses`. It may come from another backbone, which then is a source too."""
-    entry, tried = {"method": "pretrained", "model": keys}, _try(_spec(keys), task)
+def _previous(options: AuditOptions, keys: Keys, tried: Tried, picked: Sources, task: Task) -> Keys:
+    """Its entry under `defenses`. It may come from other backbones, which then are sources too."""
+    entry = {"method": "pretrained", "model": keys}
     own, saved = transform_of(_spec(keys), task.shape[1:]), (task.reading or DEFAULT).settings()
     if own and (own.size != task.shape[1:] or not own.reading.settings().items() <= saved.items()):
         picked.notes.append(
@@ -182,24 +188,17 @@ def _previous(options: AuditOptions, keys: Keys, picked: Sources, task: Task) ->
             "so audit it by itself for its exact figures."
         )
     hints = [options.backbone] if options.backbone and options.backbone != "none" else []
-    if match := find_ancestor(tried.weights, hints, []):
+    names = []
+    for match in find_ancestors(tried.weights, hints, []):
         source = source_keys(match, task, tried.input_size)
-        name = "ancestor" if source == picked.ancestor else picked.add("previous-ancestor", source)
-        return entry | {"ancestor": name}
+        known = [name for name, ancestor in picked.ancestors.items() if ancestor == source]
+        suffix = f"-{len(names) + 1}" if names else ""
+        names.append(known[0] if known else picked.add(f"previous-ancestor{suffix}", source))
+    if names:
+        return entry | {"ancestor": names[0]}
     if picked.ancestor and not tried.weights:
         return entry | {"ancestor": "ancestor"}
     return entry | ({"ancestor": False} if options.backbone == "none" else {})
-
-
-def _earlier_share(results: Path | None, signature: str) -> float | None:
-    """Images that an audit split in order to harden stay split, or the hardened model would be tested on
-    what it trained on."""
-    for file in results.glob("*/study.json") if results else ():
-        with suppress(OSError, ValueError, KeyError):
-            saved = json.loads(file.read_bytes())
-            if saved["outline"]["signature"] == signature:
-                return float(saved["study"]["data"]["test_share"])
-    return None
 
 
 def make_study(options: AuditOptions) -> dict[str, Any]:
@@ -212,10 +211,8 @@ def make_study(options: AuditOptions) -> dict[str, Any]:
     top = {"data": data, "epsilon": options.epsilon or default_epsilon(shape), "seed": options.seed}
     alone = {"sources": stand_ins(shape), "defenses": {"deployed": {"method": "pretrained", "model": spec}}}
     validate(Study, top | alone)  # Before anything is downloaded.
-    tried, splittable = (
-        _try(spec, task, images),
-        "train" not in dataset.parts and dataset_info(images).sizes["test"] >= LEAST_TO_SPLIT,
-    )
+    tried = _try(spec, task, images)
+    splittable = "train" not in dataset.parts and dataset_info(images).sizes["test"] >= LEAST_TO_SPLIT
     can_train = "train" in dataset.parts or splittable
     if options.harden and not (tried.trainable and can_train):
         lacks = (
@@ -226,18 +223,25 @@ def make_study(options: AuditOptions) -> dict[str, Any]:
         options.harden is None and tried.trainable and can_train and not images.labels
     )
 
+    tried_previous = _try(_spec(options.previous), task) if options.previous else Tried({})
+    learnt = tried.learnt | tried_previous.learnt
+    if splittable and not images.test_share:
+        share = kept_share(dataset, images, learnt, options.results, hardens=harden)
+        if share:
+            data["test_share"] = share
+    refuse_learnt_images(dataset, validate(DataSpec, data), learnt)
+
     picked = _sources(options, spec, tried, task)
-    previous = options.previous and _previous(options, options.previous, picked, task)
-    if last_resort := not picked.singles:
+    previous = options.previous and _previous(options, options.previous, tried_previous, picked, task)
+    if not picked.singles:
         if not can_train:
             problem = (
                 "No public backbone could be fetched, and there are too few images to train stand-ins on."
             )
             raise PubDefError(" ".join([problem, *picked.doubts, *picked.notes]))
         picked.defaults, picked.doubts = stand_ins(shape), [STAND_INS, *picked.doubts]
-    share = _earlier_share(options.results, dataset.signature())
-    if splittable and (share or harden or last_resort):
-        data.setdefault("test_share", share or TEST_SHARE)
+        if splittable:
+            data.setdefault("test_share", AUDIT_TEST_SHARE)
     training = dataset_info(validate(DataSpec, data)).sizes["train"]
     scratch = options.backbone == "none"
     keys = audit_study(picked, options.model, training_images=training, harden=harden, scratch=scratch)

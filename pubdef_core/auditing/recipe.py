@@ -75,7 +75,7 @@ def _ready_made(picked: Sources, trains: bool) -> dict[str, Keys]:
     """The ancestor comes first. Where the weights show none, nothing says which source is the likeliest."""
     sources = {}
     for name, keys in (picked.singles | picked.siblings).items():
-        is_likely = name == "ancestor" or name in picked.siblings or not picked.ancestor
+        is_likely = name in picked.ancestors or name in picked.siblings or not picked.ancestor
         fitted = keys | {"fit_on": "train"} if trains and "adapt" in keys else keys
         sources[name] = _in_stage(fitted, LIKELY if is_likely else FURTHER)
     return sources
@@ -124,15 +124,15 @@ def audit_study(
     depend on whether the audit knows that it was hardened.
     """
     trains = training_images > 1
-    near = ["ancestor"] if picked.verified else list(picked.singles)
+    near = list(picked.ancestors if picked.verified else picked.singles)
     sources = _ready_made(picked, trains)
     likely = [name for name, keys in sources.items() if "stage" not in keys]
 
     trained = _fine_tuned(picked, near) if trains else {}
     opponents = [*near, *trained]
     # A file may hold a frozen program, and a stand-in comes with a robust one beside it.
-    base = next((name for name in near if not picked.singles[name].keys() & {"file", "train"}), None)
-    if trains and base:
+    bases = [name for name in near if trains and not picked.singles[name].keys() & {"file", "train"}]
+    for base in bases if picked.verified else bases[:1]:
         start = f"{base}-finetuned" if f"{base}-finetuned" in trained else base
         trained |= _trained_against_attacks(base, start, opponents, training_images)
 

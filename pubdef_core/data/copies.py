@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -32,7 +34,19 @@ COPIES_REVISION = 1
 _ORDER: tuple[Split, ...] = ("train", "validation", "test")
 _THREADS = min(8, os.cpu_count() or 1)
 _AT_ONCE = 64
-_known: dict[str, np.ndarray] = {}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What their content says of some images. Each array has one entry for each image."""
+
+    groups: np.ndarray
+    """A number that copies share, and copies of copies."""
+    checksums: np.ndarray
+    """A uint64 that only exact copies share, on any machine and among any other images."""
+
+
+_known: dict[str, Contents] = {}
 """What this process has found, since the cache may be read-only."""
 
 
@@ -87,8 +101,13 @@ def _groups(count: int, pairs: Sequence[Pair]) -> np.ndarray:
     return connected_components(links, directed=False)[1].astype(np.int64)
 
 
-def group_copies(parts: Sequence[Part], white: int = WHITE) -> np.ndarray:
-    """A number for each image of these parts, which copies share, and copies of copies.
+def _checksums(sketches: Sequence[Sketch]) -> np.ndarray:
+    hashes = b"".join(hashlib.sha256(found.checksum).digest()[:8] for found in sketches)
+    return np.frombuffer(hashes, "<u8")
+
+
+def examine(parts: Sequence[Part], white: int = WHITE) -> Contents:
+    """The images of these parts, one part after another.
 
     Near-copies are sought for the images of the last part, among all the others.
     """
@@ -98,52 +117,56 @@ def group_copies(parts: Sequence[Part], white: int = WHITE) -> np.ndarray:
     rows = np.unique(np.array(candidates, np.int64))
     details = dict(zip(rows.tolist(), _each(partial(detail, white=white), parts, rows), strict=True))
     near = [(one, other) for one, other in candidates if agree_in_detail(details[one], details[other])]
-    return _groups(len(labels), [*_exact_pairs(sketches), *near])
+    groups = _groups(len(labels), [*_exact_pairs(sketches), *near])
+    return Contents(groups, _checksums(sketches))
 
 
-def _remembered_groups(signature: str, parts: Sequence[Part], white: int) -> np.ndarray:
-    """`group_copies`, done once for each state of the data."""
+def _examine_once(signature: str, parts: Sequence[Part], white: int) -> Contents:
+    """`examine`, done once for each state of the data."""
     labels = [hashlib.sha256(part.labels.tobytes()).hexdigest() for part in parts]
     key = digest(COPIES_REVISION, signature, labels, [part.files for part in parts], white)
     if key in _known:
         return _known[key]
-    memo = cache_folder() / "copies" / key
+    memo = cache_folder() / "copies" / f"{key}.npz"
     try:
-        groups = np.load(memo)
-    except (OSError, ValueError, EOFError):
-        groups = group_copies(parts, white)
+        with np.load(memo) as arrays:
+            found = Contents(**arrays)
+    except (OSError, ValueError, EOFError, BadZipFile):
+        found = examine(parts, white)
         with suppress(OSError), replacing(memo) as draft, draft.open("wb") as file:
-            np.save(file, groups)
-    _known[key] = groups
-    return groups
+            np.savez(file, groups=found.groups, checksums=found.checksums)
+    _known[key] = found
+    return found
 
 
-def fingerprints(dataset: Dataset, spec: DataSpec, name: Split) -> np.ndarray:
-    """A number for each image of a part, which it shares with its copies in any part.
-
-    A part that the data lacks has none. A public data set is taken as it is published, so all of its images
-    count as different.
-    """
-    present = dict(dataset.parts)
-    if dataset.spare_validation:
-        present["validation"] = dataset.spare_validation
-    if name not in present:
-        return np.empty(0, np.int64)
-    names = [other for other in _ORDER if other in present]
-    parts = [present[other] for other in names]
-    start = sum(len(part.labels) for part in parts[: names.index(name)])
-    stop = start + len(present[name].labels)
+def contents_of(dataset: Dataset, spec: DataSpec) -> dict[Split, Contents]:
+    """For each part of a user's data. A public data set is taken as it is published, and has none."""
     if spec.name:
-        return np.arange(start, stop)
+        return {}
+    parts = dict(dataset.parts)
     signature = dataset.signature()
     if dataset.spare_validation:
+        parts["validation"] = dataset.spare_validation
         signature = digest(signature, files_signature(dataset.root, [dataset.spare_validation]))
-    return _remembered_groups(signature, parts, spec.white_level or WHITE)[start:stop]
+    names = [name for name in _ORDER if name in parts]
+    whole = _examine_once(signature, [parts[name] for name in names], spec.white_level or WHITE)
+
+    found = {}
+    start = 0
+    for name in names:
+        rows = slice(start, start + len(parts[name].labels))
+        found[name] = Contents(whole.groups[rows], whole.checksums[rows])
+        start = rows.stop
+    return found
 
 
-def distinct_rows(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The rows to keep of uint8 NCHW `images`, in ascending order: the first of each set of copies."""
+def contents_of_array(images: np.ndarray, labels: np.ndarray) -> Contents:
+    """`images` are uint8 NCHW."""
     if images.shape[1] not in (1, 3):  # They are no pictures, so their channels are laid one under another.
         images = images.reshape(len(images), 1, -1, images.shape[3])
-    groups = group_copies([Part.of_array(lambda: images.transpose(0, 2, 3, 1), labels)])
+    return examine([Part.of_array(lambda: images.transpose(0, 2, 3, 1), labels)])
+
+
+def distinct_rows(groups: np.ndarray) -> np.ndarray:
+    """The first row of each set of copies, in ascending order."""
     return np.sort(np.unique(groups, return_index=True)[1])

@@ -1,16 +1,15 @@
 """What planning knows of the data. It imports no torch and uses no network."""
 
-from functools import partial
 from typing import get_args
 
 import numpy as np
 
-from pubdef_core.data.copies import fingerprints
-from pubdef_core.data.dataset import MissingDataError, Part
+from pubdef_core.data.dataset import Dataset, MissingDataError, Part
 from pubdef_core.data.readers import read_dataset
 from pubdef_core.data.readers.named import PUBLISHED, published_sizes
 from pubdef_core.data.shapes import PHOTO_SHAPE, chosen_shape, task_shape
-from pubdef_core.data.splits import Selection, select_splits
+from pubdef_core.data.splits import Selection, is_split_by_content, select_splits, splits_of
+from pubdef_core.provenance import digest
 from pubdef_core.study.data import DatasetInfo, DataSpec, Split
 
 
@@ -22,14 +21,25 @@ def dataset_info(spec: DataSpec) -> DatasetInfo:
         dataset = read_dataset(spec)
     except MissingDataError as error:
         return _from_sizes(spec, _estimate(spec), missing=str(error))
-    splits = select_splits(dataset.parts, spec, partial(fingerprints, dataset, spec))
+    splits = splits_of(dataset, spec)
+    signature = dataset.signature()
+    if is_split_by_content(dataset.parts, spec):
+        signature = digest(signature, "split by content")
     return DatasetInfo(
         classes=len(dataset.classes.names),
         shape=task_shape(dataset, spec),
         sizes=_sizes(splits),
         copies=splits["test"].copies,
-        signature=dataset.signature(),
+        untested=_untested(dataset, splits["test"]) or None,
+        signature=signature,
     )
+
+
+def _untested(dataset: Dataset, test: Selection) -> list[str]:
+    """The classes that the data has images of, and the test split has none of."""
+    present = np.concatenate([part.labels for part in dataset.parts.values()])
+    tested = dataset.parts[test.part].labels[test.index]
+    return [dataset.classes.names[label] for label in np.setdiff1d(present, tested)]
 
 
 def _sizes(splits: dict[Split, Selection]) -> dict[Split, int]:

@@ -1,15 +1,18 @@
 """Which images go to which split, and in what order. Neither depends on the study's seed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pubdef_core.data.dataset import Part
+from pubdef_core.data.copies import Contents, contents_of, distinct_rows
+from pubdef_core.data.dataset import Dataset, Part
 from pubdef_core.errors import PubDefError
 from pubdef_core.study.data import DataSpec, Split
 
 VALIDATION_SHARE = 0.1
+AUDIT_TEST_SHARE = 0.3
+"""Of a user's images, where an audit splits them in order to harden."""
 HELD_OUT_TEST_SHARE = 0.2
 """Of the training images, where a data set comes without its test images."""
 
@@ -47,11 +50,13 @@ def _mixed(index: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return index[interleave(labels[index])] if _is_class_by_class(labels[index]) else index
 
 
-class _Queue:
+class _InOrder:
     """Deals out a part's images from the front. A track is never dealt twice."""
 
-    def __init__(self, parts: Mapping[Split, Part], name: Split) -> None:
-        self.name, self.labels, self.tracks = name, parts[name].labels, parts[name].tracks
+    def __init__(self, name: Split, part: Part) -> None:
+        self.name = name
+        self.labels = part.labels
+        self.tracks = part.tracks
         if self.tracks is None:
             self.left = _mixed(np.arange(len(self.labels)), self.labels)
         else:
@@ -60,14 +65,60 @@ class _Queue:
             self.left = np.argsort(turn[track], kind="stable")
 
     def take(self, count: int) -> Selection:
-        taken, self.left = self.left[:count], self.left[count:]
+        taken = self.left[:count]
+        self.left = self.left[count:]
         if self.tracks is not None:
             self.left = self.left[~np.isin(self.tracks[self.left], self.tracks[taken])]
             taken = taken[interleave(self.labels[taken])]
         return Selection(self.name, taken)
 
-    def take_all(self) -> Selection:
-        return self.take(len(self.left))
+    def count_of(self, share: float) -> int:
+        """How many images make this share of those that are left."""
+        return max(1, int(len(self.left) * share))
+
+
+class _ByContent:
+    """Deals out a part's images by their checksums, so that an image's split depends on no other image."""
+
+    def __init__(self, name: Split, part: Part, checksums: np.ndarray) -> None:
+        self.name = name
+        self.labels = part.labels
+        self.lots = lots_of(checksums)
+        self.left = np.argsort(checksums, kind="stable")
+        self.dealt = 0.0
+        """The lots below this belong to the splits that have been dealt by share."""
+
+    def take(self, count: int) -> Selection:
+        taken = self.left[:count]
+        self.left = self.left[count:]
+        return Selection(self.name, taken[interleave(self.labels[taken])])
+
+    def count_of(self, share: float) -> int:
+        """How many images have their lot in the next such share of what is left."""
+        self.dealt += share * (1 - self.dealt)
+        return int(np.count_nonzero(self.lots[self.left] < self.dealt))
+
+
+_Dealer = _InOrder | _ByContent
+
+
+def lots_of(checksums: np.ndarray) -> np.ndarray:
+    """Each image's place in [0, 1). Those below `test_share` are the test images."""
+    return (checksums >> np.uint64(11)) / 2**53
+
+
+def _take_all(dealer: _Dealer) -> Selection:
+    return dealer.take(len(dealer.left))
+
+
+def is_split_by_content(parts: Mapping[Split, Part], spec: DataSpec) -> bool:
+    """Whether we draw a split of a user's files, or the test images of their arrays."""
+    if spec.name:
+        return False
+    if spec.test_share or "test" not in parts:
+        return True
+    sets_aside = "train" in parts and ("validation" not in parts or spec.public_size > 0)
+    return spec.folder is not None and sets_aside
 
 
 def _first(selection: Selection, count: int | None, split: Split) -> Selection:
@@ -83,40 +134,59 @@ def _first(selection: Selection, count: int | None, split: Split) -> Selection:
 
 
 def _without_copies(
-    test: Selection, training: _Queue | None, fingerprints: Callable[[Split], np.ndarray]
+    test: Selection, training: _Dealer | None, contents: Mapping[Split, Contents]
 ) -> Selection:
     """Keep the first of each set of copies, unless one of the set is a training or validation image."""
-    marks = fingerprints(test.part)[test.index]
-    kept = np.zeros(len(marks), bool)
-    kept[np.unique(marks, return_index=True)[1]] = True
-    kept &= ~np.isin(marks, fingerprints("validation"))
+    groups = contents[test.part].groups[test.index]
+    kept = np.zeros(len(groups), bool)
+    kept[distinct_rows(groups)] = True
+    if "validation" in contents:
+        kept &= ~np.isin(groups, contents["validation"].groups)
     if training:
-        kept &= ~np.isin(marks, fingerprints(training.name)[training.left])
+        kept &= ~np.isin(groups, contents[training.name].groups[training.left])
     if not kept.any():
         raise PubDefError(
-            f"All {len(marks):,} test images are copies or near-copies of training or validation images. "
+            f"All {len(groups):,} test images are copies or near-copies of training or validation images. "
             "Test on images that the model has never seen, such as those of other scenes."
         )
     return Selection(test.part, test.index[kept], copies=int(np.count_nonzero(~kept)))
 
 
-def select_splits(
-    parts: Mapping[Split, Part], spec: DataSpec, fingerprints: Callable[[Split], np.ndarray] | None = None
-) -> dict[Split, Selection]:
-    """The splits that have images. Training images go to validation, then to public, then to train."""
+def _training_images(
+    parts: Mapping[Split, Part], spec: DataSpec, contents: Mapping[Split, Contents]
+) -> _Dealer | None:
     if spec.test_share and {"train", "test"} <= parts.keys():
         raise PubDefError(
             "data.test_share is set, and the data has training and test images already. Remove it."
         )
-    training = (
-        _Queue(parts, "train") if "train" in parts else _Queue(parts, "test") if spec.test_share else None
-    )
-    if training and (spec.test_share or "test" not in parts):
-        test = training.take(max(1, int(len(training.left) * (spec.test_share or HELD_OUT_TEST_SHARE))))
-    else:
-        test = _Queue(parts, "test").take_all()
-    if fingerprints:
-        test = _without_copies(test, training, fingerprints)
+    if "train" not in parts and not spec.test_share:
+        return None
+    name: Split = "train" if "train" in parts else "test"
+    if contents and is_split_by_content(parts, spec):
+        return _ByContent(name, parts[name], contents[name].checksums)
+    return _InOrder(name, parts[name])
+
+
+def _test_images(parts: Mapping[Split, Part], spec: DataSpec, training: _Dealer | None) -> Selection:
+    if training is None or ("test" in parts and not spec.test_share):
+        return _take_all(_InOrder("test", parts["test"]))
+    count = training.count_of(spec.test_share or HELD_OUT_TEST_SHARE)
+    if not count:
+        raise PubDefError(
+            f"None of the {len(training.left):,} images falls to the test split. "
+            "Add images, or raise data.test_share."
+        )
+    return training.take(count)
+
+
+def select_splits(
+    parts: Mapping[Split, Part], spec: DataSpec, contents: Mapping[Split, Contents] | None = None
+) -> dict[Split, Selection]:
+    """The splits that have images. Training images go to validation, then to public, then to train."""
+    training = _training_images(parts, spec, contents or {})
+    test = _test_images(parts, spec, training)
+    if contents:
+        test = _without_copies(test, training, contents)
     splits: dict[Split, Selection] = {"test": _first(test, spec.test_size, "test")}
     if training is None:
         for key in ("train_size", "validation_size", "public_size"):
@@ -129,12 +199,11 @@ def select_splits(
 
     available = len(training.left)
     if "validation" in parts:
-        own = _Queue(parts, "validation").take_all()
+        own = _take_all(_InOrder("validation", parts["validation"]))
         splits["validation"] = _first(own, spec.validation_size, "validation")
     else:
-        splits["validation"] = training.take(
-            spec.validation_size or max(1, int(available * VALIDATION_SHARE))
-        )
+        count = spec.validation_size or max(1, training.count_of(VALIDATION_SHARE))
+        splits["validation"] = training.take(count)
     if spec.public_size:
         splits["public"] = training.take(spec.public_size)
     if not len(training.left):
@@ -142,5 +211,9 @@ def select_splits(
             f"None of the {available:,} training images is left to train on. "
             "Lower data.validation_size or data.public_size, or add images."
         )
-    splits["train"] = _first(training.take_all(), spec.train_size, "train")
+    splits["train"] = _first(_take_all(training), spec.train_size, "train")
     return splits
+
+
+def splits_of(dataset: Dataset, spec: DataSpec) -> dict[Split, Selection]:
+    return select_splits(dataset.parts, spec, contents_of(dataset, spec))

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 
 from pubdef_core.artifacts import write_json
+from pubdef_core.data.learnt import as_notes
 from pubdef_core.data.pixels import DEFAULT, with_defaults
 from pubdef_core.errors import PubDefError
 from pubdef_core.export.destination import new_folder
@@ -96,6 +97,7 @@ def _write(model: Classifier, saved: Path, folder: Path, *, program: bool, onnx:
     )
     programs = {"input": takes, "pictures": with_defaults(reading, model.task.shape).settings()}
     described: dict[str, Any] = {"classes": model.classes, "shape": model.task.shape, "programs": programs}
+    learnt = as_notes(model.learnt)
     if isinstance(model, Ensemble):
         described |= {"policy": model.policy.model_dump(), "members": len(model.members)}
         for number, (member, own) in enumerate(zip(model.members, member_folders(saved), strict=True)):
@@ -116,8 +118,10 @@ def _write(model: Classifier, saved: Path, folder: Path, *, program: bool, onnx:
             described["bare_weights"] = around
         described |= model.config.model_dump(include={"serving"}, exclude_none=True)
         model.serving = None  # That is the server's work, before the program's.
-        (folder / WEIGHTS).write_bytes(save(weights(model), {"pubdef": json.dumps(around)}))
+        (folder / WEIGHTS).write_bytes(save(weights(model), {"pubdef": json.dumps(around)} | learnt))
         write_native(model, saved, folder / NATIVE)
+        for file in (folder / NATIVE).glob("*.safetensors"):
+            file.write_bytes(save(load_file(file), {"format": "pt"} | learnt))
     if program and not _is_random(model):
         notes = {
             IDENTITIES: json.dumps(read_card(saved)["identities"]),
@@ -128,7 +132,7 @@ def _write(model: Classifier, saved: Path, folder: Path, *, program: bool, onnx:
             "Image.ColorSpaceGamma": "SRGB",
             "Image.NominalPixelRange": "Normalized_0_1",
         }
-        _write_programs(model, folder, notes, onnx=onnx)
+        _write_programs(model, folder, notes | learnt, onnx=onnx)
     write_json(folder / DESCRIPTION, described)
 
 

@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pubdef_core.data.copies import fingerprints
 from pubdef_core.data.pixels import DEFAULT, WHITE, fit
 from pubdef_core.data.prepare import own_transform
 from pubdef_core.data.readers import read_dataset
-from pubdef_core.data.splits import select_splits
+from pubdef_core.data.splits import splits_of
 from pubdef_core.devices import to_float
 from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
 from pubdef_core.models.predict import Predictor
@@ -50,7 +49,7 @@ class Pictures:
 
     def __init__(self, data: DataSpec, owner: ModelSpec, task: Task) -> None:
         dataset, self.data, self.task = read_dataset(data), data, task
-        test = select_splits(dataset.parts, data, partial(fingerprints, dataset, data))["test"]
+        test = splits_of(dataset, data)["test"]
         part, index = dataset.parts[test.part], test.index[:IMAGES]
         with tempfile.TemporaryDirectory() as scratch:
             self.pictures, self.labels = list(part.pictures(index, Path(scratch))), part.labels[index]

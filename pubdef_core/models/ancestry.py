@@ -112,15 +112,25 @@ def onnx_input_size(file: Path) -> tuple[int, int] | None:
     return None
 
 
-def likeness(backbone: Matrices, model: Matrices) -> float:
-    """The median, over the backbone's layers, of the correlation with the model's most similar layer.
+def _correlation(matrix: Tensor, other: Tensor) -> float:
+    """Rows are compared one by one and without their sign, so folding and quantising change nothing."""
+    return float((matrix * other).sum(1).abs().mean())
 
-    Rows are compared one by one and without their sign, so folding and quantising change nothing.
-    """
+
+def without(model: Matrices, backbone: Matrices) -> Matrices:
+    """The model's layers that do not come from the backbone, such as those of an ensemble's other members."""
+    return {
+        shape: [m for m in layers if all(_correlation(m, own) <= RELATED for own in backbone.get(shape, ()))]
+        for shape, layers in model.items()
+    }
+
+
+def likeness(backbone: Matrices, model: Matrices) -> float:
+    """The median, over the backbone's layers, of the correlation with the model's most similar layer."""
     layers = [(shape, matrix) for shape, same in backbone.items() for matrix in same]
     if not layers:
         return 0.0
     return median(
-        max((float((matrix * other).sum(1).abs().mean()) for other in model.get(shape, ())), default=0.0)
+        max((_correlation(matrix, other) for other in model.get(shape, ())), default=0.0)
         for shape, matrix in layers[:: max(1, len(layers) // COMPARED)]
     )

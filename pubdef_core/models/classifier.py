@@ -49,6 +49,8 @@ class Classifier(nn.Module):
     """Takes [0, 1] NCHW floats and gives logits in the data's class order, differentiably."""
 
     task: Task
+    learnt: frozenset[int] = frozenset()
+    """The checksums of a user's images that it is known to have been trained or validated on."""
 
     @property
     def classes(self) -> list[str]:

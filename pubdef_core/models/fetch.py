@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pubdef_core.data.learnt import from_files
 from pubdef_core.data.pixels import scaled_size
 from pubdef_core.data.shapes import PHOTO_SHAPE
 from pubdef_core.data.transforms import Transform, transform_of
@@ -146,4 +147,6 @@ def fetched(
     provenance = {"hub": spec.hub, "name": name, "revision": model.revision, "sha256": sha256}
     provenance |= {"weights": spec.weights, "published_accuracy": spec.accuracy}
     provenance |= {"warnings": notes} if notes else {}
-    return SingleModel(model.network, config), provenance, model.identities
+    classifier = SingleModel(model.network, config)
+    classifier.learnt = model.learnt | from_files(model.files)
+    return classifier, provenance, model.identities

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from pubdef_core.artifacts import link_tree
+from pubdef_core.data.learnt import Learnt, as_notes, from_files
 from pubdef_core.errors import DamagedArtifactError, PubDefError
 from pubdef_core.models import hubs
 from pubdef_core.models.card import CARD, FORMAT, OTHER_STATE, WEIGHTS, Policy, member_folders, read_card
@@ -58,7 +59,7 @@ def save_single(
     is_published = model.config.hub == "huggingface"
     if is_published:
         tensors = as_published(model.network, tensors, folder)
-    (folder / WEIGHTS).write_bytes(save(tensors))
+    (folder / WEIGHTS).write_bytes(save(tensors, as_notes(model.learnt) or None))
     config, hashes = model.config.settings(), {"weights_sha256": file_digest(folder / WEIGHTS)}
     if rest:
         torch.save(rest, content := io.BytesIO())
@@ -105,7 +106,9 @@ def load_model(path: str | PathLike[str]) -> Classifier:
     if "in_memory" in card:
         return IN_MEMORY[card["in_memory"]]
     if "members" in card:
-        return Ensemble([load_model(m) for m in member_folders(folder)], Policy(**card["policy"]))
+        ensemble = Ensemble([load_model(m) for m in member_folders(folder)], Policy(**card["policy"]))
+        ensemble.learnt = learnt_by(folder)
+        return ensemble
     for name, key in ((WEIGHTS, "weights_sha256"), (OTHER_STATE, "state_sha256")):
         if key in card and not ((folder / name).exists() and file_digest(folder / name) == card[key]):
             raise DamagedArtifactError(folder, f"{name} is missing, cut short or changed")
@@ -128,7 +131,14 @@ def load_model(path: str | PathLike[str]) -> Classifier:
         ) from error
     if config.layer:
         config = config.model_copy(update={"layer": installed_layer(network, config.layer)})
-    return SingleModel(network, config).eval()
+    model = SingleModel(network, config)
+    model.learnt = learnt_by(folder)
+    return model.eval()
+
+
+def learnt_by(folder: Path) -> Learnt:
+    """What a saved model, or any of its members, was trained on."""
+    return from_files(folder.rglob(WEIGHTS))
 
 
 def may_answer_outside(folder: Path) -> bool:

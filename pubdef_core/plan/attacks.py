@@ -162,7 +162,7 @@ def cell(plan: Plan, split: str, source: str, attack: AttackSpec, epsilon: float
         group=entry.group,
         public=public,
         bounded=bounded,
-        in_paper=attack.in_paper and entry.group != "pubdef",
+        in_paper=attack.in_paper and entry.group != "pubdef" and entry.in_paper is not False,
         attacks_source=attack.attacks_source,
         check=Path("checks/models", source) if tested and isinstance(entry, TrainedSource) else None,
     )

@@ -55,17 +55,30 @@ def _facts(plan: Plan, gate: Mapping[str, Any]) -> Facts:
     if plan.dataset.copies:
         copies = "copies or near-copies of training, validation or other test images"
         notes.append(f"{plan.dataset.copies:,} test image(s) are {copies}, and are left out.")
-    known = {"notes": notes, "attacker_images": plan.sizes[plan.attacker_split]}
+    known = {
+        "notes": notes,
+        "attacker_images": plan.sizes[plan.attacker_split],
+        "untested": plan.dataset.untested or [],
+    }
     return facts.model_copy(update={**gate, **known})
 
 
-def _as_audited(study: Study, facts: Facts, cells: list[Cell]) -> list[Cell]:
-    """A public model that was deployed unchanged is open to its own attacks, and an audit counts them."""
+def _published_sources(study: Study, facts: Facts) -> set[str]:
+    """Those whose attacks count even against a model with the same weights.
+
+    An attacker can fit the same head to a public backbone as we do. In an audit, a public model that was
+    deployed unchanged is also open to its own attacks.
+    """
+    on_hubs = {n: s for n, s in study.sources.items() if isinstance(s, PublicSource) and not s.is_private}
     if not any(map(facts.is_audited, facts.own)):
-        return cells
-    ancestors = {entry.ancestor for entry in study.defenses.values() if isinstance(entry, Pretrained)}
-    on_hubs = {n for n, s in study.sources.items() if isinstance(s, PublicSource) and not s.is_private}
-    published = ancestors | on_hubs
+        return {name for name, source in on_hubs.items() if source.adapt}
+    ancestors = (entry.ancestor for entry in study.defenses.values() if isinstance(entry, Pretrained))
+    return {*on_hubs, *(name for name in ancestors if name)}
+
+
+def _grid(plan: Plan, facts: Facts, epsilon: float | None = None) -> list[Cell]:
+    published = _published_sources(plan.study, facts)
+    cells = attacks.grid(plan, epsilon)
     return [c.model_copy(update={"published": True}) if c.source in published else c for c in cells]
 
 
@@ -76,14 +89,14 @@ class _Ending:
         study = plan.study
         self.plan = plan
         self.facts = facts
-        self.grid = _as_audited(study, facts, attacks.grid(plan))
+        self.grid = _grid(plan, facts)
         self.defenses = {name: models.defense(plan, name) for name in study.defenses}
         self.imported = attacks.imported(plan)
         self.twins = {name: twins.cells(plan, name, facts) for name in study.twins or ()}
         self.other_budgets = {}
         for epsilon in sorted({*(study.sweep or ())} - {study.epsilon}):
             plan.size.add("sweep", len(study.sources) * len(study.attacks))
-            self.other_budgets[epsilon] = _as_audited(study, facts, attacks.grid(plan, epsilon))
+            self.other_budgets[epsilon] = _grid(plan, facts, epsilon)
         define_queries(plan)
         self.defenders = game_defenders(plan)
 

@@ -139,6 +139,8 @@ class DatasetInfo(Section):
     """Images in each split; 0 where there is no such split."""
     copies: int = 0
     """Test images that are left out, as copies of training, validation or other test images."""
+    untested: list[str] | None = None
+    """The classes that have images, and no test image."""
     signature: str
     """Changes when the user's files do. It does not depend on where they lie."""
     missing: str | None = None

@@ -9,6 +9,7 @@ from pubdef_core.study.attack_methods import COMPOSITIONS, ESCALATED
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.base import Section
 from pubdef_core.study.defenses import Pretrained, Trained
+from pubdef_core.study.lineage import is_published, lacks_ancestor, listed_as
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.schema import Study
 from pubdef_core.study.sources import EnsembleSource, LeakedSource, PublicSource, TrainedSource
@@ -42,9 +43,15 @@ class Facts(Section):
     origins: dict[str, str] = Field(default_factory=dict)
     """For a fine-tuned defense, the defense that it started from."""
     own: list[str] = Field(default_factory=list)
-    """The defenses that are a user's own ready-made models."""
+    """The ready-made defenses that are a user's own, or that name their ancestor."""
     ancestors: dict[str, str | None] = Field(default_factory=dict)
     """The public backbone that each of those comes from, where that is known. None means from none."""
+    no_ancestor: list[str] = Field(default_factory=list)
+    """The defenses that come from a user's own model whose ancestor is unknown."""
+    published: list[str] = Field(default_factory=list)
+    """The defenses that anyone can download, and whose worst case leaves out the attacks on themselves."""
+    untested: list[str] = Field(default_factory=list)
+    """The classes that have images, and no test image."""
     services: list[str] | None = None
     """Those that are behind a function, and so show no weights."""
     pairs: list[tuple[str, str]] = Field(default_factory=list)
@@ -112,14 +119,7 @@ def _origin(study: Study, name: str) -> str | None:
             return start
         source = study.sources.get(start)
         start = source.model() if isinstance(source, PublicSource) else None
-    if start is None:
-        return None
-
-    def identity(spec: ModelSpec) -> dict[str, object]:
-        return spec.model_dump(exclude={"accuracy"})
-
-    ready = {other: entry.model for other, entry in study.defenses.items() if isinstance(entry, Pretrained)}
-    return next((other for other, model in ready.items() if identity(model) == identity(start)), None)
+    return listed_as(study.defenses, start) if start else None
 
 
 def _origin_name(spec: ModelSpec) -> str:
@@ -169,8 +169,12 @@ def _is_fine_tuned(source: Section) -> bool:
     return isinstance(source, PublicSource) and source.adapt == "finetune"
 
 
+def _is_own(entry: Pretrained) -> bool:
+    return entry.model.is_private or bool(entry.ancestor)
+
+
 def facts_of(study: Study) -> Facts:
-    own = {n: d for n, d in study.defenses.items() if isinstance(d, Pretrained) and d.model.is_private}
+    own = {n: d for n, d in study.defenses.items() if isinstance(d, Pretrained) and _is_own(d)}
     origins = {name: origin for name in study.defenses if (origin := _origin(study, name))}
     ready = [name for name, entry in study.defenses.items() if isinstance(entry, Pretrained)]
     stages = {source.stage or 1 for source in study.sources.values()} | {a.stage or 1 for a in study.attacks}
@@ -193,6 +197,8 @@ def facts_of(study: Study) -> Facts:
         own=list(own),
         services=[name for name, entry in own.items() if entry.model.predict] or None,
         ancestors=dict(_ancestors(study, own)),
+        no_ancestor=[name for name in study.defenses if lacks_ancestor(study.defenses, name)],
+        published=[name for name in study.defenses if name not in own and is_published(study.defenses, name)],
         pairs=[*((ready[0], other) for other in ready[1:]), *origins.items()],
         repeats={seed: name for name in study.repeats or () for seed in study.repeats_of(name)} or None,
         public_images=bool(study.data.public_size),

@@ -24,6 +24,7 @@ from pubdef_core.study.defenses import (
     with_training,
 )
 from pubdef_core.study.leaks import Leaks
+from pubdef_core.study.lineage import public_starts, same_weights
 from pubdef_core.study.messages import KeyProblem, validate
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.sources import EnsembleSource, LeakedSource, Source
@@ -158,6 +159,19 @@ class Study(Section):
         return [name, *(f"{name}-seed-{n}" for n in range(1, (self.repeats or {}).get(name, 1)))]
 
     @model_validator(mode="after")
+    def _add_starting_weights(self) -> Self:
+        """A model stays open to attacks from the public weights that it was trained from."""
+        for name in self.defenses:
+            for start in public_starts(self.defenses, name):
+                if any(same_weights(source, start) for source in self.sources.values()):
+                    continue
+                source = f"{name}-start"
+                while source in self.sources:
+                    source += "-too"
+                self.sources[source] = start
+        return self
+
+    @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
         sections = {
             "sources": [*self.sources, *(self.imported or ())],
@@ -232,7 +246,8 @@ class Study(Section):
         """The single public models of each of the paper's groups, in the study's order."""
         found: dict[Group, list[str]] = {}
         for name, source in self.sources.items():
-            if source.group in GROUPS and not isinstance(source, EnsembleSource | LeakedSource):
+            is_single = not isinstance(source, EnsembleSource | LeakedSource)
+            if is_single and source.group in GROUPS and source.in_paper is not False:
                 found.setdefault(source.group, []).append(name)
         return found
 

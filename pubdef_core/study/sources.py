@@ -25,6 +25,8 @@ class Placed(Section):
     """Attacks, or whole methods, that this source does not run."""
     only: Annotated[list[Name], Field(min_length=1)] | None = None
     """Or the only ones that it runs."""
+    in_paper: bool | None = None
+    """`false` keeps it out of the papers' tables, and out of the sources that a defense takes by default."""
     stage: Count | None = None
     """Fetch and use it only if the earlier stages of the search leave a model standing. By default 1."""
 

@@ -1,7 +1,6 @@
 """A test image counts once, and only if it is no copy of a training or validation image."""
 
 import io
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from pubdef_core.data import copies
-from pubdef_core.data.copies import distinct_rows, fingerprints
+from pubdef_core.data.copies import contents_of, contents_of_array, distinct_rows
 from pubdef_core.data.info import dataset_info
 from pubdef_core.data.readers import read_dataset
-from pubdef_core.data.splits import select_splits
+from pubdef_core.data.splits import select_splits, splits_of
 from pubdef_core.errors import PubDefError
 from pubdef_core.plan.results import make_plan
 from pubdef_core.study.data import DataSpec
@@ -72,7 +71,7 @@ def counts(spec):
 
 def kept(images, labels=None):
     labels = np.zeros(len(images), int) if labels is None else labels
-    return distinct_rows(images.transpose(0, 3, 1, 2), labels).tolist()
+    return distinct_rows(contents_of_array(images.transpose(0, 3, 1, 2), labels).groups).tolist()
 
 
 either_origin = pytest.mark.parametrize("save", [as_folder, as_archive])
@@ -118,7 +117,7 @@ def test_no_picture_is_on_both_sides_of_a_drawn_split(tmp_path):
     images = np.concatenate([scenes(40), noisy(scenes(40))])
     spec = as_folder(tmp_path, test=images).model_copy(update={"test_share": 0.5})
     dataset = read_dataset(spec)
-    splits = select_splits(dataset.parts, spec, partial(fingerprints, dataset, spec))
+    splits = splits_of(dataset, spec)
     numbers = np.array([int(file[7:-4]) % 40 for file in dataset.parts["test"].files])
     test = numbers[splits["test"].index].tolist()
     assert len(test) == len(set(test))
@@ -128,11 +127,10 @@ def test_no_picture_is_on_both_sides_of_a_drawn_split(tmp_path):
     }
 
 
-@either_origin
-def test_data_without_copies_is_split_as_if_none_were_sought(tmp_path, save):
-    spec = save(tmp_path, train=scenes(30, 1), test=scenes(20, 2))
+def test_an_archive_with_its_own_test_images_keeps_its_order(tmp_path):
+    spec = as_archive(tmp_path, train=scenes(30, 1), test=scenes(20, 2))
     dataset = read_dataset(spec)
-    searched = select_splits(dataset.parts, spec, partial(fingerprints, dataset, spec))
+    searched = splits_of(dataset, spec)
     for name, selection in select_splits(dataset.parts, spec).items():
         assert searched[name].index.tolist() == selection.index.tolist()
 
@@ -159,8 +157,8 @@ def test_a_size_beyond_the_distinct_images_names_the_copies(tmp_path):
 
 def test_a_public_data_set_keeps_its_copies(tmp_path):
     dataset = read_dataset(as_archive(tmp_path, train=scenes(4), test=scenes(4)))
-    marks = [fingerprints(dataset, DataSpec(name="cifar10"), name) for name in dataset.parts]
-    assert len(np.unique(marks)) == 8
+    assert contents_of(dataset, DataSpec(name="cifar10")) == {}
+    assert len(splits_of(dataset, DataSpec(name="cifar10"))["test"].index) == 4
 
 
 def test_images_are_decoded_again_only_when_they_change(tmp_path, monkeypatch):

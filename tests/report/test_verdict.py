@@ -51,7 +51,7 @@ def test_a_model_at_58_seldom_passes_a_gate_of_65_on_any_number_of_images(n):
     [
         ((84, 85), {}, "too-weak"),
         ((60, 85), {"stuck": 10}, "masking"),
-        ((60, 85), {"own": ["mine"]}, "no-ancestor"),
+        ((60, 85), {"no_ancestor": ["mine"]}, "no-ancestor"),
         ((60, 85), {"doubts": ["A source is lost."]}, "incomplete"),
         ((60, 85), {"checks": {"models/b": {"accuracy": 9, "failed": True}}}, "incomplete"),
     ],
@@ -64,11 +64,6 @@ def test_an_audit_in_doubt_passes_no_gate(judged, figures, keys, doubt):
 def test_another_model_in_the_audit_lends_no_trust_and_takes_none(judged):
     figures = {"resists": (85, 85), "previous": (20, 85)}
     assert [judged(figures, fail_below=10, judged=name)["passed"] for name in figures] == [False, True]
-
-
-def test_a_hardened_model_shares_the_doubt_about_its_ancestor(judged):
-    found = judged({"mine": (20, 85), "new": (70, 85)}, own=["mine"], origins={"new": "mine"}, judged="new")
-    assert found["defenses"]["new"]["doubts"] == ["no-ancestor"]
 
 
 @pytest.mark.parametrize("differentiable", [True, False])
@@ -114,7 +109,7 @@ def test_a_twin_that_adds_nothing_is_named(tmp_path):
 
 def test_the_next_step(judged):
     own = {"own": ["mine"], "ancestors": {"mine": "resnet18"}}
-    assert "which public backbone" in judged({"mine": (20, 85)}, own=["mine"])["advice"]
+    assert "which public backbone" in judged({"mine": (20, 85)}, no_ancestor=["mine"])["advice"]
     assert "--harden" in judged({"mine": (20, 85)}, **own)["advice"]
     assert (
         "pubdef export"

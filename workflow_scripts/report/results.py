@@ -111,6 +111,9 @@ class Results:
     def tables(self) -> dict[str, pd.DataFrame]:
         """A table that does not apply to the study has no rows."""
         summary = summary_frame(self.predictions, () if self.facts.provisional else self.facts.twins)
+        if self.facts.untested:  # Such a class may be all wrong.
+            tested = len(set(next(iter(self.predictions.values())).labels))
+            summary["balanced_ci_low"] *= tested / (tested + len(self.facts.untested))
         usual = [(name, self.facts.epsilon, scores) for name, scores in self.predictions.items()]
         return {
             "grid": self._grid(),

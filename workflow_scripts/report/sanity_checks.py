@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.stats import fisher_exact
 
+from pubdef_core.data.learnt import stored_checksums
+from pubdef_core.data.splits import AUDIT_TEST_SHARE, lots_of
 from pubdef_core.evaluation.grid import own_white_box, source_cells
 from pubdef_core.evaluation.predictions import Predictions, Scored
 from pubdef_core.significance import clearly_above
@@ -21,6 +24,8 @@ STUCK = 5.0
 SURVIVING = {"linf": 0.95, "l2": 0.95}
 """The share of a source's clean accuracy above which an attack failed. Robust sources resist by design."""
 SURVIVING_ELSEWHERE = 0.5
+BY_CHANCE = 0.001
+"""How seldom chance alone may make a model look as if it had learnt from its test images."""
 
 
 @dataclass(frozen=True)
@@ -213,6 +218,7 @@ DOUBTS = {
     "no-ancestor": "its ancestor is unknown",
     "incomplete": "the audit is incomplete",
     "masking": "gradients look masked",
+    "learnt": "it seems to have been trained on most of these images",
 }
 
 
@@ -233,6 +239,25 @@ def _looks_masked(name: str, scores: Predictions) -> bool:
     return itself or any(masking_sources(source_cells(alone)))
 
 
+def _looks_learnt(results: Results, scores: Predictions) -> bool:
+    """Whether it does far better on the images that `--harden` trains on, where it splits one folder.
+
+    That shows in a service or a converted file too, which have lost the record of their training images.
+    """
+    if not results.clean or results.facts.attacker_images:
+        return False
+    checksums = stored_checksums(results.clean.path)
+    if len(checksums) != len(scores.labels):
+        return False
+    is_training = lots_of(checksums) >= AUDIT_TEST_SHARE
+    for cell in {0, scores.worst_cell() or 0}:
+        is_right = scores.correct[cell] > 0.5
+        table = [[np.sum(side & is_right), np.sum(side & ~is_right)] for side in (is_training, ~is_training)]
+        if fisher_exact(table, alternative="greater").pvalue < BY_CHANCE / 2:
+            return True
+    return False
+
+
 def gaps(results: Results) -> list[str]:
     """What was planned, and is not behind the figures."""
     failed = [path for path, check in results.checks.items() if check.get("failed")]
@@ -249,12 +274,12 @@ def doubts(results: Results, name: str) -> list[str]:
     """The keys of `DOUBTS` that hold of one model. No other model has a say."""
     facts = results.facts
     scores = results.predictions[name]
-    root = facts.root(name)
     holds = {
         "too-weak": not _beats_noise(scores),
-        "no-ancestor": root in facts.own and root not in facts.ancestors,
+        "no-ancestor": name in facts.no_ancestor,
         "incomplete": bool(gaps(results)),
         "masking": _looks_masked(name, scores),
+        "learnt": _looks_learnt(results, scores),
     }
     return [kind for kind in DOUBTS if holds[kind]]
 
@@ -304,10 +329,20 @@ def all_diagnostics(results: Results) -> list[Diagnostic]:
             "no-ancestor",
             "No ancestor is known, so the figure may be far too high",
             "A model that was fine-tuned from a public backbone is far more open to attacks from that "
-            "backbone than from any other. Name it with --backbone, or make it a source with 'adapt: head' "
-            "and name that source as the defense's 'ancestor'. For a model trained from scratch, say "
-            "--backbone none, or 'ancestor: false'.",
-            {name: "it matches no source." for name in facts.own if name not in facts.ancestors},
+            "backbone than from any other. Name it with --backbone, or say --backbone none if the model was "
+            "trained from scratch. In a study, list your model as a 'pretrained' defense, and set its "
+            "'ancestor' to a source with 'adapt: head', or to false.",
+            {name: "it matches no source." for name in facts.no_ancestor if name not in facts.origins},
+        ),
+        Diagnostic(
+            "learnt",
+            "The model seems to have been trained on most of these images",
+            f"Give --test-share {AUDIT_TEST_SHARE:g}, which tests on the images that --harden set aside.",
+            {
+                name: "it does far better on those that --harden trains on."
+                for name in scores
+                if "learnt" in doubted[name]
+            },
         ),
         Diagnostic(
             "incomplete",
@@ -332,6 +367,12 @@ def all_diagnostics(results: Results) -> list[Diagnostic]:
                 for n, o in facts.origins.items()
                 if n not in weaker and not gains_over(results, n, o)
             },
+        ),
+        Diagnostic(
+            "untested",
+            "Some classes have no test image",
+            "The gate counts them as wrong.",
+            {"classes": f"{_some(facts.untested)}."} if facts.untested and facts.fail_below else {},
         ),
         Diagnostic("models", "Check these models", "", dict(_about_models(results))),
         Diagnostic(

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from pubdef_core import __version__
-from pubdef_core.evaluation.grid import Z
+from pubdef_core.evaluation.grid import Z, balanced, own_white_box, wilson
+from pubdef_core.evaluation.predictions import Predictions
 from pubdef_core.study.ladder import FLOOR
 from workflow_scripts.report import versions
 from workflow_scripts.report.breakdowns import weakest_classes
@@ -49,12 +50,30 @@ def shortfall(row: Mapping[str, Any], threshold: float) -> str | None:
     return fault
 
 
-def judge(name: str, row: Mapping[str, Any], threshold: float, provisional: bool = False) -> tuple[bool, str]:
-    """Whether a model's row of the verdict passes, and why. A provisional figure can fall, so none does."""
+def shortfall_with_weights(scores: Predictions, threshold: float) -> str | None:
+    """Why a model that anyone can download does not clear the threshold under the attack on itself."""
+    cell = own_white_box(scores)
+    if cell is None or scores.cells[cell].is_empty:
+        return "its weights are public, and no attack has used them"
+    accuracy = scores.accuracy(cell)
+    _, balanced_low = balanced(scores.correct[cell], scores.labels)
+    if min(wilson(accuracy, len(scores.labels))[0], balanced_low) >= threshold:
+        return None
+    return f"its weights are public, and an attacker who has them leaves it {accuracy:.1f}%"
+
+
+def judge(
+    name: str, row: Mapping[str, Any], threshold: float, provisional: bool = False, fault: str | None = None
+) -> tuple[bool, str]:
+    """Whether a model's row of the verdict passes, and why. A provisional figure can fall, so none does.
+
+    `fault` is one that the row does not show.
+    """
     worst, low = row["worst"], row["worst_ci_low"]
     if provisional and (worst is None or worst >= threshold):
         return False, f"{name} has not passed: the search has not ended."
-    faults = [shortfall(row, threshold), *(DOUBTS[kind] for kind in row["doubts"] if worst is not None)]
+    doubted = [DOUBTS[kind] for kind in row["doubts"] if worst is not None]
+    faults = [shortfall(row, threshold), fault, *doubted]
     if any(faults):
         return False, f"{name} fails: {', and '.join(filter(None, faults))}."
     return True, f"{name} passes: its worst case is {worst:.1f}%, and its 95% interval starts at {low:.1f}%."
@@ -152,6 +171,8 @@ def _advice(results: Results, rows: Mapping[str, Row], kinds: set[str], failed: 
         return "Supply what the audit lacks, and run it again."
     if "no-ancestor" in kinds:
         return "Say which public backbone the model comes from, if any, and audit it again."
+    if "learnt" in kinds:
+        return "Audit it on images that it was not trained on."
     if "too-weak" in kinds:
         return "Add a source that resembles the model, or more test images, and run again."
     if "masking" in kinds:
@@ -196,8 +217,11 @@ def verdict(results: Results) -> dict[str, Any]:
             "weakest_classes": weakest_classes(results.predictions[name]),
             "doubts": doubts(results, name),
         }
-        passed, reason = (None, None) if threshold is None else judge(name, row, threshold, facts.provisional)
-        row |= {"trusted": not row["doubts"], "passed": passed, "reason": reason}
+        row |= {"trusted": not row["doubts"], "passed": None, "reason": None}
+        if threshold is not None:
+            is_open = name in facts.published and not facts.provisional
+            fault = shortfall_with_weights(results.predictions[name], threshold) if is_open else None
+            row["passed"], row["reason"] = judge(name, row, threshold, facts.provisional, fault)
     wanted = [facts.judged] if facts.judged else [*facts.methods, *facts.awaited]
     names = [name for name in wanted if name in rows]
     judged, changes = [rows[name] for name in names], versions.changes(results)

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.export.passes import move_to_device_pass
 
+from pubdef_core.data.learnt import TRAINED_ON, from_notes
 from pubdef_core.downloads import flaw
 from pubdef_core.errors import DamagedArtifactError, PubDefError
 from pubdef_core.models.card import IDENTITIES, READING
@@ -146,7 +147,7 @@ def open_onnx(file: Path, config: ModelConfig | None = None) -> Program:
 
 
 def _open_exported(file: Path, config: ModelConfig) -> Program:
-    notes = dict.fromkeys((IDENTITIES, READING, "classes"), "")
+    notes = dict.fromkeys((IDENTITIES, READING, TRAINED_ON, "classes"), "")
     program = move_to_device_pass(torch.export.load(file, extra_files=notes), "cpu")
     nodes = [node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
     images = _only_input([node.meta["val"] for node in nodes], lambda item: item.shape)
@@ -248,6 +249,7 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
         program(SingleModel(program, steps).preprocess(blank))
     model.classes = metadata.classes(notes, task)
     model.identities = json.loads(notes[IDENTITIES]) if IDENTITIES in notes else None
+    model.learnt = from_notes(notes)
     model.reading = Reading.model_validate_json(notes[READING]) if READING in notes else None
     if model.reading or "image.nominalpixelrange" in notes:
         options["declares"] = list(metadata.WHOLE_PREPROCESSING if model.reading else metadata.COLOUR_KEYS)

@@ -30,6 +30,8 @@ class Published:
     batch: Batch | None = None
     identities: list[str] | None = None
     """Of the networks that it was exported from."""
+    learnt: frozenset[int] = frozenset()
+    """The checksums of its training images, where a program's notes give them."""
     shape: tuple[int | None, int | None, int | None] = (None, None, None)
     """Channels, height and width, as far as its file fixes them."""
     reading: Reading | None = None
