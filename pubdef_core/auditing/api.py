@@ -15,7 +15,7 @@ from pubdef_core import devices
 from pubdef_core.attacks.api import check_images
 from pubdef_core.auditing import backbones, in_process
 from pubdef_core.auditing.recipe import DEPLOYED, audit_study
-from pubdef_core.data.copies import contents_of_array, distinct_rows
+from pubdef_core.data.copies import contents_of_array
 from pubdef_core.data.dataset import Part
 from pubdef_core.data.learnt import refuse_learnt
 from pubdef_core.data.splits import select_splits
@@ -124,14 +124,13 @@ def audit(
         raise PubDefError(f"The source '{wrong[0]}' must be an nn.Module, since attacks need its gradient.")
     is_module, y = isinstance(model, nn.Module), labels.long().cpu().numpy()
     device = torch.device("cuda") if is_module and not devices.gpu_problem() else images.device
-    order = select_splits({"test": Part(y, lambda *_: iter(()))}, validate(DataSpec, DATA))["test"].index
-    pixels = (images.detach().float().clamp(0, 1) * 255).round().byte().cpu().numpy()[order]
-    contents = contents_of_array(pixels, y[order])
+    pixels = (images.detach().float().clamp(0, 1) * 255).round().byte().cpu().numpy()
+    contents = contents_of_array(pixels, y)
     if isinstance(model, Classifier):
-        refuse_learnt(model.learnt, contents.checksums, [f"images[{row}]" for row in order])
-    distinct = distinct_rows(contents.groups)
-    pixels = pixels[distinct]
-    order = order[distinct]
+        refuse_learnt(model.learnt, contents.checksums, [f"images[{row}]" for row in range(len(y))])
+    part = Part(y, lambda *_: iter(()))
+    order = select_splits({"test": part}, validate(DataSpec, DATA), {"test": contents})["test"].index
+    pixels = pixels[order]
 
     # The caller may be inside no_grad, inference_mode or autocast, and none of them suits an attack.
     with torch.inference_mode(False), torch.enable_grad(), devices.autocast(device, torch.float32):
@@ -159,7 +158,7 @@ def audit(
         plan = make_plan(study, dataset, fail_below=fail_below)
         target = model if is_module else lambda x: model(x.to(images.device))
         with in_process.temporary_results(device) as results:
-            in_process.supply_images(results, task, pixels, y[order], order, contents.checksums[distinct])
+            in_process.supply_images(results, task, pixels, y[order], order, contents.checksums[order])
             in_process.supply_model(results / "defenses" / DEPLOYED, target, warnings)
             for path, source in given.items():
                 in_process.supply_model(results / path, source)

@@ -17,11 +17,10 @@ from pubdef_core.auditing.backbones import (
     named,
     source_keys,
 )
-from pubdef_core.auditing.recipe import audit_study, default_epsilon, stand_ins
+from pubdef_core.auditing.recipe import DEPLOYED, audit_study, default_epsilon, stand_ins
 from pubdef_core.auditing.split import kept_share, refuse_learnt_images
 from pubdef_core.data.dataset import Dataset
 from pubdef_core.data.info import dataset_info
-from pubdef_core.data.learnt import Learnt
 from pubdef_core.data.pixels import DEFAULT, with_defaults
 from pubdef_core.data.prepare import first_size, task_of
 from pubdef_core.data.readers import read_dataset
@@ -73,10 +72,12 @@ class AuditOptions:
 
 @dataclass
 class Tried:
-    weights: ancestry.Matrices
+    """A model that has been loaded, and what it shows of itself."""
+
+    model: SingleModel
+    weights: ancestry.Matrices = field(default_factory=dict)
     input_size: tuple[int, int] | None = None
     trainable: bool = False
-    learnt: Learnt = frozenset()
 
 
 def _spec(keys: Keys) -> ModelSpec:
@@ -134,25 +135,21 @@ def _announce(study: Keys, task: Task, picked: Sources) -> None:
         say(f"{found.copies:,} more are copies or near-copies of other images, and are left out.")
 
 
-def _try(spec: ModelSpec, task: Task, images: DataSpec | None = None) -> Tried:
-    """With `images`, it is checked on them too."""
+def _try(spec: ModelSpec, task: Task) -> Tried:
     require_packages([spec])
     with tempfile.TemporaryDirectory() as scratch:
-        model, example = fetched(spec, task, Path(scratch))[0].eval(), torch.rand(1, *task.shape)
-        if spec.predict:
-            return Tried({})
-        if images and not spec.adapt:
-            _check(model, spec, images, task)
-        if spec.answers_only:
-            _, _, height, width = model.preprocess(example).shape
-            return Tried(
-                ancestry.of_onnx(file := Path(str(spec.file))),
-                ancestry.onnx_input_size(file) or (height, width),
-                learnt=model.learnt,
-            )
-        frozen = InferenceCopy(model, example, torch.float32, rewrite=False, check_gradient=True)
-        size = ancestry.input_size(model, example)
-        return Tried(ancestry.of_module(model), size, not frozen.no_gradient, model.learnt)
+        model = fetched(spec, task, Path(scratch))[0].eval()
+    example = torch.rand(1, *task.shape)
+    if spec.predict:
+        return Tried(model)
+    if spec.answers_only:
+        file = Path(str(spec.file))
+        _, _, height, width = model.preprocess(example).shape
+        return Tried(model, ancestry.of_onnx(file), ancestry.onnx_input_size(file) or (height, width))
+    frozen = InferenceCopy(model, example, torch.float32, rewrite=False, check_gradient=True)
+    return Tried(
+        model, ancestry.of_module(model), ancestry.input_size(model, example), not frozen.no_gradient
+    )
 
 
 def _sources(options: AuditOptions, spec: ModelSpec, tried: Tried, task: Task) -> Sources:
@@ -201,51 +198,64 @@ def _previous(options: AuditOptions, keys: Keys, tried: Tried, picked: Sources, 
     return entry | ({"ancestor": False} if options.backbone == "none" else {})
 
 
+def _hardens(options: AuditOptions, tried: Tried, images: DataSpec, can_train: bool) -> bool:
+    if options.harden is None:
+        return tried.trainable and can_train and not images.labels
+    if options.harden and not tried.trainable:
+        raise PubDefError("Hardening needs a model with a gradient, such as a torch network.")
+    if options.harden and not can_train:
+        raise PubDefError("Hardening needs images to train on.")
+    return options.harden
+
+
+def _use_stand_ins(picked: Sources, task: Task, can_train: bool) -> None:
+    if not can_train:
+        problem = "No public backbone could be fetched, and there are too few images to train stand-ins on."
+        raise PubDefError(" ".join([problem, *picked.doubts, *picked.notes]))
+    picked.defaults = stand_ins(task.shape)
+    picked.doubts.insert(0, STAND_INS)
+
+
 def make_study(options: AuditOptions) -> dict[str, Any]:
     """The study's keys."""
-    data, spec = dict(options.data), _spec(options.model)
-    dataset = read_dataset(images := validate(DataSpec, data))
-    data = _following(spec, images, dataset) | data
-    task = task_of(dataset, images := validate(DataSpec, data), spec)
-    shape = task.shape
-    top = {"data": data, "epsilon": options.epsilon or default_epsilon(shape), "seed": options.seed}
-    alone = {"sources": stand_ins(shape), "defenses": {"deployed": {"method": "pretrained", "model": spec}}}
-    validate(Study, top | alone)  # Before anything is downloaded.
-    tried = _try(spec, task, images)
+    spec = _spec(options.model)
+    images = validate(DataSpec, options.data)
+    dataset = read_dataset(images)
+    data = _following(spec, images, dataset) | options.data
+    images = validate(DataSpec, data)
+    task = task_of(dataset, images, spec)
+    top = {"data": data, "epsilon": options.epsilon or default_epsilon(task.shape), "seed": options.seed}
+    deployed = {DEPLOYED: {"method": "pretrained", "model": spec}}
+    # A mistake in these keys shows before anything is downloaded.
+    validate(Study, top | {"sources": stand_ins(task.shape), "defenses": deployed})
+
+    tried = _try(spec, task)
+    previous = _try(_spec(options.previous), task) if options.previous else None
     splittable = "train" not in dataset.parts and dataset_info(images).sizes["test"] >= LEAST_TO_SPLIT
     can_train = "train" in dataset.parts or splittable
-    if options.harden and not (tried.trainable and can_train):
-        lacks = (
-            "images to train on" if tried.trainable else "a model with a gradient, such as a torch network"
-        )
-        raise PubDefError(f"Hardening needs {lacks}.")
-    harden = options.harden or (
-        options.harden is None and tried.trainable and can_train and not images.labels
-    )
+    harden = _hardens(options, tried, images, can_train)
 
-    tried_previous = _try(_spec(options.previous), task) if options.previous else Tried({})
-    learnt = tried.learnt | tried_previous.learnt
+    learnt = tried.model.learnt | (previous or tried).model.learnt
     if splittable and not images.test_share:
         share = kept_share(dataset, images, learnt, options.results, hardens=harden)
         if share:
             data["test_share"] = share
-    refuse_learnt_images(dataset, validate(DataSpec, data), learnt)
+            images = validate(DataSpec, data)
+    refuse_learnt_images(dataset, images, learnt)
+    if not (spec.predict or spec.adapt):
+        _check(tried.model, spec, images, task)
 
     picked = _sources(options, spec, tried, task)
-    previous = options.previous and _previous(options, options.previous, tried_previous, picked, task)
+    earlier = {}
+    if options.previous and previous:
+        earlier["previous"] = _previous(options, options.previous, previous, picked, task)
     if not picked.singles:
-        if not can_train:
-            problem = (
-                "No public backbone could be fetched, and there are too few images to train stand-ins on."
-            )
-            raise PubDefError(" ".join([problem, *picked.doubts, *picked.notes]))
-        picked.defaults, picked.doubts = stand_ins(shape), [STAND_INS, *picked.doubts]
+        _use_stand_ins(picked, task, can_train)
         if splittable:
             data.setdefault("test_share", AUDIT_TEST_SHARE)
     training = dataset_info(validate(DataSpec, data)).sizes["train"]
     scratch = options.backbone == "none"
     keys = audit_study(picked, options.model, training_images=training, harden=harden, scratch=scratch)
-    if previous:
-        keys["defenses"]["previous"] = previous
+    keys["defenses"] |= earlier
     _announce(top, task, picked)
     return top | keys

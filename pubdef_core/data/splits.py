@@ -72,6 +72,9 @@ class _InOrder:
             taken = taken[interleave(self.labels[taken])]
         return Selection(self.name, taken)
 
+    def in_order(self, index: np.ndarray) -> np.ndarray:
+        return _mixed(np.sort(index), self.labels)
+
     def count_of(self, share: float) -> int:
         """How many images make this share of those that are left."""
         return max(1, int(len(self.left) * share))
@@ -91,7 +94,11 @@ class _ByContent:
     def take(self, count: int) -> Selection:
         taken = self.left[:count]
         self.left = self.left[count:]
-        return Selection(self.name, taken[interleave(self.labels[taken])])
+        return Selection(self.name, self.in_order(taken))
+
+    def in_order(self, index: np.ndarray) -> np.ndarray:
+        by_lot = index[np.argsort(self.lots[index], kind="stable")]
+        return by_lot[interleave(self.labels[by_lot])]
 
     def count_of(self, share: float) -> int:
         """How many images have their lot in the next such share of what is left."""
@@ -134,10 +141,14 @@ def _first(selection: Selection, count: int | None, split: Split) -> Selection:
 
 
 def _without_copies(
-    test: Selection, training: _Dealer | None, contents: Mapping[Split, Contents]
+    test: Selection, dealer: _Dealer, training: _Dealer | None, contents: Mapping[Split, Contents]
 ) -> Selection:
-    """Keep the first of each set of copies, unless one of the set is a training or validation image."""
-    groups = contents[test.part].groups[test.index]
+    """Keep the first of each set of copies, unless one of the set is a training or validation image.
+
+    They come in the order that they would have with no copies.
+    """
+    index = np.sort(test.index)
+    groups = contents[test.part].groups[index]
     kept = np.zeros(len(groups), bool)
     kept[distinct_rows(groups)] = True
     if "validation" in contents:
@@ -149,7 +160,7 @@ def _without_copies(
             f"All {len(groups):,} test images are copies or near-copies of training or validation images. "
             "Test on images that the model has never seen, such as those of other scenes."
         )
-    return Selection(test.part, test.index[kept], copies=int(np.count_nonzero(~kept)))
+    return Selection(test.part, dealer.in_order(index[kept]), copies=int(np.count_nonzero(~kept)))
 
 
 def _training_images(
@@ -167,9 +178,7 @@ def _training_images(
     return _InOrder(name, parts[name])
 
 
-def _test_images(parts: Mapping[Split, Part], spec: DataSpec, training: _Dealer | None) -> Selection:
-    if training is None or ("test" in parts and not spec.test_share):
-        return _take_all(_InOrder("test", parts["test"]))
+def _drawn_test_images(training: _Dealer, spec: DataSpec) -> Selection:
     count = training.count_of(spec.test_share or HELD_OUT_TEST_SHARE)
     if not count:
         raise PubDefError(
@@ -184,9 +193,14 @@ def select_splits(
 ) -> dict[Split, Selection]:
     """The splits that have images. Training images go to validation, then to public, then to train."""
     training = _training_images(parts, spec, contents or {})
-    test = _test_images(parts, spec, training)
+    if training and (spec.test_share or "test" not in parts):
+        dealer = training
+        test = _drawn_test_images(training, spec)
+    else:
+        dealer = _InOrder("test", parts["test"])
+        test = _take_all(dealer)
     if contents:
-        test = _without_copies(test, training, contents)
+        test = _without_copies(test, dealer, training, contents)
     splits: dict[Split, Selection] = {"test": _first(test, spec.test_size, "test")}
     if training is None:
         for key in ("train_size", "validation_size", "public_size"):

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,12 @@ LAST_RUN = PRIVATE / "last-run.json"
 SIGNS = (PRIVATE, Path("settings/data"), Path("data/task", artifacts.STAMP))
 """Any of them shows that a run, or a dry run, has made the folder."""
 UNREMARKABLE = (".snakemake", ".DS_Store")
+TABLE_FILES = (
+    *("verdict", "junit", "model-card", "images", "game", "simple_game"),
+    *("summary", "grid", "attacks", "classes", "effort", "seeds", "epsilon", "differences", "before-after"),
+    *("seen", "table-1", "table-11", "sources", "pools", "distortion"),
+)
+"""The names of all that we write into `tables/`, without their extensions."""
 
 
 def last_run(results: Path) -> dict[str, Any]:
@@ -70,17 +76,18 @@ def lock(results: Path, name: str) -> AbstractContextManager[object]:
         ) from None
 
 
+def _reports(results: Path) -> Iterator[Path]:
+    """The files with figures that we wrote. A user's own rules may have put others beside them."""
+    yield from results.glob("report.html")
+    yield from (file for file in results.glob("tables/*") if file.stem in TABLE_FILES)
+    for stamp in results.glob(f"paper/*/{artifacts.STAMP}"):
+        yield from filter(Path.is_file, stamp.parent.rglob("*"))
+
+
 def withdraw_reports(results: Path) -> None:
     """Old figures move to `outdated/`, since the run that replaces them may fail or have another target."""
-    for top in (results / name for name in ("report.html", "tables", "paper")):
-        for file in list(filter(Path.is_file, (top, *top.rglob("*")))):
-            if file.name in artifacts.BOOKKEEPING:
-                file.unlink()
-            else:
-                os.renames(file, results / "outdated" / file.relative_to(results))
-    for folder in filter(Path.is_dir, results.glob("paper/*")):
-        if not any(folder.iterdir()):
-            folder.rmdir()
+    for file in sorted(_reports(results)):
+        os.renames(file, results / "outdated" / file.relative_to(results))
 
 
 def is_provisional(results: Path) -> bool:

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -5,9 +6,12 @@ import pytest
 import torch
 from torch import nn
 
+from pubdef_core.auditing import backbones
 from pubdef_core.cli import main
+from pubdef_core.data.readers import read_dataset
 from pubdef_core.plan.estimate import work_left
 from pubdef_core.plan.results import plan_file
+from pubdef_core.study.data import DataSpec, Task
 
 
 @pytest.fixture
@@ -151,3 +155,20 @@ def test_the_way_out_of_an_error_is_an_option(world, capsys):
     more = ["--mean", "0", "--std", "1/255", "--accuracy", "0", "--set", "defenses.hardened.epochs=2"]
     defenses = written(*model, "--trust-pickle", *more).study.defenses
     assert (defenses["deployed"].model.std, defenses["hardened"].epochs) == ([1 / 255], 2)
+
+
+@pytest.mark.known_bad
+def test_an_ancestor_with_imagenets_classes_is_attacked_at_the_models_size(monkeypatch):
+    monkeypatch.setattr(backbones, "load_backbone", lambda spec, task: None)
+    task = Task(classes=["tench", "goldfish"], imagenet_indices=[0, 1], shape=(3, 224, 224))
+    keys = backbones.source_keys(backbones.Backbone("resnet18.a1_in1k"), task, (128, 128))
+    assert keys == {"timm": "resnet18.a1_in1k", "input_size": [128, 128]}
+
+
+def test_a_split_by_position_is_not_taken_for_todays(world, mine, capsys):
+    images = world[0] / "parts/test"
+    signature = read_dataset(DataSpec(folder=images)).signature()
+    saved = {"study": {"data": {"test_share": 0.3}}, "outline": {"signature": signature}}
+    Path("results/first/defenses/hardened").mkdir(parents=True)
+    Path("results/first/study.json").write_text(json.dumps(saved))
+    assert main(["audit", str(images), *mine]) == 2 and "Harden it again" in capsys.readouterr().err

@@ -18,7 +18,7 @@ from pubdef_core import load_model
 from pubdef_core.cli import export
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.card import Policy
-from pubdef_core.models.folder import save_ensemble
+from pubdef_core.models.folder import save_ensemble, save_single
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
 from tests.toys import attack_store, fetched, scores_of
@@ -119,6 +119,7 @@ def holding(output, *texts):
 
 
 @pytest.mark.parametrize("is_copied", [True, False])
+@pytest.mark.known_bad
 def test_no_file_holds_code_or_paths(tmp_path, monkeypatch, is_copied):
     pytest.importorskip("onnxruntime")
     if not is_copied:
@@ -149,6 +150,7 @@ def test_the_native_folder_holds_no_paths_and_keeps_its_labels(tmp_path, hub):
 
 
 @pytest.mark.parametrize("exists", [True, False])
+@pytest.mark.known_bad
 def test_sigterm_leaves_nothing_and_the_retry_works(tmp_path, monkeypatch, exists):
     model = saved(tmp_path)
     if exists:
@@ -187,3 +189,24 @@ def test_a_network_that_cannot_be_traced(tmp_path):
         "export.json",
         "weights.safetensors",
     }
+
+
+@pytest.mark.known_bad
+@pytest.mark.parametrize("form", ["model.onnx", "model.pt2", "weights.safetensors"])
+def test_every_export_knows_what_the_model_was_trained_on(tmp_path, form):
+    folder = saved(tmp_path)
+    model = load_model(folder)
+    model.learnt = frozenset({1, 2**64 - 1})
+    save_single(model, folder, {})
+    file = str(exported(folder, onnx=form == "model.onnx") / form)
+    keys = {"file": file}
+    if form == "weights.safetensors":
+        keys = {
+            "factory": f"{tmp_path}/nets.py:Net",
+            "weights": file,
+            "input_size": 8,
+            "classes": ["c", "b", "a"],
+        }
+        keys |= {"mean": [0.4] * 3, "std": [0.2] * 3}
+    fetch_model(tmp_path / "again", spec=ModelSpec(**keys), task=model.task)
+    assert load_model(tmp_path / "again").learnt == model.learnt

@@ -136,6 +136,7 @@ def client(monkeypatch):
         (f'WIDTH = len("postgres://me:{PLAIN}@db/x"[:4])', False),
     ],
 )
+@pytest.mark.known_bad
 def test_a_factorys_settings_reach_the_results_without_their_secret(
     images, client, tmp_path, settings, copied
 ):

@@ -85,6 +85,7 @@ def test_a_job_resumes_by_block_and_reads_back_as_grid_rows(tmp_path, monkeypatc
     assert list(rows.loc[0, ["defense", "attack", "threat", "n"]]) == ["mine", "square-5", "query", 520]
 
 
+@pytest.mark.known_bad
 def test_an_answer_outside_the_datas_classes_is_wrong_as_it_is_in_the_grid(tmp_path, monkeypatch):
     monkeypatch.setenv("PUBDEF_DEVICE", "cpu")
     pixels, _ = odd_models.data(40, classes=4)

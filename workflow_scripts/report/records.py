@@ -10,13 +10,13 @@ from pubdef_core.running.console import LADDER
 from pubdef_core.study.facts import Facts
 from pubdef_core.tables import escape, markdown, readable
 from workflow_scripts.report.sanity_checks import DOUBTS
-from workflow_scripts.report.verdict import shortfall
 
 CHECKS = {
     "too-weak": "an attack beats noise",
     "no-ancestor": "the ancestor is known",
     "incomplete": "every planned source ran",
     "masking": "gradients are not masked",
+    "learnt": "the model shows no sign of training on the test images",
 }
 
 
@@ -34,17 +34,14 @@ def _add_suite(root: ElementTree.Element, name: str, faults: Mapping[str, str | 
 def junit(verdict: Mapping[str, Any]) -> str:
     """A suite for each model that the gate holds. With no threshold nothing fails: faults are skipped."""
     root = ElementTree.Element("testsuites", name="pubdef")
-    threshold = verdict["fail_below"]
-    gated = threshold is not None
+    gated = verdict["fail_below"] is not None
     if verdict["provisional"]:
         _add_suite(root, "search", {"the search has ended": "this verdict is provisional"}, gated)
     for name in verdict["judged"]:
         row = verdict["defenses"][name]
-        faults = {
-            "the worst case clears the threshold": shortfall(row, threshold) if gated else "no threshold"
-        }
-        for doubt, check in CHECKS.items():
-            faults[check] = DOUBTS[doubt] if doubt in row["doubts"] else None
+        faults = {"the worst case clears the threshold": row["shortfall"] if gated else "no threshold"}
+        for doubt, fault in DOUBTS.items():
+            faults[CHECKS[doubt]] = fault if doubt in row["doubts"] else None
         _add_suite(root, name, faults, gated)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"

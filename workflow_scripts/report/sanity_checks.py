@@ -11,7 +11,7 @@ from pubdef_core.data.learnt import stored_checksums
 from pubdef_core.data.splits import AUDIT_TEST_SHARE, lots_of
 from pubdef_core.evaluation.grid import own_white_box, source_cells
 from pubdef_core.evaluation.predictions import Predictions, Scored
-from pubdef_core.significance import clearly_above
+from pubdef_core.significance import chance_of_gain, clearly_above
 from pubdef_core.study.ladder import FLOOR
 from workflow_scripts.report.results import Results
 
@@ -24,8 +24,8 @@ STUCK = 5.0
 SURVIVING = {"linf": 0.95, "l2": 0.95}
 """The share of a source's clean accuracy above which an attack failed. Robust sources resist by design."""
 SURVIVING_ELSEWHERE = 0.5
-BY_CHANCE = 0.001
-"""How seldom chance alone may make a model look as if it had learnt from its test images."""
+BY_CHANCE = 1e-3
+"""The p-value below which one cell raises a doubt. It is fixed, so that more cells never lift one."""
 
 
 @dataclass(frozen=True)
@@ -91,14 +91,19 @@ def _decoy_gaps(predictions: Mapping[str, Predictions], decoys: Collection[str])
 
 def masking_defenses(predictions: Mapping[str, Predictions]) -> Iterator[tuple[str, str]]:
     for name, scores in predictions.items():
-        own, worst = own_white_box(scores), scores.worst_cell()
+        own = own_white_box(scores)
         if own is None:
             continue
         signs = []
         if (stuck := scores.cells[own].stuck) >= STUCK:
             signs.append(f"It gives no gradient on {stuck:.0f}% of the images.")
-        comparisons = len(scores.transfer_cells())
-        if worst is not None and clearly_above(scores.correct[own], scores.correct[worst], comparisons):
+        stronger = [
+            cell
+            for cell in scores.transfer_cells()
+            if chance_of_gain(scores.correct[own], scores.correct[cell]) < BY_CHANCE
+        ]
+        if stronger:
+            worst = min(stronger, key=scores.accuracy)
             signs.append(
                 f"The white-box attack leaves {scores.accuracy(own):.1f}%, and "
                 f"{_named(scores.cells[worst])} only {scores.accuracy(worst):.1f}%."
@@ -250,10 +255,10 @@ def _looks_learnt(results: Results, scores: Predictions) -> bool:
     if len(checksums) != len(scores.labels):
         return False
     is_training = lots_of(checksums) >= AUDIT_TEST_SHARE
-    for cell in {0, scores.worst_cell() or 0}:
+    for cell in (0, *scores.transfer_cells()):
         is_right = scores.correct[cell] > 0.5
         table = [[np.sum(side & is_right), np.sum(side & ~is_right)] for side in (is_training, ~is_training)]
-        if fisher_exact(table, alternative="greater").pvalue < BY_CHANCE / 2:
+        if fisher_exact(table, alternative="greater").pvalue < BY_CHANCE / 10:  # Any model gets this test.
             return True
     return False
 

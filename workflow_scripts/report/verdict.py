@@ -62,18 +62,12 @@ def shortfall_with_weights(scores: Predictions, threshold: float) -> str | None:
     return f"its weights are public, and an attacker who has them leaves it {accuracy:.1f}%"
 
 
-def judge(
-    name: str, row: Mapping[str, Any], threshold: float, provisional: bool = False, fault: str | None = None
-) -> tuple[bool, str]:
-    """Whether a model's row of the verdict passes, and why. A provisional figure can fall, so none does.
-
-    `fault` is one that the row does not show.
-    """
+def judge(name: str, row: Mapping[str, Any], threshold: float, provisional: bool = False) -> tuple[bool, str]:
+    """Whether a model's row of the verdict passes, and why. A provisional figure can fall, so none does."""
     worst, low = row["worst"], row["worst_ci_low"]
     if provisional and (worst is None or worst >= threshold):
         return False, f"{name} has not passed: the search has not ended."
-    doubted = [DOUBTS[kind] for kind in row["doubts"] if worst is not None]
-    faults = [shortfall(row, threshold), fault, *doubted]
+    faults = [row["shortfall"], *(DOUBTS[kind] for kind in row["doubts"] if worst is not None)]
     if any(faults):
         return False, f"{name} fails: {', and '.join(filter(None, faults))}."
     return True, f"{name} passes: its worst case is {worst:.1f}%, and its 95% interval starts at {low:.1f}%."
@@ -217,11 +211,12 @@ def verdict(results: Results) -> dict[str, Any]:
             "weakest_classes": weakest_classes(results.predictions[name]),
             "doubts": doubts(results, name),
         }
-        row |= {"trusted": not row["doubts"], "passed": None, "reason": None}
+        row |= {"trusted": not row["doubts"], "shortfall": None, "passed": None, "reason": None}
         if threshold is not None:
-            is_open = name in facts.published and not facts.provisional
-            fault = shortfall_with_weights(results.predictions[name], threshold) if is_open else None
-            row["passed"], row["reason"] = judge(name, row, threshold, facts.provisional, fault)
+            row["shortfall"] = shortfall(row, threshold)
+            if name in facts.published and not (row["shortfall"] or facts.provisional):
+                row["shortfall"] = shortfall_with_weights(results.predictions[name], threshold)
+            row["passed"], row["reason"] = judge(name, row, threshold, facts.provisional)
     wanted = [facts.judged] if facts.judged else [*facts.methods, *facts.awaited]
     names = [name for name in wanted if name in rows]
     judged, changes = [rows[name] for name in names], versions.changes(results)
