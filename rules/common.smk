@@ -38,6 +38,9 @@ with plain_errors():
     with naming(RUN.file):
         PAPERS = Papers(PLAN)
 
+if workflow.output_settings.dryrun:
+    atexit.register(RUN.report_needs)  # Below Snakemake's table, which may be long.
+
 
 if not IMPORTED:
     os.chdir(RUN.results)  # Under --directory, Snakemake ignores the line below.

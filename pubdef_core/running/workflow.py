@@ -13,6 +13,7 @@ from pubdef_core.artifacts import write_json
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import WORKFLOW
 from pubdef_core.plan.job import REPORTS, Job
+from pubdef_core.plan.needs import unmet_needs
 from pubdef_core.plan.plan import TASK, Plan
 from pubdef_core.plan.results import make_plan, plan_file
 from pubdef_core.plan.search import checkpoint_of, scores_of
@@ -25,7 +26,6 @@ from pubdef_core.running.resources import Resources
 from pubdef_core.running.results_folder import LAST_RUN, is_provisional
 from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, Settings, locate
 from pubdef_core.study.data import DatasetInfo
-from pubdef_core.study.extras import require_package, require_packages
 from pubdef_core.study.identity import identity, resolved
 from pubdef_core.study.messages import validate
 from pubdef_core.study.schema import Study
@@ -150,17 +150,15 @@ class Run:
                 self._rewritten.add(job.script)
         return self.prefix / file
 
+    def report_needs(self) -> None:
+        """In a dry run, which never calls `start`: say what would stop a real one."""
+        for need in unmet_needs(self.plan, self.results):
+            print(f"A run cannot start yet: {need}", file=sys.stderr)
+
     def start(self, forced: Iterable[str], *, on_cluster: bool) -> None:
         """Take the results over. `forced` names rules and outputs, and `*` stands for all."""
-        if self.plan.missing:
-            raise PubDefError(self.plan.missing[0])
-        fetches = self.plan.made_by("fetch_model").items()
-        require_packages(job["spec"] for path, job in fetches if not (self.results / path).exists())
-        if any(
-            job["request"].attack.method == "autoattack"
-            for job in self.plan.made_by("generate_attack").values()
-        ):
-            require_package("pyautoattack", "AutoAttack")
+        if needs := unmet_needs(self.plan, self.results):
+            raise PubDefError("\n".join(needs))
         if self.device == "auto" and not on_cluster and (problem := gpus.unusable()):
             print(f"Warning: {problem}", file=sys.stderr)
         for path in (self.results, self.settings.study, self.settings.results, WORKFLOW):
