@@ -13,15 +13,19 @@ from workflow_scripts.report.breakdowns import seen_frame
 from workflow_scripts.report.published import beside
 
 WORST_CASES = "worst counts every transfer attack of the study, and paper_worst only those of the paper."
+PAPERS_ONLY = "Only the paper's sources and attacks were run, so worst equals paper_worst."
 
 
 def _opened(predictions: Mapping[str, Path]) -> dict[str, Predictions]:
     return {name: Predictions(path) for name, path in predictions.items()}
 
 
-def table_1(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> None:
+def table_1(
+    folder: Path, *, predictions: Mapping[str, Path], facts: Facts, papers_only: bool = False
+) -> None:
     frame = comparison.table_1(summary_frame(_opened(predictions)), facts)
-    write_table(frame, folder / "table", f"Each defense's accuracy (%). {WORST_CASES}")
+    counted = PAPERS_ONLY if papers_only else WORST_CASES
+    write_table(frame, folder / "table", f"Each defense's accuracy (%). {counted}")
 
 
 def table_2(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> None:
@@ -30,9 +34,12 @@ def table_2(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> N
     write_table(frame, folder / "table", caption)
 
 
-def table_11(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> None:
+def table_11(
+    folder: Path, *, predictions: Mapping[str, Path], facts: Facts, papers_only: bool = False
+) -> None:
     frame = comparison.table_11(summary_frame(_opened(predictions)), facts)
-    write_table(frame, folder / "table", f"The ensemble defenses' accuracy (%). {WORST_CASES}")
+    counted = PAPERS_ONLY if papers_only else WORST_CASES
+    write_table(frame, folder / "table", f"The ensemble defenses' accuracy (%). {counted}")
 
 
 def white_box(folder: Path, *, predictions: Mapping[str, Path], paper: str | None) -> None:
