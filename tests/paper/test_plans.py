@@ -68,6 +68,25 @@ def test_the_papers_studies_plan_its_grid_and_its_targets(name, cells, lacking):
     assert len(variants(plan, "figure_10")) == 16 * len(plan.study.groups())
 
 
+@pytest.mark.parametrize(
+    ("name", "target"), [("cifar10", "table_1"), ("cifar10", "table_11"), ("imagenet", "table_1")]
+)
+def test_a_published_table_makes_only_the_attacks_that_it_counts(name, target):
+    plan = ready(name)
+    jobs = plan.needed_for(plan.papers.folders(target))
+    made = {
+        path for path in jobs if path.parts[0] == "attacks" and path.parts[1] not in ("train", "validation")
+    }
+    assert made == {cell.store for cell in attacks.grid(plan) if cell.in_paper}
+    assert not any(job["spec"].released for job in jobs.values() if job.script == "fetch_model")
+
+
+@pytest.mark.parametrize("keys", [{}, {"paper": "cifar10", "escalate": True}], ids=["no-paper", "search"])
+def test_any_other_table_1_goes_by_the_final_scores(planned, keys):
+    shown = planned(**keys).papers.results["table_1"].arguments
+    assert shown["predictions"] == {"pubdef": Path("predictions/test/pubdef.zarr")}
+
+
 @pytest.mark.parametrize("name", ["smoke", "fashion-paper", "imagenet"])
 def test_the_default_run_is_untouched(name):
     plan, alone = ready(name), plan_file(STUDIES / f"{name}.yaml")

@@ -38,6 +38,22 @@ def _from_grid(v: Variants, renderer: str, names: Iterable[str]) -> Result:
     return _result(renderer, predictions={n: results.final_scores(n) for n in names}, facts=facts_of(v.study))
 
 
+def _under_papers_attacks(v: Variants, renderer: str, names: Iterable[str]) -> Result:
+    """On a paper's data, only its own sources and attacks are run, since its figures count no others.
+
+    A search already leaves out what it can, and has its own scores.
+    """
+    grid = attacks.grid(v.plan)
+    cells = [cell for cell in grid if cell.in_paper and cell.public and cell.bounded]
+    if not (v.study.paper and cells) or v.plan.search:
+        return _from_grid(v, renderer, names)
+    scored = {}
+    for name in names:
+        model = models.defense(v.plan, name)
+        scored[name] = attacks.predictions(v.plan, f"predictions/paper/{name}.zarr", model, "test", cells)
+    return _result(renderer, predictions=scored, facts=facts_of(v.study), papers_only=True)
+
+
 def _table_1(v: Variants) -> Result:
     """The paper's rows for this data set, and ready-made models. A study of no paper's data shows all."""
     rows, names = published_rows("table-1", v.study.paper or ""), []
@@ -45,7 +61,7 @@ def _table_1(v: Variants) -> Result:
         method = dict(entry)["method"]
         if not rows or method in (*rows, "standard", "pretrained", "custom"):
             names.append(name)
-    return _from_grid(v, "defenses:table_1", names)
+    return _under_papers_attacks(v, "defenses:table_1", names)
 
 
 def _table_2(v: Variants) -> Result:
@@ -57,9 +73,8 @@ def _table_11(v: Variants) -> Result:
     if not any(isinstance(entry, kinds) for entry in defenses.values()):
         raise Unavailable("it needs a TRS or DVERGE defense, such as `trs: {method: trs}`.")
     shown = (*kinds, Adversarial, PubDef, Pretrained)
-    return _from_grid(
-        v, "defenses:table_11", (n for n, entry in defenses.items() if isinstance(entry, shown))
-    )
+    names = [name for name, entry in defenses.items() if isinstance(entry, shown)]
+    return _under_papers_attacks(v, "defenses:table_11", names)
 
 
 def _heat_map(v: Variants) -> Result:
