@@ -27,7 +27,6 @@ from pubdef_core.data.readers import read_dataset
 from pubdef_core.data.shapes import task_shape
 from pubdef_core.data.splits import AUDIT_TEST_SHARE
 from pubdef_core.data.transforms import transform_of
-from pubdef_core.devices import gpu_problem
 from pubdef_core.errors import PubDefError
 from pubdef_core.models import ancestry, hubs
 from pubdef_core.models.alternatives import Pictures, Subject
@@ -111,7 +110,9 @@ def _following(spec: ModelSpec, images: DataSpec, dataset: Dataset) -> Keys:
 
 
 def _check(model: SingleModel, spec: ModelSpec, images: DataSpec, task: Task) -> None:
-    pictures, device = Pictures(images, spec, task), torch.device("cpu" if gpu_problem() else "cuda")
+    # The command outlives its jobs, and a process that has used a GPU keeps memory on it until it ends.
+    device = torch.device("cpu")
+    pictures = Pictures(images, spec, task)
     rows = np.arange(len(pictures.labels))
     subject = Subject(model, task, pictures({}, rows), device, pictures)
     answers = subject.answers({}, rows)
