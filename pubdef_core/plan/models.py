@@ -29,7 +29,8 @@ FINETUNING_IMAGES = 1800
 
 def _checked(plan: Plan, model: Path, published: float | None) -> Path:
     """Only a ready-made model has a `spec` to blame. The images may have been read for it."""
-    spec, cost = plan.spec(model), Cost(min(plan.sizes["test"], 2000) / 3, 0, 1)
+    spec = plan.spec(model)
+    cost = Cost(min(plan.sizes["test"], 2000) / 3, 0, plan.devices(model))
     extras = {"spec": spec, "data": plan.study.data if spec and spec == plan.study.owner else None}
     inputs = {"model": model, "images": plan.images("test")}
     plan.jobs["checks" / model] = Job("check_model", inputs, {"published": published}, cost, extras=extras)

@@ -71,6 +71,11 @@ class Plan:
         spec = self.spec(path)
         return bool(spec and spec.answers_only)
 
+    def devices(self, path: Path) -> int:
+        """How many GPUs a job can use to run this model. ONNX Runtime is given the CPU alone."""
+        spec = self.spec(path)
+        return 0 if spec and spec.file and spec.answers_only else 1
+
     def is_function(self, path: Path) -> bool:
         """Whether it is behind a `predict` function, and so may have changed since it was last asked."""
         spec = self.spec(path)

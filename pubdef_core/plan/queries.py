@@ -32,7 +32,8 @@ def define_queries(plan: Plan) -> None:
             settings |= {"epsilon": study.epsilon, "limit": section.images, "seed": study.seed}
             if may_have_more_classes:
                 settings["outputs"] = "all"
-            inputs, cost = {"model": model, "images": plan.images("test")}, Cost(images * budget / 3, 0, 1)
+            inputs = {"model": model, "images": plan.images("test")}
+            cost = Cost(images * budget / 3, 0, plan.devices(model))
             plan.jobs[path] = Job("query", inputs, settings, cost, plan.checks[model])
 
 
