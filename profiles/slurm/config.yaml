@@ -1,5 +1,6 @@
 # Submits every job but the downloads to Slurm. The results must lie on a file system that the nodes share.
-# Name a partition or an account with --default-resources slurm_partition=NAME slurm_account=NAME.
+# Name partitions with --config gpu_partition=NAME cpu_partition=NAME, and an account with
+# --default-resources slurm_account=NAME.
 executor: slurm
 jobs: 100
 local-cores: 2

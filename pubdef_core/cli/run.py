@@ -80,7 +80,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="KEY=VALUE",
-        help="how to run: device, jobs_per_gpu, max_runtime, work_ahead",
+        help="how to run: device, jobs_per_gpu, max_runtime, gpu_partition, cpu_partition, work_ahead",
     )
     parser.set_defaults(passed_on=[])
 

@@ -226,7 +226,7 @@ def predictions(
         "score",
         {"model": model, "images": plan.images(split), "attacks": cells, "rungs": rungs},
         {"cells": cells, "seed": plan.study.seed, "limit": limit},
-        Cost(count * (len(cells) + 1) * plan.networks(model) / 3, 0, 1),
+        Cost(count * (len(cells) + 1) * plan.networks(model) / 3, 0, plan.devices(model)),
         _checks(plan, model, split),
         # A model behind a function is checked as it is scored.
         {"after": None, "spec": plan.spec(model) if plan.is_function(model) else None},

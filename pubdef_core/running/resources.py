@@ -6,6 +6,7 @@ from pubdef_core.data.layout import is_small
 from pubdef_core.plan.job import Cost
 from pubdef_core.plan.plan import Plan
 from pubdef_core.running.gpus import has_driver
+from pubdef_core.running.settings import Settings
 
 HEAVY_JOB = 2.5e9
 """Passes times values in an image. Below it, several jobs side by side use cores better than threads do."""
@@ -17,11 +18,11 @@ START_MINUTES = 20
 class Resources:
     """A retry asks for more memory and twice the time."""
 
-    def __init__(self, plan: Plan, device: str, max_runtime: int) -> None:
-        self.plan, self.max_runtime = plan, max_runtime
-        self.on_gpu = device != "cpu"
-        """Whether to ask a cluster for GPUs. A local run ignores that resource."""
-        self.heavy_threads = 2 if device == "cuda" or (self.on_gpu and has_driver()) else 4
+    def __init__(self, plan: Plan, device: str, settings: Settings) -> None:
+        self.plan = plan
+        self.device = device
+        self.settings = settings
+        self.has_gpu = device == "cuda" or (device != "cpu" and has_driver())
         heavy = any(
             self._is_heavy(job.cost) for job in plan.jobs.values() if job.script not in ("score", "query")
         )
@@ -31,23 +32,41 @@ class Resources:
     def _is_heavy(self, cost: Cost) -> bool:
         return cost.passes * cost.network_size * self.plan.pixels > HEAVY_JOB
 
+    def device_for(self, cost: Cost) -> str:
+        """A job that is given no GPU must not take one, or miss it."""
+        return self.device if cost.devices else "cpu"
+
     def threads(self, cost: Cost) -> int:
         """A rung of a search may be one short job, and on large images even that keeps its threads busy."""
-        on_large_images = cost.devices and self.plan.search and not is_small(self.plan.dataset.shape)
-        return max(1, cost.devices) * (self.heavy_threads if self._is_heavy(cost) or on_large_images else 1)
+        runs_network = cost.devices or cost.passes
+        on_large_images = runs_network and self.plan.search and not is_small(self.plan.dataset.shape)
+        each = 1
+        if self._is_heavy(cost) or on_large_images:
+            each = 2 if self.has_gpu and cost.devices else 4
+        return max(1, cost.devices) * each
 
-    def asked(self, cost: Cost, attempt: int) -> dict[str, int]:
+    def asked(self, cost: Cost, attempt: int) -> dict[str, int | str | None]:
+        """Of a cluster. A local run ignores `gpu`, and Snakemake leaves out a resource that is None."""
         processes = max(1, cost.devices)
         memory = 3_000 if self.light else 12_000 if is_small(self.plan.dataset.shape) else 24_000
-        speed = (
-            GPU_PASSES_PER_MINUTE * processes if self.on_gpu else CPU_PASSES_PER_MINUTE * self.threads(cost)
-        )
+        if self.device_for(cost) == "cpu":
+            gpus = 0
+            speed = CPU_PASSES_PER_MINUTE * self.threads(cost)
+            partition = self.settings.cpu_partition
+        else:
+            gpus = cost.devices
+            speed = GPU_PASSES_PER_MINUTE * processes
+            partition = self.settings.gpu_partition
         # Writing counts too: reading a large data set into a store is all that its job does.
         minutes = START_MINUTES + cost.passes / speed + cost.disk / 2e8
-        return {
-            "gpu": cost.devices * self.on_gpu,
+        asked: dict[str, int | str | None] = {
+            "gpu": gpus,
             "nodes": 1,
             "mem_mb": memory * processes * (attempt + 1) // 2,
-            "runtime": min(self.max_runtime, math.ceil(minutes) * 2 ** (attempt - 1)),
+            "runtime": min(self.settings.max_runtime, math.ceil(minutes) * 2 ** (attempt - 1)),
             "passes": round(cost.passes),
         }
+        # A rule's own value, even None, would take the place of one from --default-resources.
+        if self.settings.gpu_partition or self.settings.cpu_partition:
+            asked["slurm_partition"] = partition
+        return asked

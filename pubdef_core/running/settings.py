@@ -20,6 +20,9 @@ class Settings(Section):
     jobs_per_gpu: Annotated[Count | None, BeforeValidator(lambda v: None if v == "auto" else v)] = None
     max_runtime: Count = 24 * 60
     """The most minutes that a job asks of a cluster. One that needs more goes on in its next attempt."""
+    gpu_partition: Text | None = None
+    cpu_partition: Text | None = None
+    """Slurm's partitions for the jobs that ask for a GPU, and for the others."""
     fail_below: Annotated[float, AfterValidator(check_threshold)] | None = None
     judged: Text | None = None
     """The one defense that `fail_below` holds. By default it holds each."""

@@ -59,7 +59,7 @@ class Run:
         gate = settings.model_dump(include={"fail_below", "judged"})
         self.plan = self._snapshot(gate) if "started" in self.context else plan_file(self.file, **gate)
         self.device = self.plan.study.device if settings.device == "study" else settings.device
-        self.resources = Resources(self.plan, self.device, settings.max_runtime)
+        self.resources = Resources(self.plan, self.device, settings)
         results_folder.require_own(self.file, self.results)
         self.results.mkdir(parents=True, exist_ok=True)
         self.digest = digest(resolved(identity(self.plan.study)), self.plan.dataset.signature)
@@ -233,7 +233,7 @@ class Run:
             self.results,
             log.relative_to(self.prefix),
             threads,
-            self.device,
+            self.resources.device_for(job.cost),
             jobs_per_gpu if self.context["session"] == os.getsid(0) else None,
             forced=not {"*", *map(os.path.relpath, names)}.isdisjoint(self.context.get("forced", ())),
         )
