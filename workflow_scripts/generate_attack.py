@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from pubdef_core.artifacts import link_file
 from pubdef_core.attacks.attacker import Attacker, Columns
 from pubdef_core.attacks.fast_copies import PROBE_IMAGES
 from pubdef_core.data.chunks import Chunked
@@ -25,15 +24,12 @@ from pubdef_core.provenance import derive_seed, digest
 from pubdef_core.study.requests import Request
 
 
-def merge_shards(folder: Path, *, request: Request, images: Path, shards: Sequence[Path]) -> None:
-    writer = DeltaWriter(folder, request, ImageStore(images))
+def merge_shards(
+    folder: Path, *, request: Request, images: Path, shards: Sequence[Path], pack: int | None
+) -> None:
+    writer = DeltaWriter(folder, request, ImageStore(images), pack)
     for number, shard in enumerate(shards):
-        for name, array in writer.arrays.items():
-            part = Chunked(shard, name)
-            for index in list(array.indices())[number :: len(shards)]:
-                part.read(*index)  # Raises if the chunk is missing or corrupted.
-                array.file(*index).parent.mkdir(parents=True, exist_ok=True)
-                link_file(part.file(*index), array.file(*index))
+        writer.take_over(shard, (number, len(shards)))
     writer.finish(json.loads((shards[0] / SHARD_NOTE).read_bytes()), whole=True)
 
 
@@ -71,6 +67,7 @@ def generate_attack(
     first: Path | None = None,
     shard: tuple[int, int] = (0, 1),
     shards: Sequence[Path] = (),
+    pack: int | None = None,
     white_box: bool = False,
 ) -> None:
     """Attack every block that `folder` does not hold yet. Reading and writing run behind the computing.
@@ -78,18 +75,21 @@ def generate_attack(
     `request.attack` holds the method, the steps and the budget. Several models are attacked as an ensemble.
     A blend combines the stores of its `parts`, and a longer run goes on from its one part. `first` holds the
     same attack on the first images, which are copied. A store with `shards` only joins them.
+    `pack` is the number of blocks in a file, if that is more than one.
 
     A `white_box` attack is on a target, with all its outputs. Where the model has no gradient the store says
     so: its white-box cell is empty, and `score` refuses others.
     """
     if shards:
-        return merge_shards(folder, request=request, images=images, shards=shards)
+        return merge_shards(folder, request=request, images=images, shards=shards, pack=pack)
     device = job_device()
     clean = ImageStore(images)
     folders = [model] if isinstance(model, Path) else model
     attacked = _attacked_model(folders, white_box=white_box)
     attacker = Attacker(attacked, example_from(clean, device, PROBE_IMAGES), request, white_box=white_box)
-    writer, source, shape = DeltaWriter(folder, request, clean), attacker.source, clean.task.shape
+    writer = DeltaWriter(folder, request, clean, pack)
+    source = attacker.source
+    shape = clean.task.shape
     if not white_box:
         source.compile_if_repaid(writer.samples * request.copies * request.attack.passes / shard[1], device)
     opened = [AttackStore(part, clean) for part in parts]

@@ -1,21 +1,23 @@
 """Zarr arrays whose every chunk is written, checksummed and checked when read."""
 
 import hashlib
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import zarr
 from numpy.typing import DTypeLike
-from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.codecs import BytesCodec, Crc32cCodec, ShardingCodec, ZstdCodec
 
+from pubdef_core.data.packs import end_of_chunk
 from pubdef_core.errors import DamagedArtifactError, PubDefError, check_format
 from pubdef_core.provenance import library_versions
 
 FORMAT = 1
+PACKED_FORMAT = 2
+"""Of a store whose files hold several chunks each. Any other keeps the format that earlier releases read."""
 
 
 class Chunked:
@@ -29,49 +31,96 @@ class Chunked:
             raise DamagedArtifactError(store, f"its array '{name}' cannot be opened") from error
         # Zarr leaves out a chunk that is all fill value, which would make it look deleted.
         self.array = array.with_config({"write_empty_chunks": True})
+        self.grid = tuple(-(-size // chunk) for size, chunk in zip(array.shape, array.chunks, strict=True))
+        """How many chunks there are along each dimension."""
+        self.per_file = np.floor_divide(array.shards or array.chunks, array.chunks)
+        """How many of those one file holds."""
 
     @classmethod
     def create(
-        cls, store: Path, name: str, dtype: DTypeLike, sizes: Mapping[str, int], chunks: Mapping[str, int]
+        cls,
+        store: Path,
+        name: str,
+        dtype: DTypeLike,
+        sizes: Mapping[str, int],
+        chunks: Mapping[str, int],
+        *,
+        pack: int | None = None,
+        separator: Literal["/", "."] = "/",
     ) -> "Chunked":
-        """`sizes` names the dimensions in order. One that `chunks` does not name is kept whole."""
+        """`sizes` names the dimensions in order. One that `chunks` does not name is kept whole.
+
+        With `pack`, a file holds that many chunks of samples, and is written by `write_pack`. The `separator`
+        "." puts all files in one folder.
+        """
         # Other programs read a missing chunk as the fill value, so that is one which real data never holds.
         kind: np.dtype[Any] = np.dtype(dtype)
         fill = "" if dtype is str else np.nan if kind.kind == "f" else np.iinfo(kind).min
+        chunk = {dimension: min(chunks.get(dimension, size), size) for dimension, size in sizes.items()}
+        compressors = (ZstdCodec(level=1), Crc32cCodec())
+        encoding: dict[str, Any] = {"chunks": tuple(chunk.values()), "compressors": compressors}
+        if pack:
+            sharding = ShardingCodec(
+                chunk_shape=tuple(chunk.values()),
+                codecs=(BytesCodec(), *compressors),
+                index_codecs=(BytesCodec(),),
+            )
+            in_file = chunk | {"sample": pack * chunk["sample"]}
+            encoding = {"chunks": tuple(in_file.values()), "serializer": sharding, "compressors": None}
         zarr.create_array(
             store / name,
             shape=tuple(sizes.values()),
-            chunks=tuple(min(chunks.get(dimension, size), size) for dimension, size in sizes.items()),
             dimension_names=tuple(sizes),
             dtype=str if dtype is str else kind,
             fill_value=fill,
-            compressors=(ZstdCodec(level=1), Crc32cCodec()),
+            chunk_key_encoding={"name": "default", "separator": separator},
             overwrite=True,
+            **encoding,
         )
         return cls(store, name, writable=True)
 
     def indices(self) -> Iterator[tuple[int, ...]]:
-        return np.ndindex(self.array.cdata_shape)
+        return np.ndindex(self.grid)
+
+    def _padded(self, index: Sequence[int]) -> tuple[int, ...]:
+        return (*index, *[0] * (self.array.ndim - len(index)))
+
+    def _spans(self, index: Sequence[int]) -> tuple[slice, ...]:
+        sides = zip(self._padded(index), self.array.chunks, strict=True)
+        return tuple(slice(number * side, (number + 1) * side) for number, side in sides)
 
     def file(self, *index: int) -> Path:
-        padded = (*index, *[0] * (self.array.ndim - len(index)))
-        return self.store.joinpath(self.name, "c", *map(str, padded))
+        numbers = np.floor_divide(self._padded(index), self.per_file)
+        return self.store / self.name / self.array.metadata.encode_chunk_key(tuple(numbers.tolist()))
+
+    def _damaged(self, index: Sequence[int], state: str) -> DamagedArtifactError:
+        return DamagedArtifactError(self.store, f"chunk {self.file(*index).relative_to(self.store)} {state}")
+
+    def _end(self, index: Sequence[int]) -> int:
+        """Where a chunk ends in its file. Zarr would read one that is absent as the fill value."""
+        file = self.file(*index)
+        if not file.exists():
+            raise self._damaged(index, "is missing")
+        if not self.array.shards:
+            return file.stat().st_size
+        within = np.mod(self._padded(index), self.per_file)
+        place = np.ravel_multi_index(tuple(within), tuple(self.per_file))
+        end = end_of_chunk(file, int(place), int(self.per_file.prod()))
+        if end is None:
+            raise self._damaged(index, "is cut short or corrupted")
+        return end
 
     def read(self, *index: int) -> np.ndarray:
-        file = self.file(*index)
-        chunk = file.relative_to(self.store)
-        if not file.exists():
-            raise DamagedArtifactError(self.store, f"chunk {chunk} is missing")
+        self._end(index)
         try:
-            return np.asarray(self.array.blocks[index])
+            return np.asarray(self.array[self._spans(index)])
         except (ValueError, RuntimeError) as error:
-            raise DamagedArtifactError(self.store, f"chunk {chunk} fails its checksum") from error
+            raise self._damaged(index, "fails its checksum") from error
 
     def read_all(self) -> np.ndarray:
         whole = np.empty(self.array.shape, self.array.dtype)
         for index in self.indices():
-            spans = (slice(i * n, (i + 1) * n) for i, n in zip(index, self.array.chunks, strict=True))
-            whole[tuple(spans)] = self.read(*index)
+            whole[self._spans(index)] = self.read(*index)
         return whole
 
     def write(self, values: np.ndarray, *index: int) -> None:
@@ -87,12 +136,12 @@ class Chunked:
         return True
 
     def digest(self) -> str:
-        """Hash the checksums that end the chunk files, which spares reading them."""
+        """Hash the checksums that end the chunks, which spares reading them. Packing does not change it."""
         checksums = hashlib.sha256()
         for index in self.indices():
             with self.file(*index).open("rb") as file:
-                file.seek(-4, os.SEEK_END)
-                checksums.update(file.read())
+                file.seek(self._end(index) - 4)
+                checksums.update(file.read(4))
         return checksums.hexdigest()
 
 
@@ -134,7 +183,7 @@ def read_attributes(store: Path, kind: str | None = None) -> dict[str, Any]:
             f"{store} is not a whole store: its zarr.json is missing or unreadable. "
             "If a run wrote it, delete it and run again."
         ) from error
-    check_format(store, attributes.get("format_version"), FORMAT)
+    check_format(store, attributes.get("format_version"), PACKED_FORMAT)
     if kind and attributes["kind"] != kind:
         raise PubDefError(f"{store} holds {attributes['kind']}, not {kind}.")
     return attributes

@@ -2,6 +2,12 @@
 
 SMALL_IMAGE = 64 * 64
 """Up to this many pixels an image is augmented as CIFAR's are; above it, as ImageNet's are."""
+PACKED_FROM = 100
+"""Blocks of large images, from which a store of perturbations has several in each file."""
+FEWEST_PACKS = 10
+"""For each copy, so that a store can still be cut into shards."""
+LARGEST_PACK = 50
+"""In blocks. On ImageNet that is some 260 MB."""
 
 
 def is_small(shape: tuple[int, ...]) -> bool:
@@ -11,6 +17,18 @@ def is_small(shape: tuple[int, ...]) -> bool:
 def block_size(shape: tuple[int, ...]) -> int:
     """Images in a block: the unit of storage, of resuming and of randomness."""
     return 500 if is_small(shape) else 100
+
+
+def count_blocks(shape: tuple[int, ...], images: int) -> int:
+    return -(-images // block_size(shape))
+
+
+def pack_size(shape: tuple[int, ...], images: int) -> int | None:
+    """The blocks in each file of a store of perturbations. None means that each has a file of its own."""
+    blocks = images // block_size(shape)
+    if is_small(shape) or blocks < PACKED_FROM:
+        return None
+    return min(LARGEST_PACK, blocks // FEWEST_PACKS)
 
 
 def stored_training_shape(shape: tuple[int, int, int]) -> tuple[int, int, int]:

@@ -57,7 +57,7 @@ class ImageStore:
         self.images = Chunked(path, "images")
         self.labels = Chunked(path, "labels").read_all()
         self.block_size: int = self.images.array.chunks[0]
-        self.blocks = range(self.images.array.cdata_shape[0])
+        self.blocks = range(self.images.grid[0])
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -97,7 +97,7 @@ class AttackStore:
         self.attributes = read_attributes(path, "perturbations")
         self.delta = Chunked(path, "delta")
         self.copies: int = self.delta.array.shape[0]
-        self.blocks = range(self.delta.array.cdata_shape[1])
+        self.blocks = range(self.delta.grid[1])
         self.clean = clean or ImageStore((path / self.attributes["images"]).resolve())
         if self.clean.attributes["digest"] != self.attributes["images_digest"]:
             raise PubDefError(f"{path} was made from other images than those now in {self.clean.path}.")

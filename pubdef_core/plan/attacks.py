@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from pubdef_core.data.layout import block_size
+from pubdef_core.data.layout import count_blocks, pack_size
 from pubdef_core.plan import models
 from pubdef_core.plan.job import Cost, Job
 from pubdef_core.plan.plan import Plan
@@ -20,6 +20,12 @@ from pubdef_core.study.sources import TrainedSource
 
 STORED_BYTES = 0.35
 """For each value of a perturbation, after compression."""
+STORE_FILES = 25
+"""The files and folders of a store's description and coordinates."""
+ARRAYS = 4
+"""In most stores of perturbations."""
+CHUNK_FOLDERS = 3
+"""A chunk of pixels lies this many folders deep, unless it is packed."""
 
 
 def _checks(plan: Plan, model: Path | list[Path], split: str) -> list[Path]:
@@ -53,22 +59,26 @@ def define_store(
     copied = plan.jobs[first]["request"].limit if first else 0
     passes = (count - copied) * request.copies * request.attack.passes
     disk = count * request.copies * plan.pixels * (STORED_BYTES if request.attack.threat.on_grid else 4)
-    units = math.ceil(count / block_size(plan.dataset.shape)) * request.copies
+    pack = pack_size(plan.dataset.shape, count)
+    units = math.ceil(count_blocks(plan.dataset.shape, count) / (pack or 1)) * request.copies
+    files = units * (ARRAYS if pack else ARRAYS + CHUNK_FOLDERS)
     pieces = max(1, min(units, math.ceil(passes * plan.pixels / plan.study.shard_size)))
     path, checks = Path(output), _checks(plan, model, split)
     if path not in plan.jobs:
         plan.size.add("shard_size", pieces - 1)
-    cost = Cost(passes * plan.networks(model) / pieces, disk / pieces, 1)
+    cost = Cost(passes * plan.networks(model) / pieces, disk / pieces, 1, files=STORE_FILES + files / pieces)
     inputs = {"model": model, "images": images, "parts": list(parts), "first": first}
+    settings: dict[str, Any] = {"request": request}
+    if pack:
+        settings["pack"] = pack
     extras = {"white_box": path.parts[1] == "white-box"}
     shards = [Path("shards", path, str(k)) for k in range(pieces)] if pieces > 1 else []
     for number, shard in enumerate(shards):
-        settings = {"request": request, "shard": (number, pieces)}
-        plan.jobs[shard] = Job("generate_attack", inputs, settings, cost, checks, extras)
-    cost = Cost() if shards else cost  # All that is left is to join them.
-    plan.jobs[path] = Job(
-        "generate_attack", inputs | {"shards": shards}, {"request": request}, cost, checks, extras
-    )
+        own = settings | {"shard": (number, pieces)}
+        plan.jobs[shard] = Job("generate_attack", inputs, own, cost, checks, extras)
+    if shards:  # All that is left is to check and link them, and to hash the whole.
+        cost = Cost(files=STORE_FILES + files, read=2 * disk)
+    plan.jobs[path] = Job("generate_attack", inputs | {"shards": shards}, settings, cost, checks, extras)
     return path
 
 
@@ -222,11 +232,17 @@ def predictions(
     """In a search, `rungs` are the model's scores so far."""
     limit = plan.study.validation_images if split == "validation" else limit
     count = min(plan.sizes[split], limit or math.inf)
+    cost = Cost(
+        passes=count * (len(cells) + 1) * plan.networks(model) / 3,
+        devices=plan.devices(model),
+        files=STORE_FILES + 5 * len(cells),  # Two arrays, their folders, and the cache of predictions.
+        read=count * len(cells) * plan.pixels * STORED_BYTES,
+    )
     plan.jobs[Path(output)] = Job(
         "score",
         {"model": model, "images": plan.images(split), "attacks": cells, "rungs": rungs},
         {"cells": cells, "seed": plan.study.seed, "limit": limit},
-        Cost(count * (len(cells) + 1) * plan.networks(model) / 3, 0, plan.devices(model)),
+        cost,
         _checks(plan, model, split),
         # A model behind a function is checked as it is scored.
         {"after": None, "spec": plan.spec(model) if plan.is_function(model) else None},

@@ -45,6 +45,10 @@ class Cost:
     """How many it can use. 0 means that it needs none."""
     network_size: float = 1
     """Against the small built-in networks."""
+    files: float = 0
+    """Of the data in its output. Folders and hard links count too."""
+    read: float = 0
+    """Bytes of perturbations that it reads, where that takes much of its time."""
 
 
 @dataclass(frozen=True)

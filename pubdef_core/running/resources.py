@@ -12,6 +12,8 @@ HEAVY_JOB = 2.5e9
 """Passes times values in an image. Below it, several jobs side by side use cores better than threads do."""
 GPU_PASSES_PER_MINUTE = 60_000
 CPU_PASSES_PER_MINUTE = 1_500
+READ_BYTES_PER_MINUTE = 1e9
+"""A slow shared disk, and one core to decompress."""
 START_MINUTES = 20
 
 
@@ -58,7 +60,7 @@ class Resources:
             speed = GPU_PASSES_PER_MINUTE * processes
             partition = self.settings.gpu_partition
         # Writing counts too: reading a large data set into a store is all that its job does.
-        minutes = START_MINUTES + cost.passes / speed + cost.disk / 2e8
+        minutes = START_MINUTES + cost.passes / speed + cost.disk / 2e8 + cost.read / READ_BYTES_PER_MINUTE
         asked: dict[str, int | str | None] = {
             "gpu": gpus,
             "nodes": 1,

@@ -51,7 +51,7 @@ def test_a_newer_format_is_refused(toy, store, tmp_path):
     model = shutil.copytree(toy / "a", tmp_path / "model")
     for file, load in ((store / "zarr.json", load_attack), (model / "model.json", load_model)):
         content = json.loads(file.read_bytes())
-        content.get("attributes", content)["format_version"] += 1
+        content.get("attributes", content)["format_version"] = 99
         file.write_text(json.dumps(content))
         with pytest.raises(PubDefError, match="Upgrade PubDef"):
             load(file.parent)

@@ -63,3 +63,26 @@ def test_an_onnx_models_jobs_neither_ask_for_a_gpu_nor_take_one(tmp_path, monkey
 
     assert jobs_of("defenses/mine") == {("check_model", 0, "cpu"), ("score", 0, "cpu"), ("query", 0, "cpu")}
     assert jobs_of("defenses/pubdef") == {("score", 1, "cuda"), ("query", 1, "cuda")}
+
+
+@pytest.fixture
+def imagenet(tmp_path):
+    return run_of("imagenet", tmp_path)
+
+
+def test_imagenets_joins_have_the_time_to_read_their_shards_twice(imagenet):
+    """At 50 MB a second, and with no GPU."""
+    jobs = imagenet.plan.jobs
+    joins = [job for job in imagenet.plan.made_by("generate_attack").values() if job.inputs.get("shards")]
+    sizes = [sum(jobs[shard].cost.disk for shard in job["shards"]) for job in joins]
+    assert max(sizes) > 200e9
+    for job, size in zip(joins, sizes, strict=True):
+        asked = imagenet.resources.asked(job.cost, 1)
+        assert asked["gpu"] == 0 and asked["runtime"] > 2 * size / 50e6 / 60
+
+
+def test_only_large_stores_are_packed(imagenet, tmp_path):
+    """Any other keeps its settings, and so is not made again."""
+    assert {job.settings.get("pack") for job in imagenet.plan.made_by("generate_attack").values()} >= {10, 50}
+    small = run_of("cifar10", tmp_path).plan.made_by("generate_attack").values()
+    assert {tuple(job.settings) for job in small} == {("request",), ("request", "shard")}
