@@ -8,6 +8,10 @@ FEWEST_PACKS = 10
 """For each copy, so that a store can still be cut into shards."""
 LARGEST_PACK = 50
 """In blocks. On ImageNet that is some 260 MB."""
+STORE_FILES = 25
+"""About how many files and folders describe a store, and hold its coordinates."""
+CHUNK_FOLDERS = 3
+"""A chunk of pixels has this many folders to itself, unless it is packed."""
 
 
 def is_small(shape: tuple[int, ...]) -> bool:
@@ -29,6 +33,11 @@ def pack_size(shape: tuple[int, ...], images: int) -> int | None:
     if is_small(shape) or blocks < PACKED_FROM:
         return None
     return min(LARGEST_PACK, blocks // FEWEST_PACKS)
+
+
+def files_per_unit(pack: int | None) -> int:
+    """The files and folders of one pack of perturbations, or of one block. Most stores have four arrays."""
+    return 4 if pack else 4 + CHUNK_FOLDERS
 
 
 def stored_training_shape(shape: tuple[int, int, int]) -> tuple[int, int, int]:

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from pubdef_core.data.layout import count_blocks, pack_size
+from pubdef_core.data.layout import STORE_FILES, count_blocks, files_per_unit, pack_size
 from pubdef_core.plan import models
 from pubdef_core.plan.job import Cost, Job
 from pubdef_core.plan.plan import Plan
@@ -20,12 +20,6 @@ from pubdef_core.study.sources import TrainedSource
 
 STORED_BYTES = 0.35
 """For each value of a perturbation, after compression."""
-STORE_FILES = 25
-"""The files and folders of a store's description and coordinates."""
-ARRAYS = 4
-"""In most stores of perturbations."""
-CHUNK_FOLDERS = 3
-"""A chunk of pixels lies this many folders deep, unless it is packed."""
 
 
 def _checks(plan: Plan, model: Path | list[Path], split: str) -> list[Path]:
@@ -61,7 +55,7 @@ def define_store(
     disk = count * request.copies * plan.pixels * (STORED_BYTES if request.attack.threat.on_grid else 4)
     pack = pack_size(plan.dataset.shape, count)
     units = math.ceil(count_blocks(plan.dataset.shape, count) / (pack or 1)) * request.copies
-    files = units * (ARRAYS if pack else ARRAYS + CHUNK_FOLDERS)
+    files = units * files_per_unit(pack)
     pieces = max(1, min(units, math.ceil(passes * plan.pixels / plan.study.shard_size)))
     path, checks = Path(output), _checks(plan, model, split)
     if path not in plan.jobs:

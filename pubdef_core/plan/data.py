@@ -1,13 +1,16 @@
 """The jobs that describe the data and store its splits."""
 
+import math
 from pathlib import Path
 
 from pubdef_core.data.copies import COPIES_REVISION
+from pubdef_core.data.layout import CHUNK_FOLDERS, STORE_FILES, count_blocks, stored_training_shape
 from pubdef_core.plan.job import Cost, Job
 from pubdef_core.plan.plan import TASK, Plan
 from pubdef_core.provenance import digest
 from pubdef_core.study.data import DataSpec, Split
 from pubdef_core.study.identity import identity, resolved
+from pubdef_core.study.requests import TRAINING_SPLITS
 
 READING_REVISION = 2
 """Of how a user's pictures are read. Raising the script's revision would store public data sets anew too."""
@@ -17,6 +20,13 @@ _SIZES: dict[Split, tuple[str, ...]] = {
     "public": ("validation_size", "public_size"),
     "train": ("validation_size", "public_size", "train_size"),
 }
+
+
+def _cost(plan: Plan, split: Split) -> Cost:
+    shape = plan.dataset.shape
+    stored = stored_training_shape(shape) if split in TRAINING_SPLITS else shape
+    files = STORE_FILES + count_blocks(shape, plan.sizes[split]) * (1 + CHUNK_FOLDERS)
+    return Cost(disk=0.9 * plan.sizes[split] * math.prod(stored), files=files)
 
 
 def define_data(plan: Plan) -> None:
@@ -34,7 +44,7 @@ def define_data(plan: Plan) -> None:
 
     plan.jobs[TASK] = Job("describe_data", {}, settings(), extras={"owner": owner})
     for split, keys in _SIZES.items():
-        cost = Cost(disk=0.9 * plan.sizes[split] * plan.pixels)
+        cost = _cost(plan, split)
         own = settings(*keys) | {"split": split}
         if split == "test" and plan.dataset.copies:
             own["signature"] = digest(signature, plan.dataset.copies, COPIES_REVISION)

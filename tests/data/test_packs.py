@@ -7,6 +7,7 @@ import zarr
 
 from pubdef_core import PubDefError, load_attack
 from pubdef_core.data import integrity, writer
+from pubdef_core.data.layout import STORE_FILES, files_per_unit
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.data.writer import DeltaWriter
 from pubdef_core.study.attacks import AttackSpec
@@ -53,6 +54,12 @@ def test_packs_hold_the_same_in_fewer_files_for_us_and_for_zarr(make):
         expected = zarr.open_group(plain.path, mode="r")[name][:]
         assert np.array_equal(zarr.open_group(packed.path, mode="r")[name][:], expected)
         assert np.array_equal(xr.open_zarr(packed.path)[name], expected)
+
+
+@pytest.mark.parametrize(("pack", "units"), [(None, 10), (3, 4)])
+def test_the_plan_counts_about_the_files_that_are_made(make, pack, units):
+    made = len(list(make(pack=pack).rglob("*")))
+    assert STORE_FILES + units * files_per_unit(pack) == pytest.approx(made, rel=0.2)
 
 
 def test_shards_make_the_same_store_and_share_its_files(make):
