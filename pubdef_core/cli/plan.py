@@ -1,11 +1,13 @@
-"""Count a study's jobs, gradient passes, disk space and minutes, and write nothing."""
+"""Count a study's jobs, gradient passes, disk space, files and time, and write nothing."""
 
 import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from pubdef_core.errors import PubDefError, suggest
-from pubdef_core.plan.estimate import Work, work_left
+from pubdef_core.plan.estimate import JOB_FILES, Work, work_left
 from pubdef_core.plan.papers.targets import NAMES, Papers
 from pubdef_core.plan.results import PAGE, SUMMARY, job_for, naming, plan_file
 from pubdef_core.study.loading import find_study
@@ -35,20 +37,44 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
     return f"{value:.3g} {units[power]}".strip()
 
 
-def totals(work: list[Work]) -> dict[str, tuple[float, float, float]]:
-    """The jobs, passes and bytes of each stage that has work, and then their sums."""
+class Total(NamedTuple):
+    jobs: int
+    passes: float
+    disk: float
+    files: float
+
+
+def _total(work: list[Work]) -> Total:
+    costs = [job.cost for _, job in work]
+    return Total(
+        jobs=len(costs),
+        passes=sum(cost.passes for cost in costs),
+        disk=sum(cost.disk for cost in costs),
+        files=sum(JOB_FILES + cost.files for cost in costs),
+    )
+
+
+def totals(work: list[Work]) -> dict[str, Total]:
+    """Of each stage that has work, and then of all."""
     stages = {
         stage: [each for each in work if each.job.script in scripts] for stage, scripts in STAGES.items()
     }
-    return {
-        stage: (
-            len(own),
-            sum(each.job.cost.passes for each in own),
-            sum(each.job.cost.disk for each in own),
-        )
-        for stage, own in (stages | {"total": list(work)}).items()
-        if own
-    }
+    return {stage: _total(own) for stage, own in (stages | {"total": work}).items() if own}
+
+
+def _print_table(work: list[Work], times: Mapping[str, Mapping[str, float]]) -> None:
+    """`times` are further columns, each with a figure for each script."""
+    heading = f"{'stage':<22}{'jobs':>7}{'gradient passes':>18}{'disk':>10}{'files':>11}"
+    print(heading + "".join(f"{name:>12}" for name in times))
+    for stage, total in totals(work).items():
+        passes = _scaled(total.passes, ("", "thousand", "million", "billion", "trillion"))
+        disk = _scaled(total.disk, ("B", "kB", "MB", "GB", "TB"))
+        files = float(f"{total.files:.2g}")
+        line = f"{stage:<22}{total.jobs:>7,}{passes:>18}{disk:>10}{files:>11,.0f}"
+        for column in times.values():
+            scripts = STAGES.get(stage, column.keys())
+            line += f"{sum(column.get(script, 0) for script in scripts):>12,.1f}"
+        print(line)
 
 
 def _outputs(target: str, papers: Papers) -> list[Path]:
@@ -64,7 +90,7 @@ def _outputs(target: str, papers: Papers) -> list[Path]:
 
 def main(args: Namespace) -> None:
     file, targets = find_study(args.study, Path.cwd()), args.targets or ["all"]
-    plan, minutes, notes = plan_file(file), dict[str, float](), []
+    plan = plan_file(file)
     scorings = list(plan.made_by("score").values())  # Before the papers add theirs.
     with naming(file):
         papers, dataset = Papers(plan), plan.dataset
@@ -72,24 +98,25 @@ def main(args: Namespace) -> None:
     for output in outputs:
         job_for(plan, output)
     work = work_left(plan, outputs)
+    times = {}
+    notes = []
+    if plan.study.device == "cuda":
+        from pubdef_core.cli.timing import count_gpu_hours
+
+        times["GPU-hours"], how = count_gpu_hours(plan, work)
+        notes.append(how)
     if not args.no_minutes:
         from pubdef_core.cli.timing import in_words, measure
 
         minutes, how = measure(plan, work)
-        notes.append(f"{how} {in_words(minutes, os.cpu_count() or 1)}" if minutes else how)
+        if minutes:
+            times["minutes"] = minutes
+            how += f" {in_words(minutes, os.cpu_count() or 1)}"
+        notes.append(how)
     sizes = ", ".join(f"{size:,} {split}" for split, size in dataset.sizes.items() if size)
     print(f"{file.stem}: {' '.join(targets)}")
     print(f"Images of {'×'.join(map(str, dataset.shape))} in {dataset.classes} classes: {sizes}\n")
-    print(
-        f"{'stage':<22}{'jobs':>7}{'gradient passes':>18}{'disk':>10}"
-        + (f"{'minutes':>13}" if minutes else "")
-    )
-    for stage, (jobs, passes, disk) in totals(work).items():
-        counted = _scaled(passes, ("", "thousand", "million", "billion", "trillion"))
-        line = f"{stage:<22}{jobs:>7,.0f}{counted:>18}"
-        line += f"{_scaled(disk, ('B', 'kB', 'MB', 'GB', 'TB')):>10}"
-        scripts = STAGES.get(stage, minutes.keys())
-        print(line + (f"{sum(minutes.get(script, 0) for script in scripts):>13,.1f}" if minutes else ""))
+    _print_table(work, times)
     print("\nEstimates for a run from nothing. A pass is one image through one network, forward and back.")
     for note in [*notes, SEARCHED] if plan.search else notes:
         print(note)

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from pubdef_core.locations import STUDIES
+from pubdef_core.study.models import ModelSpec
 
 
 @cache
@@ -18,11 +19,22 @@ def read(name: str) -> dict[str, dict[str, dict[str, Any]]]:
 def entries() -> dict[str, dict[str, Any]]:
     """A source's keys for each `dataset/name`. They are the caller's to change."""
     found = {
-        f"{dataset}/{name}": keys
+        f"{dataset}/{name}": {key: value for key, value in keys.items() if key != "gflop"}
         for dataset, models in read("catalogue").items()
         for name, keys in models.items()
     }
     return {name: copy.deepcopy(keys) for name, keys in found.items()}
+
+
+def gflop(spec: ModelSpec) -> float | None:
+    """One image's forward pass, if the catalogue has counted this model at the size that it runs at."""
+    if spec.adapt or spec.input_size:
+        return None
+    for models in read("catalogue").values():
+        for keys in models.values():
+            if "gflop" in keys and keys.get(spec.hub) == getattr(spec, spec.hub):
+                return float(keys["gflop"])
+    return None
 
 
 def published_rows(table: str, dataset: str) -> list[str]:

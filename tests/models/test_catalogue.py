@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from pubdef_core.models.architectures import build_architecture
 from pubdef_core.models.fetch import find_layer
 from pubdef_core.study.base import Name
-from pubdef_core.study.catalogue import entries, read
+from pubdef_core.study.catalogue import entries, gflop, read
 from pubdef_core.study.models import ModelSpec
 
 
@@ -41,6 +41,12 @@ def test_entries_are_valid_and_five_are_trained_here():
         if "train" not in keys:
             assert ModelSpec(**{key: keys[key] for key in keys.keys() - {"group", "skip"}}).hub in keys
     assert sum("train" in keys for keys in entries().values()) == 5
+
+
+def test_every_network_that_cannot_be_built_here_has_its_count():
+    for name, keys in entries().items():
+        if "architecture" not in keys:
+            assert gflop(ModelSpec(**{key: keys[key] for key in keys.keys() - {"group", "skip"}})), name
 
 
 @pytest.mark.slow
