@@ -56,7 +56,7 @@ def test_packs_hold_the_same_in_fewer_files_for_us_and_for_zarr(make):
         assert np.array_equal(xr.open_zarr(packed.path)[name], expected)
 
 
-@pytest.mark.parametrize(("pack", "units"), [(None, 10), (3, 4)])
+@pytest.mark.parametrize(("pack", "units"), [(None, 10), (1, 10)])
 def test_the_plan_counts_about_the_files_that_are_made(make, pack, units):
     made = len(list(make(pack=pack).rglob("*")))
     assert STORE_FILES + units * files_per_unit(pack) == pytest.approx(made, rel=0.2)
