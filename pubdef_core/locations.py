@@ -13,3 +13,8 @@ def cache_folder() -> Path:
     import pooch
 
     return Path(os.environ.get("PUBDEF_CACHE") or pooch.os_cache("pubdef")).expanduser()
+
+
+def package_root(file: Path) -> Path:
+    """The folder from which `file` is imported: its own, or the one above its outermost package."""
+    return next(folder for folder in file.parents if not (folder / "__init__.py").exists())

@@ -15,11 +15,7 @@ from unittest.mock import patch
 
 from pubdef_core.devices import is_out_of_memory
 from pubdef_core.errors import PubDefError
-
-
-def package_root(file: Path) -> Path:
-    """The folder from which `file` is imported: its own, or the one above its outermost package."""
-    return next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+from pubdef_core.locations import package_root
 
 
 def _place(module: ModuleType) -> Path | None:

@@ -1,9 +1,7 @@
 """Settings as they decide a result: editing a user's file matters, and moving it does not."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import cache
-from modulefinder import ModuleFinder
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.attacks import AttackSpec
+from pubdef_core.study.code_identity import code_identity
 from pubdef_core.study.data import DataSpec
 from pubdef_core.study.defenses import Custom
 from pubdef_core.study.models import CODE_KEYS, ModelSpec
@@ -42,19 +41,6 @@ def content(place: Path) -> str:
     return digest({file.relative_to(place).as_posix(): file_digest(file) for file in files})
 
 
-@cache
-def _code_identity(function: str) -> str:
-    """`name.py@digest:function`. The digest covers the files beside it that it imports."""
-    file, _, name = function.rpartition(":")
-    if not (path := Path(file)).is_file():
-        return function
-    finder = ModuleFinder([str(path.parent)])
-    with suppress(SyntaxError, ImportError):  # Its job meets the same fault, and reports it.
-        finder.run_script(file)
-    files = {file, *(vars(module)["__file__"] for module in finder.modules.values())} - {None}
-    return f"{path.name}@{digest(sorted(file_digest(Path(own)) for own in files))[:16]}:{name}"
-
-
 def _identity(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _identity(item) for key, item in value.items()}
@@ -70,11 +56,11 @@ def _identity(value: Any) -> Any:
         keys |= {key: _content(keys[key]) for key in _FILE_KEYS if keys[key]}
         code = {key: keys[key].rpartition(":") for key in ("factory", "predict") if keys[key]}
         keys |= {key: f"{_content(file)}:{function}" for key, (file, _, function) in code.items()}
-        keys["preprocess"] = value.preprocess and _code_identity(value.preprocess)
+        keys["preprocess"] = value.preprocess and code_identity(value.preprocess, whole_file=True)
     if isinstance(value, Study) and value.imported:
         keys["imported"] = {name: Path(content(place)) for name, place in value.imported.items()}
     if (key := _FUNCTION_KEYS.get(type(value))) and keys[key]:
-        keys[key] = _code_identity(keys[key])
+        keys[key] = code_identity(keys[key])
     return value.model_copy(update=keys)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from pubdef_core.study.code_identity import code_identity
 from pubdef_core.study.defenses import Training
 from pubdef_core.study.identity import resolved
 
@@ -106,3 +107,22 @@ def test_one_more_member_or_round_keeps_the_earlier_ones(planned, key, new):
     before = settings(planned(f"defenses: {{x: {{{key}: 2}}}}"))
     outputs = changed(before, planned(f"defenses: {{x: {{{key}: 3}}}}"))
     assert sorted(Path(output).name for output in outputs if output.startswith("parts/")) == new
+
+
+IDEAS = "def attack():\n    return 'step'\n\n\ndef loss():\n    return 'mean'\n"
+OWN = """\
+attacks: [pgd, {function: "ideas.py:attack"}]
+defenses: {mine: {method: custom, loss: "ideas.py:loss"}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("word", "outputs"),
+    [("step", {f"attacks/test/{source}/attack.zarr" for source in "abc"}), ("mean", {"defenses/mine"})],
+)
+def test_an_attack_and_a_loss_in_one_file_rerun_apart(planned, tmp_path, word, outputs):
+    (tmp_path / "ideas.py").write_text(IDEAS)
+    before = settings(planned(OWN))
+    (tmp_path / "ideas.py").write_text(IDEAS.replace(word, "edited"))
+    code_identity.cache_clear()
+    assert changed(before, planned(OWN)) == outputs
