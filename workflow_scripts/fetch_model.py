@@ -22,13 +22,14 @@ import torch.nn.functional as F
 
 import pubdef_core
 from pubdef_core.artifacts import write_json
+from pubdef_core.locations import package_root
 from pubdef_core.models.card import BEHAVIOUR, read_card
 from pubdef_core.models.fetch import fetched
 from pubdef_core.models.folder import load_model, save_single
 from pubdef_core.provenance import file_digest
 from pubdef_core.study.data import DataSpec, Task
 from pubdef_core.study.models import ModelSpec
-from pubdef_core.user_code import package_root, parse
+from pubdef_core.user_code import parse
 
 
 def _download(folder: Path, *, spec: ModelSpec, task: Task) -> None:

@@ -1,5 +1,6 @@
 """The architectures that a study can name: module under `models/architectures`, function and options."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
@@ -42,12 +43,26 @@ ARCHITECTURES: dict[str, tuple[str, str, dict[str, Any]]] = {
 }
 
 
+def is_own(name: str) -> bool:
+    """Whether it is a user's, as `FILE.py:NAME`."""
+    return bool(re.fullmatch(r".+\.py(@\w+)?:\w+", name))
+
+
 def _check(name: str) -> str:
-    if name not in ARCHITECTURES and not name.startswith(TIMM_PREFIX):
+    if name not in ARCHITECTURES and not name.startswith(TIMM_PREFIX) and not is_own(name):
         raise ValueError(
-            f"unknown architecture '{name}'. {suggest(name, ARCHITECTURES)} Any timm model works as timm/NAME"
+            f"unknown architecture '{name}'. {suggest(name, ARCHITECTURES)} "
+            "Any timm model works as timm/NAME, and your own as FILE.py:NAME"
         )
     return name
 
 
-Architecture = Annotated[str, AfterValidator(_check)]
+def _refuse_own(name: str) -> str:
+    if is_own(name):
+        raise ValueError("a network of your own needs 'train' to be trained here, or 'factory' to be loaded")
+    return name
+
+
+TrainedArchitecture = Annotated[str, AfterValidator(_check)]
+Architecture = Annotated[TrainedArchitecture, AfterValidator(_refuse_own)]
+"""Of a ready-made model."""

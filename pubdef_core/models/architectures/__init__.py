@@ -4,10 +4,13 @@ from importlib import import_module
 
 from torch import nn
 
-from pubdef_core.study.architectures import ARCHITECTURES, TIMM_PREFIX
+from pubdef_core.models.architectures.own import own_network
+from pubdef_core.study.architectures import ARCHITECTURES, TIMM_PREFIX, is_own
 
 
 def build_architecture(name: str, shape: tuple[int, int, int], classes: int) -> nn.Module:
+    if is_own(name):
+        return own_network(name, shape, classes)[0]
     if name.startswith(TIMM_PREFIX):
         import timm
 

@@ -1,4 +1,4 @@
-"""One of PubDef's own architectures, trained here or with weights from a path or a URL."""
+"""An architecture by its name, trained here or with weights from a path or a URL."""
 
 from pathlib import Path
 from typing import Any
@@ -6,8 +6,11 @@ from typing import Any
 from torch import nn
 
 from pubdef_core.models.architectures import build_architecture
+from pubdef_core.models.architectures.own import own_network
 from pubdef_core.models.classifier import ModelConfig, Preprocessing
+from pubdef_core.models.hubs.factory import CODE, from_file
 from pubdef_core.models.hubs.published import Published
+from pubdef_core.study.architectures import is_own
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
 
@@ -16,7 +19,27 @@ def build(config: ModelConfig, folder: Path) -> nn.Module:
     options, task = config.options, config.task
     channels, height, width = options.get("shape", task.shape)
     outputs = options.get("outputs", len(task.classes))
-    return build_architecture(options["name"], (channels, height, width), outputs)
+    name = options["name"]
+    if is_own(name):  # An absolute file is one that does not work away from its own folder.
+        name = str(folder / CODE / name)
+    return build_architecture(name, (channels, height, width), outputs)
+
+
+def to_train(name: str, task: Task, folder: Path | None) -> tuple[nn.Module, dict[str, Any]]:
+    """A fresh network, and the options from which `build` makes it again. A user's code goes in `folder`.
+
+    It is copied now, since its file may be edited before training ends.
+    """
+    classes = len(task.classes)
+    if not is_own(name) or folder is None:
+        return build_architecture(name, task.shape, classes), {"name": name}
+
+    def make(file: Path, function: str) -> tuple[nn.Module, list[Path]]:
+        return own_network(f"{file}:{function}", task.shape, classes)
+
+    file, _, function = name.rpartition(":")
+    made = from_file(Path(file), function, (folder / CODE).resolve(), make)
+    return made.network, {"name": f"{made.options['file']}:{function}", "code": made.options["code"]}
 
 
 def untrained(name: str, shape: tuple[int, int, int], outputs: int) -> tuple[nn.Module, dict[str, Any]]:

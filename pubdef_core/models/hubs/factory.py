@@ -4,6 +4,7 @@ import inspect
 import logging
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -12,6 +13,7 @@ from torch import nn
 
 from pubdef_core.artifacts import remove
 from pubdef_core.errors import PubDefError
+from pubdef_core.locations import package_root
 from pubdef_core.models.checkpoints import load_state, read_weights
 from pubdef_core.models.classifier import ModelConfig
 from pubdef_core.models.copying import on_one_device
@@ -20,10 +22,12 @@ from pubdef_core.models.hubs.redaction import NotCopiedError, redacted
 from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
-from pubdef_core.user_code import blaming, imported, package_root, parse
+from pubdef_core.user_code import blaming, imported, parse
 
 CODE = "code"
 """The subfolder of a saved model that holds its files."""
+Maker = Callable[[Path, str], tuple[nn.Module, list[Path]]]
+"""From a file and a name in it to the network, and the files that it used."""
 
 
 def call(origin: Path | str, function: str, **arguments: Any) -> tuple[nn.Module, list[Path]]:
@@ -54,20 +58,19 @@ def _outline(network: nn.Module) -> list[tuple[str, dict[str, Any]]]:
     return outline
 
 
-def _require_alike(copy: Path, function: str, network: nn.Module) -> None:
+def _require_alike(make: Maker, copy: Path, function: str, network: nn.Module) -> None:
     try:
-        again = call(copy, function)[0]
+        again = make(copy, function)[0]
     except PubDefError:
         raise NotCopiedError("needs the files around it") from None
     if _outline(again) != _outline(network):
         raise NotCopiedError("builds another network away from the files around it")
 
 
-def _from_file(file: Path, function: str, copies: Path) -> Published:
-    if not file.is_file():
-        raise PubDefError(f"'factory' names {file}, and there is no such file.")
+def from_file(file: Path, function: str, copies: Path, make: Maker = call) -> Published:
+    """The code that the network needs is put in `copies`, if it works there and holds no secret."""
     environment = dict(os.environ)
-    network, used = call(file, function)
+    network, used = make(file, function)
     root = package_root(file)
     place = file.relative_to(root)
     remove(copies)
@@ -77,7 +80,7 @@ def _from_file(file: Path, function: str, copies: Path) -> Published:
             (copies / name).parent.mkdir(parents=True, exist_ok=True)
             (copies / name).write_text(text, encoding="utf-8")
         with patch.dict(os.environ, environment, clear=True):  # As a later job finds it.
-            _require_alike(copies / place, function, network)
+            _require_alike(make, copies / place, function, network)
     except NotCopiedError as cause:
         logging.getLogger(__name__).warning("%s %s, so it is not copied and must stay in place.", file, cause)
         remove(copies)
@@ -89,7 +92,9 @@ def _from_file(file: Path, function: str, copies: Path) -> Published:
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     origin, function = parse(str(spec.factory))
     if isinstance(origin, Path):
-        model = _from_file(origin, function, (folder / CODE).resolve())
+        if not origin.is_file():
+            raise PubDefError(f"'factory' names {origin}, and there is no such file.")
+        model = from_file(origin, function, (folder / CODE).resolve())
     else:
         network = call(origin, function)[0]
         code = file_digest(Path(inspect.getfile(sys.modules[origin])))
