@@ -18,11 +18,11 @@ from pubdef_core.defenses.loop import Trainer
 from pubdef_core.defenses.registry import LOSSES
 from pubdef_core.devices import exact_float32, job_device
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.architectures import build_architecture
 from pubdef_core.models.card import CARD, OTHER_STATE, RECORD, WEIGHTS, Policy, member_folders
 from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
 from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.folder import load_model, save_single, write_ensemble_card
+from pubdef_core.models.hubs.architecture import to_train
 from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.predict import Predictor, example_from
 from pubdef_core.provenance import derive_seed
@@ -68,7 +68,7 @@ def _starting_folders(config: TrainingConfig) -> list[Path | None]:
     return [folders[number % len(folders)] for number in range(count)]
 
 
-def _network(config: TrainingConfig, task: Task, start: Path | None, number: int) -> SingleModel:
+def _network(config: TrainingConfig, task: Task, start: Path | None, number: int, home: Path) -> SingleModel:
     if start:
         model = load_model(start)
         if not isinstance(model, SingleModel):
@@ -85,12 +85,14 @@ def _network(config: TrainingConfig, task: Task, start: Path | None, number: int
         return model
     torch.manual_seed(derive_seed(config.seed, config.name, "weights", number))
     recipe, channels = config.recipe, task.shape[0]
-    name, mean, std = recipe.architecture, 0.45 if recipe.mean is None else recipe.mean, recipe.std or 0.25
+    mean = 0.45 if recipe.mean is None else recipe.mean
+    std = recipe.std or 0.25
     preprocessing = Preprocessing(mean=[mean] * channels, std=[std] * channels)
-    described = ModelConfig(
-        hub="architecture", options={"name": name}, task=task, preprocessing=preprocessing
-    )
-    return SingleModel(build_architecture(name, task.shape, len(task.classes)), described)
+    # Under torchrun, one process writes for all.
+    saves = "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"
+    network, options = to_train(recipe.architecture, task, home if saves else None)
+    described = ModelConfig(hub="architecture", options=options, task=task, preprocessing=preprocessing)
+    return SingleModel(network, described)
 
 
 def _save(network: SingleModel, start: Path | None, folder: Path, provenance: dict[str, Any]) -> None:
@@ -105,7 +107,8 @@ def train(folder: Path, *, config: TrainingConfig) -> None:
     device = job_device()
     torch.backends.cudnn.benchmark = True
     starts, task = _starting_folders(config), ImageStore(config.images).task
-    networks = [_network(config, task, start, number) for number, start in enumerate(starts)]
+    homes = [folder / "members" / str(number) for number in range(len(starts))] if starts[1:] else [folder]
+    networks = [_network(config, task, start, number, homes[number]) for number, start in enumerate(starts)]
     if config.check_flip:
         flip = bool(config.init) and keeps_labels(networks[0], ImageStore(config.images), device)
         config = config.model_copy(update={"flip": flip})
@@ -127,8 +130,8 @@ def train(folder: Path, *, config: TrainingConfig) -> None:
         if len(networks) == 1:
             _save(networks[0], starts[0], folder, provenance)
         else:
-            for number, (network, start) in enumerate(zip(networks, starts, strict=True)):
-                _save(network, start, folder / "members" / str(number), {})
+            for network, start, home in zip(networks, starts, homes, strict=True):
+                _save(network, start, home, {})
             write_ensemble_card(folder, len(networks), policy, provenance)
         partial_path(folder / loop.FILE).unlink(missing_ok=True)
         (folder / loop.FILE).unlink()

@@ -19,7 +19,7 @@ MAX_VALUES = 50_000
 MAX_DEPTH = 20
 _DECIMAL = r"[-+]?(0|[1-9][0-9_]{0,99})"
 _PATH_KEYS = ("npz", "folder", "root", "labels", "weights", "factory", "file", "predict")
-_FUNCTION_KEYS = ("factory", "predict", "preprocess", "function", "loss")
+_FUNCTION_KEYS = ("factory", "predict", "preprocess", "function", "loss", "architecture")
 _NOT_STUDIES = ("backbones", "catalogue", "published")
 
 
@@ -140,7 +140,7 @@ def _expand(value: Any, start: Path, key: str) -> Any:
     """Anchor paths, and put each catalogue entry's keys in the place of its name."""
     if isinstance(value, list):
         return [_expand(item, start, key) for item in value]
-    if isinstance(value, str) and key.endswith(".tune.loss"):
+    if isinstance(value, str) and key.endswith((".tune.loss", ".tune.architecture")):
         return _anchor(key, value, start)
     if isinstance(value, str) and key.endswith((".timm", ".huggingface")):
         return saved_folder(value, start)
