@@ -12,6 +12,7 @@ from pubdef_core.plan.job import Cost, Job
 from pubdef_core.plan.plan import TASK, Plan
 from pubdef_core.provenance import digest
 from pubdef_core.study import defenses as recipes
+from pubdef_core.study.architectures import is_own
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.data import Split
 from pubdef_core.study.defenses import PubDef, Strategy, Trained
@@ -142,6 +143,8 @@ def single(
             unset |= {"epsilon": recipe.epsilon_share * budget, "epsilon_share": None}
     if isinstance(recipe, recipes.Custom):
         plan.needs_file("loss", Path(recipe.loss.rpartition(":")[0]))
+    if is_own(recipe.architecture) and not init:
+        plan.needs_file("architecture", Path(recipe.architecture.rpartition(":")[0]))
     attacks_itself = type(recipe) not in (recipes.Standard, PubDef, recipes.Hardened, recipes.Retrained)
     config = TrainingConfig(
         recipe=recipe.model_copy(update=unset),

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from pydantic import BeforeValidator, Discriminator, Field, JsonValue, SerializeAsAny, Tag, model_validator
 
 from pubdef_core.errors import suggest
-from pubdef_core.study.architectures import Architecture
+from pubdef_core.study.architectures import TrainedArchitecture
 from pubdef_core.study.base import Count, Function, Name, NonNegative, PixelDistance, Positive, Section, Share
 from pubdef_core.study.messages import KeyProblem, validate
 from pubdef_core.study.models import ModelSpec
@@ -28,8 +28,8 @@ SELECTION_KEYS = (
 class Training(Section):
     """The keys of the training loop. A study's `training` section sets them for every defense."""
 
-    architecture: Architecture = "resnet18"
-    """A built-in network."""
+    architecture: TrainedArchitecture = "resnet18"
+    """A built-in network, `timm/NAME`, or your own as `FILE.py:NAME`."""
     mean: Share | None = None
     """A fresh `architecture` subtracts this from its [0, 1] pixels. By default 0.45."""
     std: Positive | None = None

@@ -12,7 +12,7 @@ from pubdef_core.provenance import digest, file_digest
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.code_identity import code_identity
 from pubdef_core.study.data import DataSpec
-from pubdef_core.study.defenses import Custom
+from pubdef_core.study.defenses import Custom, Training
 from pubdef_core.study.models import CODE_KEYS, ModelSpec
 from pubdef_core.study.schema import Study
 
@@ -57,6 +57,8 @@ def _identity(value: Any) -> Any:
         code = {key: keys[key].rpartition(":") for key in ("factory", "predict") if keys[key]}
         keys |= {key: f"{_content(file)}:{function}" for key, (file, _, function) in code.items()}
         keys["preprocess"] = value.preprocess and code_identity(value.preprocess, whole_file=True)
+    if isinstance(value, Training):
+        keys["architecture"] = code_identity(value.architecture)
     if isinstance(value, Study) and value.imported:
         keys["imported"] = {name: Path(content(place)) for name, place in value.imported.items()}
     if (key := _FUNCTION_KEYS.get(type(value))) and keys[key]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from pubdef_core import PubDefError
 from pubdef_core.study.code_identity import code_identity
 from pubdef_core.study.defenses import Training
 from pubdef_core.study.identity import resolved
@@ -126,3 +127,30 @@ def test_an_attack_and_a_loss_in_one_file_rerun_apart(planned, tmp_path, word, o
     (tmp_path / "ideas.py").write_text(IDEAS.replace(word, "edited"))
     code_identity.cache_clear()
     assert changed(before, planned(OWN)) == outputs
+
+
+NETS = "def small():\n    return 'narrow'\n\n\ndef large():\n    return 'wide'\n"
+ON_OWN_NETWORKS = """\
+training: {architecture: "nets.py:small"}
+sources: {c: {architecture: "nets.py:large"}}
+defenses: {plain: {tune: {architecture: ["nets.py:large", mlp]}}}
+"""
+
+
+def test_an_edited_architecture_retrains_just_the_models_that_have_it(planned, tmp_path):
+    assert "'architecture' names" in planned(ON_OWN_NETWORKS).missing[0]
+    (tmp_path / "nets.py").write_text(NETS)
+    code_identity.cache_clear()
+    plan = planned(ON_OWN_NETWORKS)
+    before = settings(plan)
+    assert not plan.missing and not any(job["init"] for job in plan.made_by("train").values())
+
+    (tmp_path / "nets.py").write_text(NETS.replace("wide", "wider"))
+    code_identity.cache_clear()
+    source, candidate = sorted(changed(before, planned(ON_OWN_NETWORKS)))
+    assert source == "models/c" and fnmatch(candidate, "parts/defenses/plain/candidate-*")
+
+
+def test_an_own_architecture_is_not_for_loading_weights(planned):
+    with pytest.raises(PubDefError, match="or 'factory' to be loaded"):
+        planned("sources: {d: {architecture: 'nets.py:small', weights: small.pt}}")
