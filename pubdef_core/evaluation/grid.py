@@ -90,8 +90,23 @@ def source_cells(predictions: Mapping[str, Predictions]) -> dict[str, list[Score
     return {source: list(cells.values()) for source, cells in found.items()}
 
 
-def _summary(scores: Predictions, has_twin: bool) -> dict[str, Any]:
-    n, transfer, own = len(scores.labels), scores.transfer_cells(), own_white_box(scores)
+def _white_box(scores: Predictions, unbounded: Collection[str]) -> float:
+    """The lowest cell within ε in which the attacker held the weights, if the defense was attacked too."""
+    if own_white_box(scores) is None:
+        return math.nan
+    cells = [(cell, scores.accuracy(number)) for number, cell in enumerate(scores.cells)]
+    cells += [(early.cell, early.accuracy) for early in scores.stopped]
+    figures = [
+        accuracy
+        for cell, accuracy in cells
+        if cell.threat == "white-box" and cell.attack not in unbounded and not cell.is_empty
+    ]
+    return min(figures, default=math.nan)
+
+
+def _summary(scores: Predictions, has_twin: bool, unbounded: Collection[str]) -> dict[str, Any]:
+    n = len(scores.labels)
+    transfer = scores.transfer_cells()
     in_paper = [scores.accuracy(number) for number in transfer if scores.cells[number].in_paper]
     twin = [number for number, cell in enumerate(scores.cells) if cell.threat == "twin"]
     if any(early.cell.in_paper for early in scores.stopped):
@@ -100,7 +115,7 @@ def _summary(scores: Predictions, has_twin: bool) -> dict[str, Any]:
         "clean": scores.accuracy(0),
         "worst": math.nan,
         "paper_worst": min(in_paper, default=math.nan),
-        "white_box": math.nan if own is None else _measured(scores, own),
+        "white_box": _white_box(scores, unbounded),
         "n": n,
         "balanced": balanced(scores.correct[0], scores.labels)[0],
         "twin_worst": min(map(scores.accuracy, twin + transfer), default=math.nan)
@@ -122,14 +137,18 @@ def _summary(scores: Predictions, has_twin: bool) -> dict[str, Any]:
     return row
 
 
-def summary_frame(predictions: Mapping[str, Predictions], twins: Collection[str] = ()) -> pd.DataFrame:
+def summary_frame(
+    predictions: Mapping[str, Predictions], twins: Collection[str] = (), unbounded: Collection[str] = ()
+) -> pd.DataFrame:
     """A row for each defense. The worst cases are over `transfer` cells, and missing where there are none.
 
     `per_image_worst` lets the attacker pick a cell for each image.
     `paper_worst` counts only the attacks of the paper, and needs all their cells whole.
     `twins` are defenses that have one, though it may be among their transfer cells.
+    `unbounded` are the attacks that are not held to ε.
     """
     rows = [
-        {"defense": defense, **_summary(scores, defense in twins)} for defense, scores in predictions.items()
+        {"defense": defense, **_summary(scores, defense in twins, unbounded)}
+        for defense, scores in predictions.items()
     ]
     return pd.DataFrame(rows, columns=[*SUMMARY_COLUMNS, *_FURTHER])

@@ -4,6 +4,7 @@ import pytest
 from scipy.stats import binomtest
 
 from pubdef_core.evaluation.grid import grid_frame, summary_frame, wilson
+from pubdef_core.evaluation.predictions import Stopped
 from tests.report.planted import cell, plant, right, white_box
 from workflow_scripts.report import breakdowns
 
@@ -31,7 +32,7 @@ def test_only_transfer_cells_count(tmp_path):
         "none": plant(tmp_path / "none", 90, others),
     }
     some, none = summary_frame(scores).iloc
-    assert some[["worst", "paper_worst", "per_image_worst", "white_box"]].tolist() == [70, 70, 50, 5]
+    assert some[["worst", "paper_worst", "per_image_worst", "white_box"]].tolist() == [70, 70, 50, 1]
     assert none.dropna().index.tolist() == [
         "defense",
         "clean",
@@ -40,6 +41,16 @@ def test_only_transfer_cells_count(tmp_path):
         "n",
         "balanced",
     ]
+
+
+def test_the_white_box_figure_is_the_lowest_cell_within_epsilon_that_had_the_weights(tmp_path):
+    held = {"mpgd": 43, "pgd": 60, "cw": 0}
+    cells = [(cell("copy", attack, threat="white-box"), figure) for attack, figure in held.items()]
+    cells += [(cell("other", threat="white-box", stuck=100), 1), (cell(), 70), (white_box(), 55)]
+    scores = plant(tmp_path, 90, cells)
+    assert summary_frame({"d": scores}, unbounded=["cw"]).white_box[0] == 43
+    scores.stopped = [Stopped(cell("copy", "dim", threat="white-box"), 40, 50)]
+    assert summary_frame({"d": scores}, unbounded=["cw"]).white_box[0] == 40
 
 
 def test_seen_and_unseen(tmp_path):

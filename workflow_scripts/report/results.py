@@ -110,7 +110,8 @@ class Results:
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
         """A table that does not apply to the study has no rows."""
-        summary = summary_frame(self.predictions, () if self.facts.provisional else self.facts.twins)
+        twins = () if self.facts.provisional else self.facts.twins
+        summary = summary_frame(self.predictions, twins, self.facts.unbounded)
         if self.facts.untested:  # Such a class may be all wrong.
             tested = len(set(next(iter(self.predictions.values())).labels))
             summary["balanced_ci_low"] *= tested / (tested + len(self.facts.untested))
