@@ -12,20 +12,25 @@ from pubdef_core.user_code import own_function
 
 
 class Source(nn.Module):
-    """The source as the plain module that other libraries expect."""
+    """The source as the plain module that other libraries expect. Each call draws its weight noise anew."""
 
-    def __init__(self, source: Surrogate) -> None:
+    def __init__(self, source: Surrogate, generator: torch.Generator) -> None:
         super().__init__()
         self.source, self.members = source, nn.ModuleList(source.members)
+        self.generator = generator
         self.eval()
 
     def forward(self, x: Tensor) -> Tensor:
+        self.source.redraw(self.generator)
         return self.source(x)
 
 
-def run_function(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor) -> Tensor:
+def run_function(
+    attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, generator: torch.Generator
+) -> Tensor:
     """Its images, not yet held to the budget."""
-    function, model = own_function(str(attack.function)), Source(source)
+    function = own_function(str(attack.function))
+    model = Source(source, generator)
 
     def batch(rows: slice) -> Tensor:
         with torch.enable_grad():
@@ -48,17 +53,19 @@ class Rounded(Source):
     """AutoAttack stops at an image's first mistake, which must still be one when it is stored in 8 bits."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.source(x + ((x * 255).round() / 255 - x).detach())
+        return super().forward(x + ((x * 255).round() / 255 - x).detach())
 
 
-def autoattack(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: int) -> Tensor:
+def autoattack(
+    attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: int, generator: torch.Generator
+) -> Tensor:
     """Its standard version, or for a model with several answers to an image the one for random models."""
     require_package("pyautoattack", "AutoAttack")
     from pyautoattack import AutoAttack
 
     classes = source.members[0].classes
     library = AutoAttack(
-        Rounded(source),
+        Rounded(source, generator),
         norm="L2" if attack.norm else "Linf",
         eps=attack.threat.radius,
         seed=seed % 2**31,

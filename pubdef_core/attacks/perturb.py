@@ -110,13 +110,13 @@ def perturb(
         generator = devices.generator(x.device, seed)
         source.redraw(generator)
         if attack.method == "autoattack":
-            made = around(x, attack.threat).quantise(autoattack(attack, source, x, y, seed))
+            made = around(x, attack.threat).quantise(autoattack(attack, source, x, y, seed, generator))
             return Perturbed(made, torch.zeros_like(y, dtype=torch.bool))
         if white_box and source.answers_alike(x):
             return Perturbed(*until_wrong(attack, source, x, y, generator))
         aims, none_stuck = _aims(attack, source, x, y, generator), torch.zeros_like(y, dtype=torch.bool)
         if attack.function:
-            return _held(attack, x, run_function(attack, source, x, aims[0].labels))
+            return _held(attack, x, run_function(attack, source, x, aims[0].labels, generator))
         if attack.method == "noise":
             return Perturbed(around(x, attack.threat).noise(generator), none_stuck)
         target = aims[0].labels if attack.target else None

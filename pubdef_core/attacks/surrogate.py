@@ -1,5 +1,6 @@
 """The model under attack, in the form that gives input gradients fastest."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pubdef_core.attacks.fast_copies import Compiled, Forward, freeze
-from pubdef_core.devices import Batcher
+from pubdef_core.devices import Batcher, seeded
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.ensemble import Ensemble, log_mean_softmax, noisy_weights
 from pubdef_core.models.inference import InferenceCopy
@@ -16,6 +17,8 @@ from pubdef_core.study.attacks import AttackSpec
 
 COMPILE_ABOVE = 3e12
 """Activations that a job must compute on a GPU before compiling repays its minute or so."""
+REPEATS = 10
+"""Answers to one image that must agree. A network that tosses one coin passes once in 500 times."""
 
 
 def no_gradient_error(name: str, cause: str) -> PubDefError:
@@ -33,6 +36,17 @@ def pruned_weights(model: nn.Module, share: float, generator: torch.Generator) -
         if isinstance(layer, nn.Linear) or "Norm" in type(layer).__name__
         for key, p in layer.named_parameters(recurse=False)
     }
+
+
+@torch.no_grad()
+def draws_at_random(network: Forward, x: Tensor) -> bool:
+    """Whether it answers the same images differently from call to call."""
+    if x.is_meta:
+        return False
+    with seeded(0, x.device):
+        first = network(x)
+        others = (network(x) for _ in range(REPEATS - 1))
+        return not all(torch.allclose(first, other, 1e-4, 1e-4, equal_nan=True) for other in others)
 
 
 class Surrogate:
@@ -77,8 +91,14 @@ class Surrogate:
             self.members = [freeze(member, images, precision, usual, attack.depth) for member in members]
         self.no_gradient = next(filter(None, (member.no_gradient for member in self.members)), None)
         """Why it cannot be attacked, if it cannot."""
+        self._repeats = 1
+        """How often one pass asks its networks, where they draw at random by themselves."""
+        self._is_random = any(draws_at_random(member, images[:1]) for member in self.members)
+        if self._is_random and attack.method != "autoattack":  # That one averages over draws itself.
+            self._repeats = math.ceil(attack.samples / self.copies)
         self.draws: list[tuple[InferenceCopy, dict[str, Tensor]]] = []
-        self.batcher = Batcher(min(member.batcher.size for member in self.members) // self.copies)
+        room = min(member.batcher.size for member in self.members)
+        self.batcher = Batcher(room // (self.copies * self._repeats))
         self._run: Sequence[Forward] = self.members
         self._turn = 0
 
@@ -102,6 +122,11 @@ class Surrogate:
 
     def outputs(self, x: Tensor) -> Tensor:
         """Logits as (output, image, class)."""
+        if self._repeats == 1:
+            return self._ask_once(x)
+        return torch.cat([self._ask_once(x) for _ in range(self._repeats)])
+
+    def _ask_once(self, x: Tensor) -> Tensor:
         if self.draws and (x.requires_grad or not self.attack.pruning):
             return torch.stack([torch.func.functional_call(member, w, (x,)) for member, w in self.draws])
         if self.attack.alternate and x.requires_grad:
@@ -121,5 +146,4 @@ class Surrogate:
     @torch.no_grad()
     def answers_alike(self, x: Tensor) -> bool:
         """Whether it has one output, and gives it again."""
-        first = self.outputs(x[:1])
-        return len(first) == 1 and torch.allclose(first, self.outputs(x[:1]))
+        return not self._is_random and len(self.outputs(x[:1])) == 1

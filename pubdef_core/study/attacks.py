@@ -96,7 +96,7 @@ class AttackSpec(Section):
     alternate: bool | None = None
     """From an ensemble, ask one member at each step, in turn. That costs one pass, and dilutes no member."""
     samples: Count = 10
-    """Draws of a source's weight noise that each step averages over."""
+    """Draws that each step averages over, of a source that has weight noise or is random by itself."""
     through: Serving | None = None
     """Take the gradient through this serving path, as an attacker who knows of it would."""
 
