@@ -27,10 +27,11 @@ from pubdef_core.study.base import (
     Share,
     Text,
 )
+from pubdef_core.study.function_cost import expected_passes
 from pubdef_core.study.messages import KeyProblem
 from pubdef_core.study.threats import THREATS, UNBOUNDED, ThreatModel
 
-GUESSED_PASSES = {"function": 20, "autoattack": 1800}
+AUTOATTACK_PASSES = 1800
 """AutoAttack spends about 3,600 on an image that resists it, and 100 on one that does not."""
 LabelRule = Literal["runner-up", "random", "least-likely"]
 _RULE = "|".join(get_args(LabelRule))
@@ -220,8 +221,12 @@ class AttackSpec(Section):
         """Forward and backward passes for one image. For `cw`, which stops early, an upper bound."""
         if self.method == "cw":
             return (self.steps or 0) * self.searches
+        if self.function:
+            return expected_passes(self.function, self.options or {})
+        if self.method == "autoattack":
+            return AUTOATTACK_PASSES
         if self.method not in COMPOSITIONS:
-            return GUESSED_PASSES.get(self.method, 0)
+            return 0
         copies = COMPOSITIONS[self.method].views * (PRUNED_VARIANTS if self.pruning else 1)
         return (self.steps or 0) * copies * self.restarts + (30 if self.method == "na" else 0)
 
