@@ -53,7 +53,10 @@ class Attacker:
         images, labels, *attacked = (array[rows] for array in arrays)
         x, *parts = (to_float(array, self.device) for array in (images, *attacked))
         y = torch.from_numpy(labels).to(self.device)
+        meter = self.source.meter
+        before = np.array([meter.forward, meter.backward])
         result = self._perturb(x, y, parts, derive_seed(seed, rows.start) if rows.start else seed)
+        passes = (np.array([meter.forward, meter.backward]) - before) / len(x)
         delta, threat = (result.images - x) * 255, self.request.attack.threat
         columns = {"stuck": result.stuck, "target": result.target, "clipped": result.clipped}
         if not self.request.for_training:
@@ -62,7 +65,8 @@ class Attacker:
         stored: np.ndarray = (
             (delta.round() if threat.on_grid else delta).cpu().numpy().astype(threat.stored_as)
         )
-        return {"delta": stored} | {k: v.cpu().numpy() for k, v in columns.items() if v is not None}
+        made = {"delta": stored, "passes": np.tile(passes, (len(x), 1))}
+        return made | {k: v.cpu().numpy() for k, v in columns.items() if v is not None}
 
     def attack(
         self,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pubdef_core.attacks.fast_copies import Compiled, Forward, freeze
+from pubdef_core.attacks.meter import Meter
 from pubdef_core.devices import Batcher, seeded
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.ensemble import Ensemble, log_mean_softmax, noisy_weights
@@ -101,6 +102,9 @@ class Surrogate:
         self.batcher = Batcher(room // (self.copies * self._repeats))
         self._run: Sequence[Forward] = self.members
         self._turn = 0
+        self.meter = Meter()
+        for member in self.members:
+            self.meter.watch(member)
 
     @property
     def precision(self) -> str:
@@ -111,7 +115,7 @@ class Surrogate:
         # Other attacks read a layer through a hook, or shrink their batch, and each size would recompile.
         work = passes * sum(member.activations for member in self.members)
         if device.type == "cuda" and self.attack.on_logits and work > COMPILE_ABOVE:
-            self._run = [Compiled(member) for member in self.members]
+            self._run = [self.meter.around(Compiled(member)) for member in self.members]
 
     def redraw(self, generator: torch.Generator, step: int = 0) -> None:
         """Choose the networks that this step runs."""

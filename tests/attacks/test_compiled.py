@@ -41,7 +41,7 @@ def backend(monkeypatch):
 def test_batches_of_every_size_run_compiled_from_a_few_graphs(backend):
     images, labels = grid_images(29, 3, 8, 8), torch.arange(29) % 5
     plain, source = (Surrogate(small_network(), images, "float32") for _ in range(2))
-    source._run = [Compiled(source.members[0])]
+    source._run = [source.meter.around(Compiled(source.members[0]))]
     attack = AttackSpec.model_validate("pgd").resolved(Linf(8 / 255), 2)
     for size in range(13, 30):
         before = backend.runs
@@ -49,6 +49,7 @@ def test_batches_of_every_size_run_compiled_from_a_few_graphs(backend):
         assert torch.equal(made.images, expected.images)
         assert backend.runs - before == 3  # The check and two steps.
     assert backend.graphs <= 3  # A CPU convolves in another way from 16 images on.
+    assert source.meter.forward == source.meter.backward == plain.meter.backward == 2 * sum(range(13, 30))
 
 
 def test_the_members_of_a_large_ensemble_all_run_compiled(backend):
