@@ -24,10 +24,15 @@ from pubdef_core.provenance import derive_seed, digest
 from pubdef_core.study.requests import Request
 
 
+def _all_counted(stores: Iterable[Path | None]) -> bool:
+    """Whether they hold their passes. Those of training images and of earlier releases do not."""
+    return all((store / "passes").exists() for store in stores if store)
+
+
 def merge_shards(
     folder: Path, *, request: Request, images: Path, shards: Sequence[Path], pack: int | None
 ) -> None:
-    writer = DeltaWriter(folder, request, ImageStore(images), pack)
+    writer = DeltaWriter(folder, request, ImageStore(images), pack, counted=_all_counted(shards))
     for number, shard in enumerate(shards):
         writer.take_over(shard, (number, len(shards)))
     writer.finish(json.loads((shards[0] / SHARD_NOTE).read_bytes()), whole=True)
@@ -87,7 +92,8 @@ def generate_attack(
     folders = [model] if isinstance(model, Path) else model
     attacked = _attacked_model(folders, white_box=white_box)
     attacker = Attacker(attacked, example_from(clean, device, PROBE_IMAGES), request, white_box=white_box)
-    writer = DeltaWriter(folder, request, clean, pack)
+    counted = not request.for_training and _all_counted([first, *parts])
+    writer = DeltaWriter(folder, request, clean, pack, counted=counted)
     source = attacker.source
     shape = clean.task.shape
     if not white_box:
@@ -103,7 +109,9 @@ def generate_attack(
         labels = clean.labels[clean.rows(block)][rest]
         earlier = [part.read(block, copy)[rest] for part in opened]
         made = attacker.attack(pixels[rest], labels, block, copy, earlier)
-        return {name: np.concatenate([copied[name], made[name]]) for name in made} if copied else made
+        for part in parts if counted else ():  # What it builds on is part of its cost.
+            made["passes"] += Chunked(part, "passes").read(copy, block)[0][rest]
+        return made | {name: np.concatenate([copied[name], made[name]]) for name in made.keys() & copied}
 
     def load(copy: int, block: int) -> tuple[np.ndarray, Columns]:
         pixels = clean.read(block)[: writer.samples - clean.rows(block).start]

@@ -25,9 +25,18 @@ class DeltaWriter:
     """A unit of work is one copy of one block. It is done when its `delta` chunk, written last, is sound.
 
     With `pack`, each file holds that many blocks. They are kept one by one until the last of them is written.
+    A store that is `counted` holds the passes that its attack made.
     """
 
-    def __init__(self, folder: Path, request: Request, clean: ImageStore, pack: int | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        request: Request,
+        clean: ImageStore,
+        pack: int | None = None,
+        *,
+        counted: bool = False,
+    ) -> None:
         self.folder, self.request, self.clean = folder, request, clean
         self.pack = pack
         self.samples = request.count(len(clean))
@@ -39,6 +48,8 @@ class DeltaWriter:
             layout["source_predicted"] = (np.int32, rows)
             layout |= {"target": (np.int32, rows)} if request.attack.target else {}
         layout |= {"clipped": (np.int8, rows)} if request.attack.function else {}
+        if counted:
+            layout["passes"] = (np.float32, rows | {"forward_backward": 2})
         if self.cropped:
             layout["crop"] = (np.int16, rows | {"top_left_flip": 3})
         pixels = dict(zip(("channel", "y", "x"), clean.task.shape, strict=True))
