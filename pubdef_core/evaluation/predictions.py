@@ -43,6 +43,9 @@ class Scored(Section):
     """For imported images, the largest, in the study's norm."""
     passes: int | None = None
     """In a search, the gradient passes that it has spent on each image."""
+    forward_passes: float | None = None
+    backward_passes: float | None = None
+    """Those that the attack was counted to make, for one image."""
 
     @property
     def is_empty(self) -> bool:

@@ -34,13 +34,13 @@ def stopped(rungs: Sequence[Predictions], whole: Sequence[Scored]) -> list[Stopp
 
 
 def effort(rungs: Sequence[Predictions]) -> list[dict[str, Any]]:
-    """A row for each gradient attack of the search, with what it cost for one image."""
+    """A row for each gradient attack of the search, with its counted or else its planned passes."""
     return [
         {
             "threat": cell.threat,
             "source": cell.source,
             "attack": cell.attack,
-            "passes": cell.passes,
+            "passes": round(cell.backward_passes or 0) or cell.passes,
             "accuracy": accuracy,
             "n": images,
         }

@@ -175,6 +175,9 @@ def describe(
     if "beyond_budget" in store:
         cell = cell.model_copy(update={"bounded": not store["beyond_budget"]})
         found = {"clipped": 100 * store["beyond_budget"] / len(labels), "distance": store["largest_distance"]}
+    if (passes := column("passes")) is not None:
+        forward, backward = passes.mean(0, np.float64).round(3).tolist()
+        found |= {"forward_passes": forward, "backward_passes": backward}
     return Scored(
         **cell.model_dump(include={"source", "attack", "group", "in_paper", "attacks_source", "passes"})
         | found,
