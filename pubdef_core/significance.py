@@ -2,6 +2,7 @@
 
 import math
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtr
@@ -20,14 +21,50 @@ def chance_of_gain(higher: np.ndarray, lower: np.ndarray) -> float:
     return float(bdtr(np.count_nonzero(gains < 0), len(gains), 0.5))
 
 
-def paired_interval(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
-    """Agresti and Min's 95% interval for the difference of two accuracies, in points."""
+def paired_interval(first: np.ndarray, second: np.ndarray, comparisons: int = 1) -> tuple[float, float]:
+    """Agresti and Min's 95% interval for the difference of two accuracies, in points.
+
+    It is widened by Bonferroni's correction for the `comparisons` that could have been made.
+    """
     gains, n = first - second, len(first) + 2
     centre = gains.sum() / n
-    half = NormalDist().inv_cdf(1 - LEVEL / 2) * math.sqrt(((np.square(gains).sum() + 1) / n - centre**2) / n)
+    z = NormalDist().inv_cdf(1 - LEVEL / 2 / comparisons)
+    half = z * math.sqrt(((np.square(gains).sum() + 1) / n - centre**2) / n)
     return 100 * max(centre - half, -1), 100 * min(centre + half, 1)
 
 
 def clearly_above(higher: np.ndarray, lower: np.ndarray, comparisons: int = 1) -> bool:
     """At the 5% level, with Bonferroni's correction for the `comparisons` that could have been made."""
     return chance_of_gain(higher, lower) * comparisons < LEVEL
+
+
+class Lowest(NamedTuple):
+    """The lowest of a model's cells."""
+
+    correct: np.ndarray
+    """Each image's chance of being right in it."""
+    cells: int
+    """How many it is the lowest of."""
+
+
+class Difference(NamedTuple):
+    """In points, with its 95% interval and its two-sided p-value."""
+
+    points: float
+    low: float
+    high: float
+    p_value: float
+
+
+def compare_lowest(first: Lowest, second: Lowest) -> Difference:
+    """The first accuracy less the second.
+
+    The lowest of many cells is low partly by chance. That flatters the other model, so the evidence that one
+    model is ahead is corrected for the number of the other's cells.
+    """
+    ahead = chance_of_gain(first.correct, second.correct) * second.cells
+    behind = chance_of_gain(second.correct, first.correct) * first.cells
+    low, _ = paired_interval(first.correct, second.correct, second.cells)
+    _, high = paired_interval(first.correct, second.correct, first.cells)
+    points = round(100 * float(np.mean(first.correct - second.correct)), 10)
+    return Difference(points, low, high, min(1.0, 2 * ahead, 2 * behind))

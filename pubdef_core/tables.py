@@ -59,7 +59,7 @@ def _shown(column: pd.Series, decimals: int | None) -> list[str]:
         if isinstance(value, bool | np.bool_):
             return "yes" if value else "no"
         if isinstance(value, float | np.floating):
-            return f"{value:z.{decimals}f}"
+            return f"{value:.2g}" if column.name == "p_value" else f"{value:z.{decimals}f}"
         return " ".join(str(value).split())
 
     return [text(value) for value in column]

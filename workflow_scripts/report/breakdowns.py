@@ -9,7 +9,6 @@ import pandas as pd
 
 from pubdef_core.evaluation.grid import source_cells
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.significance import paired_interval
 
 
 def seen_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
@@ -93,22 +92,6 @@ def effort_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
     frame = frame.sort_values(["defense", "threat", "passes"], kind="stable", ignore_index=True)
     alike = frame.astype({"accuracy": float}).groupby(["defense", "threat", "n"])
     return frame.assign(worst=alike["accuracy"].cummin())
-
-
-def differences_frame(
-    predictions: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]
-) -> pd.DataFrame:
-    """The first model's accuracy less the second's on the same images. Each has its own worst cell."""
-    rows = []
-    for name, other in pairs:
-        first, second = predictions[name], predictions[other]
-        for figure, ours, theirs in (("clean", 0, 0), ("worst", first.worst_cell(), second.worst_cell())):
-            if ours is not None and theirs is not None:
-                interval = paired_interval(first.correct[ours], second.correct[theirs])
-                rows.append((name, other, figure, first.accuracy(ours) - second.accuracy(theirs), *interval))
-    return pd.DataFrame(
-        rows, columns=["defense", "compared_with", "accuracy", "difference", "ci_low", "ci_high"]
-    )
 
 
 def class_rows(scores: Predictions) -> list[dict[str, Any]]:

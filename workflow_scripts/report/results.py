@@ -15,7 +15,7 @@ from pubdef_core.evaluation.predictions import Predictions
 from pubdef_core.evaluation.queries import query_rows
 from pubdef_core.models.card import read_card
 from pubdef_core.study.facts import Facts
-from workflow_scripts.report import breakdowns, comparison
+from workflow_scripts.report import breakdowns, comparison, ranking
 
 Sweep = Sequence[tuple[str, float, Path]]
 CAPTIONS = {
@@ -123,7 +123,7 @@ class Results:
             "effort": breakdowns.effort_frame(self.predictions if self.facts.staged else {}),
             "seeds": breakdowns.over_seeds(summary, self.facts.repeats or {}).query("seeds > 1"),
             "epsilon": breakdowns.epsilon_frame([*usual, *self.sweep]),
-            "differences": breakdowns.differences_frame(self.predictions, self.facts.pairs),
+            "differences": ranking.differences_frame(self.predictions, self.facts.pairs),
             "seen": comparison.table_2(breakdowns.seen_frame(self.predictions), self.facts),
             "table-1": comparison.table_1(summary, self.facts),
             "table-11": comparison.table_11(summary, self.facts),
