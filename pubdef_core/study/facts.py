@@ -9,6 +9,7 @@ from pubdef_core.study.attack_methods import COMPOSITIONS, ESCALATED
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.base import Section
 from pubdef_core.study.defenses import Pretrained, Trained
+from pubdef_core.study.departures import Departures, departures
 from pubdef_core.study.lineage import is_published, lacks_ancestor, listed_as
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.schema import Study
@@ -21,6 +22,7 @@ TRAININGS = {"linf": " against ℓ∞ attacks", "l2": " against ℓ2 attacks", "
 class Facts(Section):
     title: str | None = None
     paper: str | None = None
+    departures: Departures | None = None
     dataset: str | None = None
     data_name: str | None = None
     epsilon: float
@@ -181,6 +183,7 @@ def facts_of(study: Study) -> Facts:
     return Facts(
         title=study.title,
         paper=study.paper,
+        departures=departures(study),
         dataset=study.data.name,
         data_name=study.data.name or PurePath(study.data.folder or study.data.npz or "").name,
         epsilon=study.epsilon,
