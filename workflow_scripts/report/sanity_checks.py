@@ -83,8 +83,8 @@ def _decoy_gaps(predictions: Mapping[str, Predictions], decoys: Collection[str])
         far = scores.accuracy(high) - scores.accuracy(low) >= DECOY_GAP
         if far and clearly_above(scores.correct[high], scores.correct[low], len(forged)):
             finding = (
-                f"{scores.accuracy(low):.1f}% under {_named(scores.cells[low])}, where the paper's attacks "
-                f"leave {scores.accuracy(high):.1f}%."
+                f"{scores.accuracy(low):.1f}% under {_named(scores.cells[low])}, where those of the paper's "
+                f"attacks that were run leave {scores.accuracy(high):.1f}%."
             )
             yield name, finding
 
