@@ -7,7 +7,7 @@ from pubdef_core.artifacts import write_json
 from pubdef_core.study.facts import Facts
 from pubdef_core.tables import FORMATS, write_csv, write_table, write_text
 from workflow_scripts.report.records import junit, model_card
-from workflow_scripts.report.results import CAPTIONS, Results, Sweep
+from workflow_scripts.report.results import Results, Sweep
 from workflow_scripts.report.verdict import verdict
 
 
@@ -29,7 +29,7 @@ def write_tables(results: Results, folder: Path) -> None:
             (folder / f"{name}{suffix}").unlink(missing_ok=True)
         if len(frame):
             decimals = None if name in ("distortion", "epsilon") else 1
-            write_table(frame, folder / name, CAPTIONS[name], decimals=decimals)
+            write_table(frame, folder / name, results.caption(name), decimals=decimals)
     write_csv(results.images, folder / "images.csv")
     if not results.facts.provisional:
         _draw(results, folder)

@@ -17,7 +17,7 @@ from pubdef_core.models.card import RECORD
 from pubdef_core.running.console import LADDER
 from pubdef_core.study.facts import Facts
 from pubdef_core.tables import MISSING, readable, write_text
-from workflow_scripts.report import shading
+from workflow_scripts.report import comparison, shading
 from workflow_scripts.report.breakdowns import class_rows
 from workflow_scripts.report.examples import examples
 from workflow_scripts.report.published import published
@@ -31,17 +31,18 @@ LISTED = 300
 """The most files in one list."""
 FILE_COLUMNS = ["file", "label", "clean_answer", "attacked_answer"]
 HEADINGS = {
-    "paper_worst": "worst, paper's attacks",
     "worst": "worst, all attacks",
     "attacked": "under its strongest attack",
     "ci_low": "95% from",
     "ci_high": "to",
+    "p_value": "p",
     "target_hit": "read as the target class",
 }
 GROUP_NAMES = {"linf": "ℓ∞", "l2": "ℓ2"}
 
 
-def _environment() -> Environment:
+def _environment(facts: Facts) -> Environment:
+    headings = HEADINGS | {"paper_worst": f"worst, {comparison.attacks_counted(facts)}"}
     environment = Environment(
         loader=PackageLoader("workflow_scripts.report"),
         autoescape=True,
@@ -51,7 +52,7 @@ def _environment() -> Environment:
     )
     environment.filters |= {
         "figure": lambda value: MISSING if pd.isna(value) else f"{value:z.1f}",
-        "heading": lambda column: HEADINGS.get(column, column.replace("_", " ")),
+        "heading": lambda column: headings.get(column, column.replace("_", " ")),
         "group": lambda group: GROUP_NAMES.get(group, group),
     }
     environment.tests["known"] = pd.notna
@@ -110,7 +111,7 @@ def render(
     transfer = tables["grid"][tables["grid"]["threat"] == "transfer"]
     paper_game = published("game", facts.paper or "").query("row == 'equilibrium'")["value"]
     return (
-        _environment()
+        _environment(facts)
         .get_template("report.html")
         .render(
             facts=facts,
@@ -130,6 +131,8 @@ def render(
             targeted=tables["grid"].dropna(subset="target_hit"),
             imported=tables["grid"].dropna(subset="distance"),
             queries=tables["grid"][tables["grid"]["threat"] == "query"],
+            attacks_counted=comparison.attacks_counted(facts),
+            departures=comparison.departures(tables["table-1"], facts, results.test_images),
             games=games,
             paper_game=next(iter(paper_game), None),
             selections=selections,

@@ -1,6 +1,7 @@
 """The jobs that write the tables, the games and the page."""
 
 import base64
+import html
 import io
 import json
 import re
@@ -68,7 +69,7 @@ def report(folder, stores, facts, **further):
 
 
 def words(page):
-    return " ".join(re.sub(r"<[^>]*>", "", page.partition("</style>")[2]).split())
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", page.partition("</style>")[2])).split())
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +110,9 @@ def test_the_page_tells_the_truth(finished):
     text = words((finished[0] / "report.html").read_text(encoding="utf-8"))
     for sentence in (
         "Against attacks from public models, robust holds up best. It gets 60.0% of the images right",
-        "60.0 under the paper's attacks alone (1 of its 11 were run)",
+        "60.0 under 1 of the paper's 11 attacks alone",
+        "This run differs from the one behind them: It runs 1 of the paper's 11 attacks.",
+        "The attacks, by success and by cost",
         "Next comes trs at 30.0%. Against an attacker who has the weights, robust keeps 50.0%.",
         "more than 7 grey levels of 255",
         "stand in for public models.",

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from pubdef_core.evaluation.grid import grid_frame, summary_frame
 from pubdef_core.evaluation.predictions import Predictions
 from pubdef_core.evaluation.queries import query_frame
@@ -12,34 +14,35 @@ from workflow_scripts.report import comparison
 from workflow_scripts.report.breakdowns import seen_frame
 from workflow_scripts.report.published import beside
 
-WORST_CASES = "worst counts every transfer attack of the study, and paper_worst only those of the paper."
-PAPERS_ONLY = "Only the paper's sources and attacks were run, so worst equals paper_worst."
-
 
 def _opened(predictions: Mapping[str, Path]) -> dict[str, Predictions]:
     return {name: Predictions(path) for name, path in predictions.items()}
 
 
-def table_1(
-    folder: Path, *, predictions: Mapping[str, Path], facts: Facts, papers_only: bool = False
+def _write_compared(
+    frame: pd.DataFrame, folder: Path, subject: str, scores: Mapping[str, Predictions], facts: Facts
 ) -> None:
-    frame = comparison.table_1(summary_frame(_opened(predictions)), facts)
-    counted = PAPERS_ONLY if papers_only else WORST_CASES
-    write_table(frame, folder / "table", f"Each defense's accuracy (%). {counted}")
+    images = max((len(own.labels) for own in scores.values()), default=0)
+    write_table(frame, folder / "table", comparison.caption(subject, frame, facts, images))
+
+
+def table_1(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> None:
+    scores = _opened(predictions)
+    frame = comparison.table_1(summary_frame(scores), facts)
+    _write_compared(frame, folder, "Each defense's accuracy (%).", scores, facts)
 
 
 def table_2(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> None:
-    frame = comparison.table_2(seen_frame(_opened(predictions)), facts)
-    caption = f"Accuracy (%) by whether training saw an attack's source and its algorithm. {WORST_CASES}"
-    write_table(frame, folder / "table", caption)
+    scores = _opened(predictions)
+    frame = comparison.table_2(seen_frame(scores), facts)
+    subject = "Accuracy (%) by whether training saw an attack's source and its algorithm."
+    _write_compared(frame, folder, subject, scores, facts)
 
 
-def table_11(
-    folder: Path, *, predictions: Mapping[str, Path], facts: Facts, papers_only: bool = False
-) -> None:
-    frame = comparison.table_11(summary_frame(_opened(predictions)), facts)
-    counted = PAPERS_ONLY if papers_only else WORST_CASES
-    write_table(frame, folder / "table", f"The ensemble defenses' accuracy (%). {counted}")
+def table_11(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> None:
+    scores = _opened(predictions)
+    frame = comparison.table_11(summary_frame(scores), facts)
+    _write_compared(frame, folder, "The ensemble defenses' accuracy (%).", scores, facts)
 
 
 def white_box(folder: Path, *, predictions: Mapping[str, Path], paper: str | None) -> None:

@@ -2,24 +2,60 @@
 
 import pandas as pd
 
+from pubdef_core.study.attack_methods import PAPER_ATTACKS
+from pubdef_core.study.departures import paper_row
 from pubdef_core.study.facts import Facts
 from workflow_scripts.report.breakdowns import over_seeds
 from workflow_scripts.report.published import published
 
+PAPER_TEST_IMAGES = 10_000
 ENSEMBLES = ("trs", "trs-at", "dverge", "dverge-at", "frozen-trs", "ensemble-at")
 ORDER = ("undefended", "adversarial", *ENSEMBLES, "pubdef", "pubdef-hardened")
 
 
 def _roles(facts: Facts) -> dict[str, str]:
-    """The paper's row for each defense. A `pretrained` one says by its name which it is."""
-    return {
-        name: name if method == "pretrained" else "undefended" if method == "standard" else method
-        for name, method in facts.methods.items()
-    }
+    return {name: paper_row(name, method) for name, method in facts.methods.items()}
+
+
+def attacks_counted(facts: Facts) -> str:
+    """What `paper_worst` is the lowest of."""
+    attacks = f"the paper's {len(PAPER_ATTACKS)} attacks"
+    return attacks if facts.paper_methods == len(PAPER_ATTACKS) else f"{facts.paper_methods} of {attacks}"
+
+
+def departures(table: pd.DataFrame, facts: Facts, images: int) -> list[str]:
+    """How the run differs from the paper's, if the table has published figures. It tested on `images`."""
+    has_published = table.filter(like="published_").notna().any(axis=1)
+    if not has_published.any():
+        return []
+    found = []
+    if facts.paper_methods < len(PAPER_ATTACKS):
+        found.append(f"It runs {attacks_counted(facts)}.")
+    if images != PAPER_TEST_IMAGES:
+        found.append(f"It tests on {images:,} images, and the paper on {PAPER_TEST_IMAGES:,}.")
+    if facts.departures:
+        shown = set(table.loc[has_published, "defense"])
+        found += facts.departures.setting
+        found += [sentence for name, sentence in facts.departures.defenses.items() if name in shown]
+    return found
+
+
+def caption(subject: str, table: pd.DataFrame, facts: Facts, images: int) -> str:
+    """It goes with the table wherever that is pasted, so it holds every caveat."""
+    sentences = [
+        subject,
+        f"worst counts every transfer attack that was run, and paper_worst only {attacks_counted(facts)}.",
+    ]
+    if found := departures(table, facts, images):
+        sentences += ["This run differs from the one behind the published figures.", *found]
+    return " ".join(sentences)
 
 
 def _with_published(frame: pd.DataFrame, rows: pd.Series, table: str, facts: Facts) -> pd.DataFrame:
-    for column, figures in published(table, facts.paper or "").groupby("column"):
+    printed = published(table, facts.paper or "")
+    if len(printed):  # A CSV file has no caption to say so.
+        frame = frame.assign(paper_attacks=f"{facts.paper_methods} of {len(PAPER_ATTACKS)}")
+    for column, figures in printed.groupby("column"):
         frame = frame.assign(**{f"published_{column}": rows.map(figures.set_index("row")["value"])})
     return frame
 

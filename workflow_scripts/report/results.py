@@ -18,6 +18,7 @@ from pubdef_core.study.facts import Facts
 from workflow_scripts.report import breakdowns, comparison, ranking
 
 Sweep = Sequence[tuple[str, float, Path]]
+PAPER_TABLES = ("table-1", "seen", "table-11")
 CAPTIONS = {
     "grid": "Accuracy (%) of each defense under each attack from each source, with 95% intervals.",
     "summary": "Clean and worst-case accuracy (%). The worst cases are over every transfer attack run.",
@@ -25,7 +26,10 @@ CAPTIONS = {
     "effort": "Accuracy (%) under each attack of the search, by its gradient passes for one image.",
     "seeds": "Mean accuracy (%) of each repeated defense, and its deviation (sd) from seed to seed.",
     "epsilon": "Worst-case accuracy (%) under transfer attacks at each budget.",
-    "differences": "One model's accuracy less another's on the same images, in points, with 95% intervals.",
+    "differences": "One model's accuracy less another's on the same images, in points, with 95% intervals "
+    "and a two-sided paired test. For worst cases, both allow for the choice of the lowest of many cells.",
+    "attacks": "Each transfer attack from its best source: the share (%) of the defense's right answers "
+    "that it turns wrong, and the passes that it was counted to make for one image.",
     "seen": "Worst-case accuracy (%) by whether training saw the source and the algorithm (Table 2).",
     "table-1": "Clean and worst-case accuracy (%). Gains are over adversarial training (Table 1).",
     "table-11": "PubDef and the ensemble defenses: clean and worst-case accuracy (%) (Table 11).",
@@ -89,8 +93,17 @@ class Results:
     @cached_property
     def images(self) -> pd.DataFrame:
         assert self.clean is not None
-        count = len(next(iter(self.predictions.values())).labels)
-        return breakdowns.images_frame(self.predictions, self.clean.files[:count], self.clean.task.classes)
+        files = self.clean.files[: self.test_images]
+        return breakdowns.images_frame(self.predictions, files, self.clean.task.classes)
+
+    @property
+    def test_images(self) -> int:
+        return len(next(iter(self.predictions.values())).labels)
+
+    def caption(self, table: str) -> str:
+        if table not in PAPER_TABLES:
+            return CAPTIONS[table]
+        return comparison.caption(CAPTIONS[table], self.tables[table], self.facts, self.test_images)
 
     @property
     def source_accuracies(self) -> dict[str, float]:
@@ -124,6 +137,7 @@ class Results:
             "seeds": breakdowns.over_seeds(summary, self.facts.repeats or {}).query("seeds > 1"),
             "epsilon": breakdowns.epsilon_frame([*usual, *self.sweep]),
             "differences": ranking.differences_frame(self.predictions, self.facts.pairs),
+            "attacks": ranking.attacks_frame(self.predictions),
             "seen": comparison.table_2(breakdowns.seen_frame(self.predictions), self.facts),
             "table-1": comparison.table_1(summary, self.facts),
             "table-11": comparison.table_11(summary, self.facts),

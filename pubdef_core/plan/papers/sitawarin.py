@@ -51,7 +51,7 @@ def _under_papers_attacks(v: Variants, renderer: str, names: Iterable[str]) -> R
     for name in names:
         model = models.defense(v.plan, name)
         scored[name] = attacks.predictions(v.plan, f"predictions/paper/{name}.zarr", model, "test", cells)
-    return _result(renderer, predictions=scored, facts=facts_of(v.study), papers_only=True)
+    return _result(renderer, predictions=scored, facts=facts_of(v.study))
 
 
 def _table_1(v: Variants) -> Result:
