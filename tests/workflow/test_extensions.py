@@ -58,6 +58,19 @@ def test_the_examples_run_from_outside_the_checkout(tmp_path, kind, column, name
     assert len(rows) >= 3 and rows.accuracy.between(20, 80).all() and not rows.clipped.any()
 
 
+def test_the_comparison_ends_with_the_ranking_and_the_paired_test(tmp_path):
+    shutil.copytree(WORKFLOW / "examples", tmp_path / "examples")
+    (typed,) = (words for words in commands("extend.md") if "comparison" in words[1])
+    launch.finish(launch.start("pubdef_core.cli", *typed, cwd=tmp_path))
+    results = tmp_path / "results/my-comparison"
+    attacks = pd.read_csv(results / "tables/attacks.csv").query("defense == 'mine'").set_index("attack")
+    assert attacks.backward_passes.to_dict() == {"mpgd": 2, "mpgd-decoy-runner-up": 2, "noisy-margin": 20}
+    assert attacks.success.is_monotonic_decreasing and attacks.cost_rank["noisy-margin"] == 3
+    differences = pd.read_csv(results / "tables/differences.csv")
+    assert differences.accuracy.tolist() == ["clean", "worst"] and differences.p_value.between(0, 1).all()
+    assert read_card(results / "defenses/mine")["blueprint"]["options"]["name"] == "nets.py:SmoothNet"
+
+
 def test_an_own_attack_is_held_to_the_budget_trained_against_and_rerun_when_edited(fresh):
     (file := fresh.folder / "ideas.py").write_text(IDEAS)
     own = {"name": "mine", "function": "ideas.py:shove", "options": {"far": 3}}
