@@ -62,6 +62,7 @@ sources:
   Hendrycks2020AugMix: {catalogue: imagenet/Hendrycks2020AugMix}
   Geirhos2018_SIN_IN: {catalogue: imagenet/Geirhos2018_SIN_IN}
   # Outside the paper's tables: the authors' own defense, and an ensemble for the long attacks.
+  resnet50-v2: {catalogue: imagenet/resnet50-v2, in_paper: false}  # The defenses start from it.
   pubdef-released: {catalogue: imagenet/pubdef-released, group: pubdef}
   ensemble:
     ensemble: [resnet50, convnext-tiny, mnasnet, hrnet-w18, pubdef-released]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from textwrap import shorten
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 
@@ -28,7 +28,6 @@ from pubdef_core.study.models import ModelSpec
 Keys = dict[str, Any]
 """A model's keys in a study."""
 HUB_WEIGHTS = "model.safetensors"
-Defaults = Literal["required", "optional", "none"]
 
 
 @dataclass(frozen=True)
@@ -182,6 +181,7 @@ class _Comparison:
     def __init__(self) -> None:
         self.fetched: dict[str, ancestry.Matrices] = {}
         self.lost: list[str] = []
+        self.is_certain = False
 
     def likeness(self, backbone: Backbone, weights: ancestry.Matrices) -> float:
         if backbone.name in self.fetched:
@@ -207,11 +207,12 @@ class _Comparison:
                 found = backbone
                 best = likeness
             if best >= ancestry.CERTAIN:
+                self.is_certain = True
                 break
         return found
 
 
-def find_ancestors(weights: ancestry.Matrices, hints: Sequence[str], notes: list[str]) -> list[Backbone]:
+def find_ancestors(weights: ancestry.Matrices, hints: Sequence[str], picked: Sources) -> list[Backbone]:
     """The backbones that the weights come from. Each explains layers that those before it do not."""
     comparison = _Comparison()
     found: list[Backbone] = []
@@ -222,9 +223,11 @@ def find_ancestors(weights: ancestry.Matrices, hints: Sequence[str], notes: list
             break
         found.append(match)
         weights = ancestry.without(weights, comparison.fetched[match.name])
-    if comparison.lost and not found:
+    if comparison.lost and not comparison.is_certain:
         lost = ", ".join(comparison.lost)
-        notes.append(f"These could not be fetched, so they were not ruled out as the ancestor: {lost}.")
+        # With no match at all, the user must say where the model comes from anyway.
+        messages = picked.doubts if found else picked.notes
+        messages.append(f"These could not be fetched, so they were not ruled out as the ancestor: {lost}.")
     return found
 
 
@@ -260,11 +263,6 @@ def _take_named(picked: Sources, claimed: Backbone, keys: Keys, shows_weights: b
         )
 
 
-def default_sources(wanted: bool, has_own: bool) -> Defaults:
-    """A user who names sources may have no hub, so the default ones then join in only if they can be had."""
-    return "none" if not wanted else "optional" if has_own else "required"
-
-
 def choose(
     task: Task,
     weights: ancestry.Matrices,
@@ -272,7 +270,7 @@ def choose(
     input_size: tuple[int, int] | None = None,
     backbone: str | None = None,
     origin: str | None = None,
-    defaults: Defaults = "required",
+    defaults: bool = True,
 ) -> Sources:
     """`backbone` is an ancestor that the user names. `origin` is the hub model that theirs was built as.
 
@@ -283,7 +281,7 @@ def choose(
         claimed_keys = source_keys(claimed, task, input_size) if claimed else {}
     except PubDefError as error:
         raise PubDefError(f"The backbone that you named cannot be used. {error}") from error
-    matches = find_ancestors(weights, [hint for hint in (backbone, origin) if hint], picked.notes)
+    matches = find_ancestors(weights, [hint for hint in (backbone, origin) if hint], picked)
     for match in matches:
         try:
             picked.add_ancestor(source_keys(match, task, input_size))
@@ -292,8 +290,9 @@ def choose(
     if claimed and claimed not in matches:
         _take_named(picked, claimed, claimed_keys, bool(weights), task)
     families = {match.family for match in matches if picked.verified}
-    unlike = {name: named(model) for name, model in _catalogue()["defaults"].items() if defaults != "none"}
+    unlike = {name: named(model) for name, model in _catalogue()["defaults"].items() if defaults}
     unlike = {name: other for name, other in unlike.items() if other.family not in families}
-    lost = picked.doubts if defaults == "required" else picked.notes
-    picked.defaults = _usable(unlike, partial(default_keys, task=task), "default backbone", lost)
+    picked.defaults = _usable(unlike, partial(default_keys, task=task), "default backbone", picked.doubts)
+    if len(picked.defaults) < len(unlike):
+        picked.notes.append("To audit without the default backbones, give --no-default-sources.")
     return picked

@@ -12,7 +12,6 @@ from pubdef_core.auditing.backbones import (
     Keys,
     Sources,
     choose,
-    default_sources,
     find_ancestors,
     named,
     source_keys,
@@ -160,7 +159,7 @@ def _sources(options: AuditOptions, spec: ModelSpec, tried: Tried, task: Task) -
         input_size=tried.input_size,
         backbone=None if options.backbone == "none" else options.backbone,
         origin=spec.timm if spec.weights else None,
-        defaults=default_sources(options.default_sources, bool(options.sources)),
+        defaults=options.default_sources,
     )
     for name, source in options.sources.items():
         if not isinstance(source, str) and not _try(_spec(source), task).trainable:
@@ -187,7 +186,7 @@ def _previous(options: AuditOptions, keys: Keys, tried: Tried, picked: Sources, 
         )
     hints = [options.backbone] if options.backbone and options.backbone != "none" else []
     names = []
-    for match in find_ancestors(tried.weights, hints, []):
+    for match in find_ancestors(tried.weights, hints, picked):
         source = source_keys(match, task, tried.input_size)
         known = [name for name, ancestor in picked.ancestors.items() if ancestor == source]
         suffix = f"-{len(names) + 1}" if names else ""

@@ -2,7 +2,7 @@
 
 import random
 from contextlib import chdir, suppress
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +18,7 @@ from pubdef_core.data.dataset import Part
 from pubdef_core.data.learnt import store_checksums
 from pubdef_core.data.readers import read_dataset
 from pubdef_core.data.splits import lots_of, select_splits, splits_of
+from pubdef_core.data.stores import ImageStore
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
 from pubdef_core.running import workers
 from pubdef_core.running.results_folder import TABLE_FILES
@@ -61,7 +62,7 @@ def test_one_more_source_or_attack_never_turns_a_fail_into_a_pass(seed):
             known = {"members": [0], "against": []}
             write_predictions(store, cells[:size], predicted[:size], correct[:size], labels, known)
             rows.append(verdict(Results(facts, {"mine": Predictions(store)}, {}))["defenses"]["mine"])
-    for fewer, more in zip(rows, rows[1:], strict=False):
+    for fewer, more in pairwise(rows):
         assert more["passed"] <= fewer["passed"] and set(fewer["doubts"]) <= set(more["doubts"])
         assert all(more[key] <= fewer[key] for key in ("worst", "worst_ci_low", "balanced_ci_low"))
 
@@ -133,7 +134,7 @@ def test_a_files_split_follows_its_content_and_not_its_name():
 @pytest.mark.parametrize(("gap", "doubts"), [(0, []), (0.35, ["learnt"])])
 def test_a_model_with_no_record_shows_its_training_images_by_its_answers(tmp_path, gap, doubts):
     rng, _, checksums = images(0, 200)
-    store = toys.image_store(tmp_path / "test.zarr", 200)
+    store = ImageStore(toys.image_store(tmp_path / "test.zarr", 200))
     store_checksums(tmp_path / "test.zarr", checksums)
     right = rng.random(200) < 0.4 + gap * (lots_of(checksums) >= 0.3)
     scores = plant(tmp_path / "scores", 100, [(cell(), right)])

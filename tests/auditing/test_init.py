@@ -90,6 +90,7 @@ def test_a_lost_default_is_a_doubt_and_stand_ins_are_the_last_resort(world, mine
     study = written(world[0] / "parts", *mine).study
     assert "other" not in study.sources and "/absent/other is left out" in study.doubts[0]
     assert "The default backbone /absent/other is left out" in capsys.readouterr().out
+    assert written(world[0] / "parts", *mine, "--source", world[0] / "other").study.doubts == study.doubts
     catalogue.update(defaults={"other": "/absent/other"}, families={})
     study = written(world[0] / "parts", *mine).study
     assert all(source.train for source in study.sources.values()) and "from scratch" in study.doubts[0]
