@@ -1,9 +1,9 @@
-"""The manual's audits: an owner's model for each task, and the walk-through's commands on it.
+"""An owner's model for five classes of CIFAR-10, and the walk-through's commands on it.
 
-    python -m benchmarks.audits make parts DIR --data DATA   # the images, and a fine-tuned ResNet-18
-    python -m benchmarks.audits run parts DIR                # audit, harden, export, and audit the export
+    python -m benchmarks.audits make cifar DIR --data DATA   # the images, and a fine-tuned ResNet-18
+    python -m benchmarks.audits run cifar DIR                # audit, harden, export, and audit that afresh
 
-`run` passes further options to `pubdef audit`. Recipes are chosen on `other-parts`, and never on `parts`.
+`run` passes further options to `pubdef audit`. Recipes are chosen on `cifar-development`, never on `cifar`.
 """
 
 import argparse
@@ -70,15 +70,7 @@ def run(name: str, folder: Path, options: Sequence[str]) -> None:
         "audit": [*audit, *model],
         "harden": [*audit, *model, "--harden"],
         "export": ["export", f"results/{name}/defenses/hardened", "-o", exported],
-        "release": [
-            *audit,
-            "--file",
-            f"{exported}/model.onnx",
-            "--name",
-            f"{name}-release",
-            "--fail-below",
-            "40",
-        ],
+        "release": [*audit, "--file", f"{exported}/model.onnx", "--results", "fresh", "--fail-below", "30"],
     }
     for step, words in commands.items():
         start = time.monotonic()

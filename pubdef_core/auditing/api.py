@@ -140,8 +140,7 @@ def audit(
         weights, size = {}, None
         if isinstance(model, nn.Module):
             weights, size = ancestry.of_module(model), ancestry.input_size(model, example)
-        hint = None if scratch else backbone
-        picked = backbones.choose(task, weights, input_size=size, backbone=hint, defaults=default_sources)
+        picked = backbones.choose(task, weights, input_size=size, backbone=backbone, defaults=default_sources)
         given = {Path("models", picked.add(name, CALLER)): source for name, source in (sources or {}).items()}
         if not picked.singles:
             lost = " ".join([*picked.doubts, *picked.notes])

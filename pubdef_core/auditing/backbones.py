@@ -28,6 +28,8 @@ from pubdef_core.study.models import ModelSpec
 Keys = dict[str, Any]
 """A model's keys in a study."""
 HUB_WEIGHTS = "model.safetensors"
+SCRATCH = "none"
+"""In place of a backbone's name."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,14 @@ class Backbone:
             if config := timm.get_pretrained_cfg(self.name):  # A name without a tag means its default one.
                 return str(config.hf_hub_id or f"timm/{self.name}")
         return f"timm/{self.name}"
+
+    @property
+    def is_on_disk(self) -> bool:
+        if Path(self.name).is_absolute():
+            return True
+        from huggingface_hub import try_to_load_from_cache
+
+        return isinstance(try_to_load_from_cache(self.repository, HUB_WEIGHTS), str)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.megabytes} MB)" if self.megabytes else self.name
@@ -109,9 +119,9 @@ def default_keys(backbone: Backbone, task: Task) -> Keys:
     """A default backbone is known to work, so it is downloaded only once the search comes to it."""
     if Path(backbone.name).is_absolute():
         return source_keys(backbone, task)
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    if not isinstance(try_to_load_from_cache(backbone.repository, HUB_WEIGHTS), str):
+    if not backbone.is_on_disk:
         try:
             get_hf_file_metadata(hf_hub_url(backbone.repository, HUB_WEIGHTS))
         except Exception as error:  # Its HTTP library, and so its error classes, differ between releases.
@@ -212,12 +222,16 @@ class _Comparison:
         return found
 
 
-def find_ancestors(weights: ancestry.Matrices, hints: Sequence[str], picked: Sources) -> list[Backbone]:
+def find_ancestors(
+    weights: ancestry.Matrices, hints: Sequence[str], picked: Sources, *, downloads: bool = True
+) -> list[Backbone]:
     """The backbones that the weights come from. Each explains layers that those before it do not."""
     comparison = _Comparison()
     found: list[Backbone] = []
     while weights:
         candidates = [backbone for backbone in _candidates(weights, hints) if backbone not in found]
+        if not downloads:
+            candidates = [backbone for backbone in candidates if backbone.is_on_disk]
         match = comparison.likeliest(candidates, weights)
         if not match:
             break
@@ -272,16 +286,19 @@ def choose(
     origin: str | None = None,
     defaults: bool = True,
 ) -> Sources:
-    """`backbone` is an ancestor that the user names. `origin` is the hub model that theirs was built as.
+    """`backbone` is the ancestor that the user names. `origin` is the hub model that theirs was built as.
 
     The weights are searched whatever the user says, so a hint can only add a source.
     """
-    picked, claimed = Sources(), named(backbone) if backbone else None
+    picked = Sources()
+    downloads = defaults or backbone != SCRATCH
+    hint = None if backbone == SCRATCH else backbone
+    claimed = named(hint) if hint else None
     try:
         claimed_keys = source_keys(claimed, task, input_size) if claimed else {}
     except PubDefError as error:
         raise PubDefError(f"The backbone that you named cannot be used. {error}") from error
-    matches = find_ancestors(weights, [hint for hint in (backbone, origin) if hint], picked)
+    matches = find_ancestors(weights, [name for name in (hint, origin) if name], picked, downloads=downloads)
     for match in matches:
         try:
             picked.add_ancestor(source_keys(match, task, input_size))

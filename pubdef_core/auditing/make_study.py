@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from pubdef_core.auditing.backbones import (
+    SCRATCH,
     Keys,
     Sources,
     choose,
@@ -157,7 +158,7 @@ def _sources(options: AuditOptions, spec: ModelSpec, tried: Tried, task: Task) -
         task,
         tried.weights if spec.is_private else {},
         input_size=tried.input_size,
-        backbone=None if options.backbone == "none" else options.backbone,
+        backbone=options.backbone,
         origin=spec.timm if spec.weights else None,
         defaults=options.default_sources,
     )
@@ -184,9 +185,12 @@ def _previous(options: AuditOptions, keys: Keys, tried: Tried, picked: Sources, 
             "The previous model has another size or crop. Both are scored on the deployed model's pictures, "
             "so audit it by itself for its exact figures."
         )
-    hints = [options.backbone] if options.backbone and options.backbone != "none" else []
+    scratch = options.backbone == SCRATCH
+    hints = [options.backbone] if options.backbone and not scratch else []
     names = []
-    for match in find_ancestors(tried.weights, hints, picked):
+    for match in find_ancestors(
+        tried.weights, hints, picked, downloads=options.default_sources or not scratch
+    ):
         source = source_keys(match, task, tried.input_size)
         known = [name for name, ancestor in picked.ancestors.items() if ancestor == source]
         suffix = f"-{len(names) + 1}" if names else ""
@@ -195,7 +199,7 @@ def _previous(options: AuditOptions, keys: Keys, tried: Tried, picked: Sources, 
         return entry | {"ancestor": names[0]}
     if picked.ancestor and not tried.weights:
         return entry | {"ancestor": "ancestor"}
-    return entry | ({"ancestor": False} if options.backbone == "none" else {})
+    return entry | ({"ancestor": False} if scratch else {})
 
 
 def _hardens(options: AuditOptions, tried: Tried, images: DataSpec, can_train: bool) -> bool:
@@ -254,7 +258,7 @@ def make_study(options: AuditOptions) -> dict[str, Any]:
         if splittable:
             data.setdefault("test_share", AUDIT_TEST_SHARE)
     training = dataset_info(validate(DataSpec, data)).sizes["train"]
-    scratch = options.backbone == "none"
+    scratch = options.backbone == SCRATCH
     keys = audit_study(picked, options.model, training_images=training, harden=harden, scratch=scratch)
     keys["defenses"] |= earlier
     _announce(top, task, picked)

@@ -52,6 +52,7 @@ def world(tmp_path_factory):
         (root / name).mkdir()
         save_file(network.state_dict(), root / name / "model.safetensors")
         config = {"architecture": "test_resnet", "num_classes": 3, "mean": [0] * 3, "std": [1] * 3}
+        config["input_size"] = [3, 32, 32]
         (root / name / "config.json").write_text(json.dumps(config))
     model = fit(torch.nn.Sequential(*network.children()).train(), 10, 3e-4)
     torch.save(model.state_dict(), root / "mine.pt")

@@ -173,3 +173,10 @@ def test_a_split_by_position_is_not_taken_for_todays(world, mine, capsys):
     Path("results/first/defenses/hardened").mkdir(parents=True)
     Path("results/first/study.json").write_text(json.dumps(saved))
     assert main(["audit", str(images), *mine]) == 2 and "Harden it again" in capsys.readouterr().err
+
+
+def test_with_no_backbone_and_no_default_sources_nothing_is_downloaded(world, mine, catalogue, monkeypatch):
+    catalogue["families"] = {"hub": catalogue["families"]["base"] | {"models": ["owner/absent"]}}
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: pytest.fail("downloaded"))
+    options = ["--backbone", "none", "--no-default-sources", "--source", world[0] / "other"]
+    assert not written(world[0] / "parts", *mine, *options).study.doubts
