@@ -11,7 +11,7 @@ from pubdef_core.errors import PubDefError
 from pubdef_core.models.alternatives import IMAGES, Pictures, Subject
 from pubdef_core.models.card import read_card
 from pubdef_core.models.folder import load_model
-from pubdef_core.models.predict import RANDOM, Predictor, example_from
+from pubdef_core.models.predict import Predictor, example_from
 from pubdef_core.models.setup_check import complaint, uselessness, verify
 from pubdef_core.study.data import DataSpec
 from pubdef_core.study.models import ModelSpec
@@ -36,7 +36,7 @@ def check_model(
     count, predictor = min(len(clean), MEASURED_ON), Predictor(classifier, example_from(clean, device))
     predicted, labels, task = predictor.first(clean, count), clean.labels[:count], clean.task
     measured = float(100 * np.mean(predicted == labels))
-    found = [*read_card(model)["provenance"].get("warnings", []), *([RANDOM] if predictor.is_random else [])]
+    found = [*read_card(model)["provenance"].get("warnings", []), *predictor.warnings]
     record: dict[str, object] = {"accuracy": measured, "images": count, "published": published or None}
 
     def subject() -> Subject:

@@ -114,6 +114,10 @@ class Surrogate:
         """On a GPU this fuses the layers between convolutions. On a CPU it was never measured to gain."""
         # Other attacks read a layer through a hook, or shrink their batch, and each size would recompile.
         work = passes * sum(member.activations for member in self.members)
+        conventions = [convention for member in self.members for convention in member.conventions]
+        # Logits are read from behind a softmax as the operators run, and single images would be unrolled.
+        if any(convention.answer == "probabilities" or convention.alone for convention in conventions):
+            return
         if device.type == "cuda" and self.attack.on_logits and work > COMPILE_ABOVE:
             self._run = [self.meter.around(Compiled(member)) for member in self.members]
 

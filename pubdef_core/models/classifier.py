@@ -1,6 +1,6 @@
 """The wrapper that gives every network the same inputs and outputs."""
 
-from contextlib import suppress
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pubdef_core.models.convention import Convention, eval_mode
 from pubdef_core.models.serving import through
+from pubdef_core.models.train_mode import answers_otherwise, keeps_statistics, train_mode
 from pubdef_core.study.base import Section, Serving
 from pubdef_core.study.data import Task
 
@@ -70,19 +71,37 @@ class SingleModel(Classifier):
         self.serving = config.serving
         self.keeps_others = False
         """Whether the best of its outputs that are no class of the task follows those that are."""
+        self.gives: Literal["logits", "scores", "served"] = "logits"
+        """Which of its `Convention`'s answers: to attack and train, to score, or to export."""
         for name in ("mean", "std"):
             values = getattr(config.preprocessing, name)
             self.register_buffer(name, values and torch.tensor(values).view(1, -1, 1, 1), persistent=False)
         order = config.outputs
         self.register_buffer("outputs", torch.tensor(order) if order else None, persistent=False)
 
+    @cached_property
+    def _trains_layers_only(self) -> bool:
+        if self.config.hub == "architecture":  # Ours give the same logits in both modes.
+            return False
+        convention = self.config.convention
+        device = torch.device("cpu") if self.mean is None else self.mean.device
+        images = torch.rand(2, *self.task.shape, generator=torch.Generator().manual_seed(0))
+
+        def ask(network: nn.Module, x: Tensor) -> Tensor:
+            return convention.ask(network, x) if convention else network(x.clone())
+
+        return answers_otherwise(self.network, ask, self.preprocess(images.to(device)).cpu())
+
     def train(self, mode: bool = True) -> Self:
         self.training = mode
-        if mode:
-            with suppress(NotImplementedError):  # As in `eval_mode`.
-                self.network.train()
-        else:
+        if not mode:
             eval_mode(self.network)
+            return self
+        train_mode(self.network, layers_only=self._trains_layers_only)
+        if self.config.convention and self.config.convention.most == 1:
+            # One image's statistics are not those that it is served with.
+            for layer in filter(keeps_statistics, self.network.modules()):
+                layer.training = False
         return self
 
     def preprocess(self, x: Tensor) -> Tensor:
@@ -113,7 +132,12 @@ class SingleModel(Classifier):
 
     def forward(self, x: Tensor) -> Tensor:
         pixels = self.preprocess(through(x, self.serving) if self.serving else x)
-        if convention := self.config.convention:
-            return self.select(convention.logits(self.network, pixels))
-        # A network may change its input in place.
-        return self.select(self.network(pixels if self.mean is not None else pixels.clone()))
+        convention = self.config.convention
+        if not convention:
+            # A network may change its input in place.
+            return self.select(self.network(pixels if self.mean is not None else pixels.clone()))
+        if self.gives == "served":
+            return convention.served(self.network, pixels, self.config.outputs)
+        if self.gives == "scores":
+            return self.select(convention.scores(self.network, pixels))
+        return self.select(convention.logits(self.network, pixels))

@@ -94,14 +94,14 @@ def _try_out(model: Published, spec: ModelSpec, task: Task) -> ModelConfig:
         pick(answer, count, output := spec.output or choose_output(answer, count, widths))
         model.network = Logits(model.network, output)
         model.options = model.options | {hubs.WRAPPED: True} | ({"output": output} if output else {})
-    convention, classes = discover(model.network, pixels, declared=model.batch), spec.classes or model.classes
+    stated = None if spec.adapt else spec.answer
+    convention = discover(model.network, pixels, declared=model.batch, answer=stated)
+    classes = spec.classes or model.classes
     if spec.adapt and (convention or HEAD not in model.options):
         raise PubDefError("'adapt' needs a network that takes any batch of float images and gives features.")
-    if spec.answer:
-        convention = (convention or Convention()).model_copy(update={"answer": spec.answer})
     if convention and convention.answer == "labels":
         convention = convention.model_copy(update={"classes": count_outputs(classes, task)})
-    logits = (convention or Convention()).logits(model.network, pixels)
+    logits = (convention or Convention()).scores(model.network, pixels)
     if not logits.isfinite().all():
         raise PubDefError("The model's logits are not finite. Check its weights, 'mean' and 'std'.")
     found = {

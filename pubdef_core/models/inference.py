@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pubdef_core.devices import Batcher, autocast, is_out_of_memory, keep_freed_memory, seeded
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.classifier import SingleModel
+from pubdef_core.models.convention import Convention
 from pubdef_core.models.copying import WorkingCopy
 from pubdef_core.models.tracing import Trace
 
@@ -107,6 +108,7 @@ class InferenceCopy(nn.Module):
     Pixels and logits stay float32. Layers keep their names under `model`. Where the model cannot be traced,
     or the rewritten one does not reproduce its logits on `example`, an unchanged copy serves instead.
     `usual` is a batch size at which it is known to work, and `depth` is where feature attacks read it.
+    With `scores` it ranks the classes exactly as the served answer does, and is not fit for attacks.
     """
 
     def __init__(
@@ -119,15 +121,18 @@ class InferenceCopy(nn.Module):
         usual: int | None = None,
         check_gradient: bool = False,
         depth: float | None = None,
+        scores: bool = False,
     ) -> None:
         super().__init__()
         keep_freed_memory()
         self.dtype, self.rewritten = torch.float32, False
+        self._scores = scores
         self.no_gradient: str | None = None
         """Why it has no gradient. Only `check_gradient` finds every cause."""
         with seeded(0, example.device):
             working = WorkingCopy(model, example, usual)
             self.model, self.convention, self.device = working.model, working.convention, working.device
+            self._choose_answers()
             trace = self._trace(example.to(self.device))
             if trace and check_gradient:
                 self.no_gradient = trace.gradient_problem()
@@ -137,6 +142,7 @@ class InferenceCopy(nn.Module):
             self._feature_layer, self._depth = trace.feature_layer(depth or 0.25) if trace else "", depth
             if rewrite and trace and working.as_float and not self._rewrite(trace, example, dtype):
                 self.model, self.dtype, self.rewritten = working.fresh(), torch.float32, False
+                self._choose_answers()
         room = BATCH_BYTES.get(self.device.type, BATCH_BYTES["cpu"]) // (
             self.activations * self.dtype.itemsize
         )
@@ -146,6 +152,17 @@ class InferenceCopy(nn.Module):
         """Its layers keep their modes, whatever another library asks of it."""
         self.training = mode
         return self
+
+    def _choose_answers(self) -> None:
+        for part in self.model.modules():
+            if isinstance(part, SingleModel):
+                part.gives = "scores" if self._scores else "logits"
+
+    @property
+    def conventions(self) -> list[Convention]:
+        """Its own, and those of the saved models inside it."""
+        inside = [part.config.convention for part in self.model.modules() if isinstance(part, SingleModel)]
+        return [convention for convention in (self.convention, *inside) if convention]
 
     def _trace(self, example: Tensor) -> Trace | None:
         try:
@@ -174,12 +191,12 @@ class InferenceCopy(nn.Module):
 
         The logits serve where no layer can be read: in a compiled program, or one with a set batch size.
         """
-        network, conventions = self.model, [self.convention]
+        network = self.model
         if isinstance(self.model, SingleModel):
-            conventions.append(self.model.config.convention)
-            if name := name or (None if self._depth else self.model.config.layer):
+            name = name or (None if self._depth else self.model.config.layer)
+            if name:
                 network = self.model.network
-        regroups = any(convention and convention.batch != (1, None) for convention in conventions)
+        regroups = any(convention.regroups for convention in self.conventions)
         if not name and (regroups or not self._feature_layer):
             return self
         try:
@@ -193,7 +210,11 @@ class InferenceCopy(nn.Module):
         return layer
 
     def _run(self, x: Tensor) -> Tensor:
-        return self.convention.logits(self.model, x) if self.convention else self.model(x)
+        if not self.convention:
+            return self.model(x)
+        if self._scores:
+            return self.convention.scores(self.model, x)
+        return self.convention.logits(self.model, x)
 
     def forward(self, x: Tensor) -> Tensor:
         layout = torch.channels_last if self.rewritten else torch.contiguous_format

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.devices import Batcher, exact_float32, seeded, to_float
 from pubdef_core.errors import PubDefError
+from pubdef_core.models.batches import ALONE, depends_on_batch
+from pubdef_core.models.convention import LABEL_PROBES
 from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.heads import by_fold
 from pubdef_core.models.inference import InferenceCopy
@@ -50,7 +52,9 @@ class Predictor:
         modules = (
             model.members if isinstance(model, Ensemble) else [model] if isinstance(model, nn.Module) else []
         )
-        self.members = [InferenceCopy(member, self.example, torch.float32, usual=usual) for member in modules]
+        self.members = [
+            InferenceCopy(member, self.example, torch.float32, usual=usual, scores=True) for member in modules
+        ]
         self._replies, self._batcher = Replies(), Batcher(usual or FUNCTION_BATCH)
 
     def _rows(self, images: np.ndarray) -> np.ndarray:
@@ -58,7 +62,8 @@ class Predictor:
             return batcher.map(lambda rows: work(to_float(images[rows], self.device)), len(images))
 
         if not self.members:
-            read = batches(self._batcher, lambda x: self._replies.read(self.model(x), len(x)))
+            batcher = Batcher(1) if self.is_alone else self._batcher
+            read = batches(batcher, lambda x: self._replies.read(self.model(x), len(x)))
             return self._replies.settle(np.concatenate(read, 1))[None]
         if not self.combine:
             (only,) = self.members
@@ -90,6 +95,25 @@ class Predictor:
             first.shape == other.shape and np.allclose(first, other, 1e-4, 1e-4, equal_nan=True)
             for other in others
         )
+
+    @cached_property
+    def is_alone(self) -> bool:
+        """Whether it gets one image at a time, because its answers depend on the rest of the batch."""
+        if self.members:
+            return any(convention.alone for member in self.members for convention in member.conventions)
+
+        def answer(x: Tensor) -> Tensor:
+            return torch.from_numpy(self._replies.read(self.model(x), len(x)).T).nan_to_num()
+
+        try:
+            return depends_on_batch(answer, self.example, LABEL_PROBES)
+        except Exception:  # It may take only its usual batch. Any other fault comes again when it is scored.
+            return False
+
+    @property
+    def warnings(self) -> list[str]:
+        found = {RANDOM: self.is_random, ALONE: self.is_alone}
+        return [warning for warning, holds in found.items() if holds]
 
     def held_out(self, images: np.ndarray) -> np.ndarray:
         """Each image's class, from a head that was not fitted on it."""
