@@ -21,7 +21,7 @@ from pubdef_core.models.card import Policy, member_folders, read_card
 from pubdef_core.models.classifier import ModelConfig
 from pubdef_core.models.ensemble import noisy_weights
 from pubdef_core.models.folder import load_target, may_answer_outside
-from pubdef_core.models.predict import RANDOM, Predictor, example_from
+from pubdef_core.models.predict import Predictor, example_from
 from pubdef_core.progress import track
 from pubdef_core.provenance import derive_seed, digest
 from pubdef_core.study.requests import Cell
@@ -52,8 +52,7 @@ class Scorer:
             generator = torch.Generator().manual_seed(derive_seed(self.key(seed)))
             model.load_state_dict(noisy_weights(model, self.noise, generator), strict=False)
         predictor = Predictor(model, example_from(clean, job_device()), seed)
-        if predictor.is_random:
-            self.warnings.append(RANDOM)
+        self.warnings.extend(predictor.warnings)
         return predictor
 
 
