@@ -14,6 +14,7 @@ from pubdef_core.data.learnt import as_notes
 from pubdef_core.data.pixels import DEFAULT, with_defaults
 from pubdef_core.errors import PubDefError
 from pubdef_core.export.destination import new_folder
+from pubdef_core.export.form import output_name, takes_one_image
 from pubdef_core.export.native import weights, write_native
 from pubdef_core.export.traces import clear_onnx, clear_program
 from pubdef_core.models.card import IDENTITIES, READING, WEIGHTS, member_folders, read_card
@@ -24,8 +25,10 @@ from pubdef_core.models.hubs.file import open_onnx
 from pubdef_core.models.hubs.published import NATIVE
 
 
-def write_onnx(program: torch.export.ExportedProgram, file: Path, notes: Mapping[str, str]) -> None:
-    converted = torch.onnx.export(program, input_names=["images"], output_names=["logits"], verbose=False)
+def write_onnx(
+    program: torch.export.ExportedProgram, file: Path, notes: Mapping[str, str], output: str
+) -> None:
+    converted = torch.onnx.export(program, input_names=["images"], output_names=[output], verbose=False)
     assert converted is not None
     clear_onnx(converted)
     converted.model.metadata_props.update(notes)
@@ -45,8 +48,9 @@ def _is_random(model: torch.nn.Module) -> bool:
 
 def _compare(reopened: Callable[[torch.Tensor], torch.Tensor], model: Classifier) -> None:
     generator = torch.Generator().manual_seed(1)
+    sizes = (1,) if takes_one_image(model) else CHECKED_BATCHES
     with torch.no_grad():
-        for images in (torch.rand(n, *model.task.shape, generator=generator) for n in CHECKED_BATCHES):
+        for images in (torch.rand(n, *model.task.shape, generator=generator) for n in sizes):
             torch.testing.assert_close(reopened(images), model(images), rtol=1e-4, atol=1e-4)
 
 
@@ -59,7 +63,10 @@ def _write_programs(model: Classifier, folder: Path, notes: dict[str, str], *, o
     """Save each program, then open that file and compare it with the model."""
     example = torch.rand(2, *model.task.shape, generator=torch.Generator().manual_seed(0))
     try:
-        program = torch.export.export(model, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+        if takes_one_image(model):
+            program = torch.export.export(model, (example[:1],))
+        else:
+            program = torch.export.export(model, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
         clear_program(program)
         torch.export.save(program, folder / PROGRAM, extra_files=notes)
         _compare(torch.export.load(folder / PROGRAM).module(), model)
@@ -73,7 +80,7 @@ def _write_programs(model: Classifier, folder: Path, notes: dict[str, str], *, o
     if not onnx:
         return
     try:
-        write_onnx(program, folder / ONNX, notes)
+        write_onnx(program, folder / ONNX, notes, output_name(model))
         _compare(open_onnx(folder / ONNX), model)
     except OSError:
         raise
@@ -91,8 +98,9 @@ def _write_programs(model: Classifier, folder: Path, notes: dict[str, str], *, o
 def _write(model: Classifier, saved: Path, folder: Path, *, program: bool, onnx: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     reading, (channels, height, width) = model.task.reading or DEFAULT, model.task.shape
+    batch = 1 if takes_one_image(model) else "batch"
     takes = (
-        f"float32 {'RGB' if channels == 3 else 'grey'} pixels from 0 to 1, of shape (batch, {channels}, "
+        f"float32 {'RGB' if channels == 3 else 'grey'} pixels from 0 to 1, of shape ({batch}, {channels}, "
         f"{height}, {width}). Do not normalise them: that is inside."
     )
     programs = {"input": takes, "pictures": with_defaults(reading, model.task.shape).settings()}
@@ -132,6 +140,8 @@ def _write(model: Classifier, saved: Path, folder: Path, *, program: bool, onnx:
             "Image.ColorSpaceGamma": "SRGB",
             "Image.NominalPixelRange": "Normalized_0_1",
         }
+        if isinstance(model, SingleModel):
+            model.gives = "served"
         _write_programs(model, folder, notes | learnt, onnx=onnx)
     write_json(folder / DESCRIPTION, described)
 
