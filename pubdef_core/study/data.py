@@ -12,7 +12,7 @@ Split = Literal["train", "validation", "public", "test"]
 DatasetName = Literal[
     "fashion-mnist-demo", "fashion-mnist", "mnist", "cifar10", "cifar100", "gtsrb", "imagenet"
 ]
-Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box"]
+Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box", "bilinear-aliased"]
 INTERPOLATIONS = get_args(Interpolation)
 MAX_SIDE = 1024
 """The longest side of a task's images. A block of them must fit in memory, with its gradients."""
@@ -32,7 +32,7 @@ class Reading(Section):
     crop_share: Annotated[Number, Field(ge=0.25, le=1)] | None = None
     """The middle part of the scaled picture that is kept. By default 7/8 for a large `centre`, else 1."""
     interpolation: Interpolation | None = None
-    """By default `bilinear`."""
+    """By default `bilinear`. All are Pillow's but `bilinear-aliased`, which is OpenCV's and TensorFlow's."""
     background: Literal["white", "black"] | None = None
     """What shows through where a picture is transparent. By default the alpha channel is dropped."""
     upright: bool | None = None
