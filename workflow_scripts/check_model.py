@@ -8,15 +8,13 @@ from pubdef_core.artifacts import write_json
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import job_device
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.alternatives import IMAGES, Pictures, Subject
+from pubdef_core.models.alternatives import IMAGES, MEASURED_ON, Pictures, Subject
 from pubdef_core.models.card import read_card
 from pubdef_core.models.folder import load_model
 from pubdef_core.models.predict import Predictor, example_from
 from pubdef_core.models.setup_check import complaint, uselessness, verify
 from pubdef_core.study.data import DataSpec
 from pubdef_core.study.models import ModelSpec
-
-MEASURED_ON = 2000
 
 
 def check_model(

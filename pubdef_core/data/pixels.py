@@ -11,13 +11,14 @@ from PIL import ExifTags, Image, ImageOps
 from pubdef_core.data.dataset import Picture
 from pubdef_core.data.layout import is_small
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.data import Reading
+from pubdef_core.study.data import Interpolation, Reading
 
 MAX_PIXELS = 80_000_000
 """A larger file is refused from its header, before it is decoded."""
 WHITE = 65535
 PHOTO_SHARE = 7 / 8
 DEFAULT = Reading()
+ALIASED: Interpolation = "bilinear-aliased"
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
 
@@ -107,14 +108,31 @@ def scaled_size(size: tuple[int, ...], final: tuple[int, ...], reading: Reading)
     return cover[0], cover[1]
 
 
+def _aliased(image: Image.Image, scaled: tuple[int, int], box: tuple[int, int, int, int]) -> Image.Image:
+    """The `box` of the scaled picture. Each pixel comes from its four nearest, however far it shrinks."""
+    pixels = np.atleast_3d(np.asarray(image))
+    left, top, right, bottom = box
+    for kept, side in ((np.arange(top, bottom), scaled[1]), (np.arange(left, right), scaled[0])):
+        last = len(pixels) - 1
+        places = ((kept + 0.5) * len(pixels) / side - 0.5).clip(0, last)
+        before = places.astype(int)
+        after = np.minimum(before + 1, last)
+        share = (places - before)[:, None, None]
+        pixels = ((1 - share) * pixels[before] + share * pixels[after]).swapaxes(0, 1)
+    return decode(np.rint(pixels).astype(np.uint8))
+
+
 def reshape(
     image: Image.Image, final: tuple[int, int], kept: tuple[int, int], reading: Reading
 ) -> Image.Image:
     """Scale it for the size `final`, and cut out its middle, of the size `kept`. Both are (width, height)."""
     way = with_defaults(reading, final)
-    scaled, resample = scaled_size(image.size, final, way), Image.Resampling[str(way.interpolation).upper()]
+    scaled = scaled_size(image.size, final, way)
     left, top = (round((side - wanted) / 2) for side, wanted in zip(scaled, kept, strict=True))
     box = (left, top, left + kept[0], top + kept[1])
+    if way.interpolation == ALIASED:
+        return _aliased(image, scaled, box)
+    resample = Image.Resampling[str(way.interpolation).upper()]
     if reading.crop_share and math.prod(scaled) <= MAX_PIXELS:
         return image.resize(scaled, resample).crop(box)
     # Scaling the box alone is quicker. It may round a pixel otherwise than an owner's two steps do.

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pubdef_core.data.pixels import reshape
+from pubdef_core.data.pixels import ALIASED, reshape
 from pubdef_core.downloads import snapshot
 from pubdef_core.errors import PubDefError
 from pubdef_core.study.data import INTERPOLATIONS, DataSpec, Reading
@@ -101,7 +101,11 @@ class Transform:
             Reading(crop=crop, crop_share=share) for crop, share in product(("stretch", "centre"), shares)
         )
         near = min(ways, key=error)
-        best = min((near.model_copy(update={"interpolation": kind}) for kind in INTERPOLATIONS), key=error)
+        kinds = {kind: near.model_copy(update={"interpolation": kind}) for kind in INTERPOLATIONS}
+        aliased = kinds.pop(ALIASED)
+        best = min(kinds.values(), key=error)
+        if error(aliased) < error(best) - 0.5:  # In an enlargement, only rounding tells it from Pillow's.
+            best = aliased
         return best, error(best)
 
 

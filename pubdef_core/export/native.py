@@ -11,7 +11,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from pubdef_core.artifacts import write_json
-from pubdef_core.data.pixels import DEFAULT, with_defaults
+from pubdef_core.data.pixels import ALIASED, DEFAULT, with_defaults
 from pubdef_core.data.transforms import saved_config, transform_of
 from pubdef_core.errors import PubDefError
 from pubdef_core.export.traces import without_origins
@@ -53,7 +53,9 @@ def _overrides(model: SingleModel, folder: Path) -> dict[str, Any]:
         way = with_defaults(way, task.shape)
         mode = "center" if way.crop == "centre" else "squash"
         found |= {"input_size": [channels, *size], "crop_pct": way.crop_share, "crop_mode": mode}
-        found |= {"interpolation": way.interpolation, "test_input_size": None, "test_crop_pct": None}
+        # timm has no name for an interpolation that is not Pillow's, so that goes into the warning.
+        found["interpolation" if way.interpolation != ALIASED else "resizing"] = way.interpolation
+        found |= {"test_input_size": None, "test_crop_pct": None}
     return found | ({"bgr": steps.bgr} if steps.bgr != own.bgr else {})
 
 
@@ -74,7 +76,8 @@ def write_native(model: SingleModel, saved: Path, folder: Path) -> None:
         config, outputs = saved_config(folder), model.config.outputs or range(len(model.classes))
         if config["num_classes"] == len(outputs) and not config.get("label_names"):
             config["label_names"] = [model.classes[number] for number in np.argsort(outputs)]
-        config.get("pretrained_cfg", config).update({k: changed.pop(k) for k in list(changed) if k != "bgr"})
+        sayable = [key for key in changed if key not in ("bgr", "resizing")]
+        config.get("pretrained_cfg", config).update({key: changed.pop(key) for key in sayable})
         write_json(folder / "config.json", config)
     if changed:
         message = "%s/ has the preprocessing that the model came with, and the study used %s. Serve it so."

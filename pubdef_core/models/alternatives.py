@@ -1,7 +1,7 @@
 """The usual other ways to run a model, and its answers on some test images under each."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pubdef_core.data.pixels import DEFAULT, WHITE, fit
+from pubdef_core.data.pixels import DEFAULT, WHITE, file_shape, fit, with_defaults
 from pubdef_core.data.prepare import own_transform
 from pubdef_core.data.readers import read_dataset
 from pubdef_core.data.splits import splits_of
@@ -23,6 +23,8 @@ from pubdef_core.study.models import ModelSpec
 Keys = dict[str, Any]
 """Of a model and of the data, as a study spells them."""
 IMAGES = 300
+MEASURED_ON = 2000
+"""The most images on which a model's accuracy is measured. Alternatives meet only the first `IMAGES`."""
 STATISTICS: dict[str, tuple[list[float], list[float]]] = {
     "pixels from 0 to 1": ([0], [1]),
     "ImageNet's statistics": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
@@ -41,6 +43,16 @@ READINGS: dict[str, Keys] = {
     "pictures turned by their EXIF tag": {"upright": True},
     "pictures as they are stored": {"upright": False},
 }
+RESIZINGS = {
+    "nearest": "nearest-neighbour interpolation, as in Keras's load_img",
+    "bilinear-aliased": "bilinear interpolation without antialiasing, as in OpenCV and TensorFlow",
+    "bilinear": "Pillow's bilinear interpolation",
+    "bicubic": "bicubic interpolation",
+    "lanczos": "Lanczos interpolation",
+    "box": "box interpolation",
+}
+UNSMOOTHED = ("nearest", "bilinear-aliased")
+"""These give quite other pictures. The rest are tried only to explain a stated accuracy."""
 SIDES = (32, 64, 96, 128, 224)
 
 
@@ -54,6 +66,15 @@ class Pictures:
         with tempfile.TemporaryDirectory() as scratch:
             self.pictures, self.labels = list(part.pictures(index, Path(scratch))), part.labels[index]
         self.own, self.are_files = own_transform(dataset, data, owner, task.shape), bool(part.files)
+        self.are_all = len(index) == len(test.index)
+        self._sizes = {
+            file_shape(picture)[1:] if isinstance(picture, Path) else picture.shape[:2]
+            for picture in self.pictures
+        }
+
+    def are_resized(self, size: tuple[int, ...]) -> bool:
+        """Whether we resize them to give them this size, and not the model's own preprocessing."""
+        return not self.own and self._sizes != {size}
 
     def __call__(self, keys: Keys, rows: np.ndarray) -> np.ndarray:
         changed = {key: value for key, value in keys.items() if key in Reading.model_fields}
@@ -79,14 +100,38 @@ class Subject:
         images: np.ndarray,
         device: torch.device,
         pictures: Pictures | None,
+        limit: int = IMAGES,
     ) -> None:
-        self.images, self.device, self.pictures = images[:IMAGES], device, pictures
+        self.images, self.device, self.pictures = images[:limit], device, pictures
         self.config, self.network = ModelConfig(hub="", options={}, task=task), model
         if isinstance(model, SingleModel):
             self.config, bare = model.config, {"preprocessing": Preprocessing(), "serving": None}
             self.network = SingleModel(model.network, model.config.model_copy(update=bare))
         self._predictors: dict[torch.Size, Predictor] = {}
         self._seen: dict[tuple[str, int], int] = {}
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether it is run on one image at a time, as far as it has been asked."""
+        stored = self.config.convention
+        return bool(stored and stored.alone) or any(one.is_alone for one in self._predictors.values())
+
+    def resizings(self, keys: Keys, kinds: Collection[str] = RESIZINGS) -> Iterator[tuple[str, Keys]]:
+        """Other interpolations, if the pictures are resized under these keys."""
+        task, steps = self.config.task, self.config.preprocessing
+        size, moved = task.shape[1:], {}
+        if "image_size" in keys:
+            size = (keys["image_size"], keys["image_size"])
+        elif steps.resize and steps.resize != size and len(set(steps.resize)) == 1 and not steps.crop:
+            # The model resizes them itself, and would then find nothing left to do.
+            size = steps.resize
+            moved = {"image_size": size[0]}
+        if not self.pictures or not self.pictures.are_resized(size):
+            return
+        used = keys.get("interpolation", with_defaults(task.reading or DEFAULT, task.shape).interpolation)
+        for kind in kinds:
+            if kind != used:
+                yield RESIZINGS[kind], moved | {"interpolation": kind}
 
     def alternatives(self, accuracy: float) -> Iterator[tuple[str, Keys]]:
         steps, (channels, *size) = self.config.preprocessing, self.config.task.shape

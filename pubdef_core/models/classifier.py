@@ -13,12 +13,20 @@ from pubdef_core.models.train_mode import answers_otherwise, keeps_statistics, t
 from pubdef_core.study.base import Section, Serving
 from pubdef_core.study.data import Task
 
+RESIZING: dict[str, dict[str, Any]] = {
+    "bilinear": {"mode": "bilinear", "antialias": True},
+    "bicubic": {"mode": "bicubic", "antialias": True},
+    "nearest": {"mode": "nearest-exact"},
+    "bilinear-aliased": {"mode": "bilinear"},
+}
+"""How torch computes an interpolation of Pillow's or OpenCV's."""
+
 
 class Preprocessing(Section):
     """What happens to the pixels before the network, in this order."""
 
     resize: tuple[int, int] | None = None
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    interpolation: Literal["bilinear", "bicubic", "nearest", "bilinear-aliased"] = "bilinear"
     crop: tuple[int, int] | None = None
     channels: int | None = None
     """Grey images are repeated to this many channels, and colour ones weighted down to one."""
@@ -107,7 +115,7 @@ class SingleModel(Classifier):
     def preprocess(self, x: Tensor) -> Tensor:
         steps = self.config.preprocessing
         if steps.resize and x.shape[-2:] != steps.resize:
-            x = F.interpolate(x, steps.resize, mode=steps.interpolation, antialias=True)
+            x = F.interpolate(x, steps.resize, **RESIZING[steps.interpolation])
         if steps.crop and x.shape[-2:] != steps.crop:
             top, left = (x.shape[-2] - steps.crop[0]) // 2, (x.shape[-1] - steps.crop[1]) // 2
             x = x[..., top : top + steps.crop[0], left : left + steps.crop[1]]

@@ -17,7 +17,7 @@ from pubdef_core.devices import seeded
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.models import hubs
 from pubdef_core.models.checkpoints import collecting_notes
-from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
+from pubdef_core.models.classifier import RESIZING, ModelConfig, Preprocessing, SingleModel
 from pubdef_core.models.convention import Convention, choose_output, discover, eval_mode, pick
 from pubdef_core.models.heads import HEAD, Headed, head_options
 from pubdef_core.models.hubs.published import Logits, Published, covering
@@ -53,7 +53,7 @@ def _as_steps(own: Transform, spec: ModelSpec, task: Task) -> Preprocessing:
     reading, _ = own.nearest(task.shape[1:])
     if task.shape[1:] == PHOTO_SHAPE[1:]:  # Photographs are cropped when stored, and once is enough.
         reading = reading.model_copy(update={"crop_share": 1})
-    kind = "bilinear" if reading.interpolation == "bilinear" else "bicubic"
+    kind = reading.interpolation if reading.interpolation in RESIZING else "bicubic"
     resize = scaled_size(task.shape[1:], own.size, reading)
     return steps.model_copy(update={"resize": resize, "interpolation": kind, "crop": own.size})
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from pubdef_core.errors import PubDefError
 from pubdef_core.locations import cache_folder
-from pubdef_core.models.alternatives import IMAGES, Keys, Subject
+from pubdef_core.models.alternatives import IMAGES, UNSMOOTHED, Keys, Subject
+from pubdef_core.models.batches import ALONE
 from pubdef_core.models.folder import weights_identity
 from pubdef_core.models.hubs.metadata import WHOLE_PREPROCESSING
 from pubdef_core.provenance import digest
@@ -23,17 +24,18 @@ from pubdef_core.study.data import Task
 from pubdef_core.study.identity import identity, resolved
 from pubdef_core.study.models import ModelSpec
 
-REVISION = 1
+REVISION = 2
 """Raise it when the check learns a new alternative, so that models are checked again."""
 PROBE, FINALISTS, ROUNDS = 16, 3, 3
 """Each alternative meets this many wrong and right answers. The best few meet the rest, and may combine."""
 LEAST_GAIN, LEAST_GAIN_IF_DECLARED = 0.03, 0.15
 """What an alternative must gain. Preprocessing that a model declares is believed for longer."""
 SHORTFALL = 5.0
-"""Points below a public model's published figure that stop a run, beyond three standard errors."""
+"""Points from a stated accuracy that stop a run. A public model gets three standard errors more."""
 CAUSES = (
     "The likely causes are the normalisation ('mean' and 'std'), the order of the labels ('classes'), the "
-    "input size and the crop. If the figure is expected, state it as the model's 'accuracy'."
+    "input size, the crop and the 'interpolation' of resizing. If the figure is expected, state it as the "
+    "model's 'accuracy'."
 )
 
 
@@ -116,7 +118,7 @@ def _promising(
         return np.mean(order[subject.answers(keys | more, rows)] == labels[rows]) if len(rows) else 0
 
     found = []
-    for words, more in subject.alternatives(accuracy):
+    for words, more in [*subject.alternatives(accuracy), *subject.resizings(keys, UNSMOOTHED)]:
         with suppress(PubDefError):  # The model refuses such images, so they are not what it lacks.
             mended = share_right(more, np.flatnonzero(~right)[:PROBE])
             kept = share_right(more, np.flatnonzero(right)[:PROBE]) if mended else 0
@@ -169,15 +171,42 @@ def _better_way(
     return said, keys, float(100 * np.mean(order[predicted] == labels))
 
 
+def _stated_way(
+    subject: Subject, predicted: np.ndarray, labels: np.ndarray, gap: float
+) -> tuple[list[str], Keys, float]:
+    """The interpolation that gains the `gap` up to a stated accuracy, if one does, and its gain in points.
+
+    A few points are seldom a clear gain by themselves. That they lead to the owner's figure is the evidence.
+    """
+    rows, found = np.arange(len(labels)), []
+    for words, keys in subject.resizings({}):
+        with suppress(PubDefError):
+            gain = 100 * (np.mean(subject.answers(keys, rows) == labels) - np.mean(predicted == labels))
+            if abs(gain - gap) <= gap / 4:
+                found.append(([words], keys, float(gain)))
+    return min(found, key=lambda way: abs(way[2] - gap), default=([], {}, 0.0))
+
+
 def complaint(
-    measured: float, stated: float | None, images: int, classes: int, own: bool = False
+    measured: float,
+    stated: float | None,
+    images: int,
+    classes: int,
+    own: bool = False,
+    *,
+    is_final: bool = True,
 ) -> str | None:
-    """An owner measured their `own` model on images like these. A public figure may be of others."""
+    """An owner measured their `own` model on images like these. A public figure may be of others.
+
+    A figure that is not final is about to be measured on more images, so chance may excuse any gap.
+    """
     if stated == 0:
         return None
     if stated and own:
         middle = (stated + measured) / 2
         agrees = abs(measured - stated) <= 1 + 2.5 * math.sqrt(middle * (100 - middle) / images)
+        if is_final and round(abs(measured - stated), 1) >= SHORTFALL:
+            agrees = False
         return None if agrees else f"and not the stated {stated:g}%"
     if stated and measured < stated - SHORTFALL - 3 * math.sqrt(stated * (100 - stated) / images):
         return f"far below its published {stated:g}%"
@@ -207,25 +236,34 @@ def verify(
     spell: Callable[[Keys], str] = as_keys,
     *,
     is_source: bool = False,
+    is_final: bool = True,
 ) -> None:
     """Stop if these answers seem to be another model's than `spec` means. A `subject` can be asked again."""
     measured, stated = float(100 * np.mean(predicted == labels)), spec.accuracy
     own = spec.is_private and not is_source
-    problem = complaint(measured, stated, len(labels), len(task.classes), own)
+    problem = complaint(measured, stated, len(labels), len(task.classes), own, is_final=is_final)
     if stated == 0 or (stated and not problem and (abs(measured - stated) <= 1 or not own)):
         return
-    tried = subject() if subject and (problem or spec.is_private) and measured < 100 else None
+    tried = subject() if subject and (problem or (spec.is_private and measured < 100)) else None
     declared = tried.config.options.get("declares", ()) if tried else ()
     declared = (
         WHOLE_PREPROCESSING if spec.preprocess or (spec.has_transform and not spec.weights) else declared
     )
+    if "crop" in declared:
+        declared = (*declared, "interpolation")
+    gap = stated - measured if stated and own else 0
+    is_short = gap >= 100 * LEAST_GAIN
     first = predicted[:IMAGES].clip(max=len(task.classes))
-    record = (
-        _record(tried, spec, first, labels[:IMAGES]) if tried and tried.pictures and not problem else None
-    )
+    record = None
+    if tried and tried.pictures and not problem and not is_short:
+        record = _record(tried, spec, first, labels[:IMAGES])
     if record and record.exists():
         return
     said, keys, better = _better_way(first, labels[:IMAGES], task, tried, () if problem else declared)
+    if tried and is_short and (not keys or "interpolation" in keys):
+        words, resizing, gain = _stated_way(tried, first, labels[:IMAGES], gap)
+        if resizing:
+            said, keys, better = words, resizing, measured + gain
     if record and not keys:
         with suppress(OSError):  # The cache may be read-only.
             record.parent.mkdir(parents=True, exist_ok=True)
@@ -238,7 +276,8 @@ def verify(
             f"If {measured:.1f}% is its accuracy, {spell({'accuracy': round(measured, 1)})}"
         )
     if problem and (stated or subject):
-        raise PubDefError(f"{opening}, {problem}. {CAUSES}")
+        causes = f"{ALONE} {CAUSES}" if tried and tried.is_alone else CAUSES
+        raise PubDefError(f"{opening}, {problem}. {causes}")
 
 
 def uselessness(predicted: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> str | None:
