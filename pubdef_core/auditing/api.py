@@ -21,7 +21,7 @@ from pubdef_core.data.learnt import refuse_learnt
 from pubdef_core.data.splits import select_splits
 from pubdef_core.errors import PubDefError
 from pubdef_core.models import ancestry
-from pubdef_core.models.alternatives import Keys, Subject
+from pubdef_core.models.alternatives import IMAGES, MEASURED_ON, Keys, Subject
 from pubdef_core.models.classifier import Classifier
 from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.setup_check import uselessness, verify
@@ -86,7 +86,7 @@ def _check(
         return f"pass accuracy={keys['accuracy']}" if "accuracy" in keys else f"build this into it: {keys}"
 
     subject, spec = (
-        Subject(model, task, pixels, device, None),
+        Subject(model, task, pixels, device, None, MEASURED_ON if stated else IMAGES),
         validate(ModelSpec, CALLER | {"accuracy": stated}),
     )
     rows = np.arange(len(subject.images))

@@ -118,7 +118,16 @@ def _check(model: SingleModel, spec: ModelSpec, images: DataSpec, task: Task) ->
     answers = subject.answers({}, rows)
     accuracy = np.mean(answers == pictures.labels)
     say(f"With no attack, the model gets {accuracy:.1%} of {len(rows)} images right.")
-    verify("The model", answers, pictures.labels, task, spec, lambda: subject, as_options)
+    verify(
+        "The model",
+        answers,
+        pictures.labels,
+        task,
+        spec,
+        lambda: subject,
+        as_options,
+        is_final=pictures.are_all,
+    )
 
 
 def _announce(study: Keys, task: Task, picked: Sources) -> None:
