@@ -61,7 +61,7 @@ def _as_steps(own: Transform, spec: ModelSpec, task: Task) -> Preprocessing:
 def _preprocessing(model: Published, spec: ModelSpec, task: Task) -> Preprocessing:
     """The study's keys take the place of the transform's, and those of the hub's."""
     own, transform = model.preprocessing, transform_of(spec, task.shape[1:])
-    if transform and not model.reading:
+    if transform and not model.is_export:
         own = _as_steps(transform, spec, task)
     if spec.bgr is not None:
         own = own.model_copy(update={"bgr": spec.bgr})

@@ -4,7 +4,7 @@ import json
 import shutil
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -17,19 +17,19 @@ import torch
 from torch import Tensor, nn
 from torch.export.passes import move_to_device_pass
 
-from pubdef_core.data.learnt import TRAINED_ON, from_notes
+from pubdef_core.data.learnt import from_notes
 from pubdef_core.downloads import flaw
 from pubdef_core.errors import DamagedArtifactError, PubDefError
 from pubdef_core.models.card import IDENTITIES, READING
 from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
 from pubdef_core.models.convention import ANSWER_NAMES, Batch
-from pubdef_core.models.hubs import metadata
+from pubdef_core.models.hubs import metadata, processor
 from pubdef_core.models.hubs.pt2 import copy_checked
 from pubdef_core.models.hubs.published import Published
 from pubdef_core.models.replies import Replies
 from pubdef_core.models.torchscript import is_torchscript
 from pubdef_core.provenance import file_digest
-from pubdef_core.study.data import Reading, Task
+from pubdef_core.study.data import Task
 from pubdef_core.study.models import ModelSpec
 
 _ONNX_TYPES = {
@@ -49,8 +49,10 @@ class Declared:
     """Of its input. None is a side of any size."""
     dtype: torch.dtype | None = None
     batch: Batch | None = None
-    notes: Mapping[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
     """Its metadata, with the keys in lower case."""
+    name: str | None = None
+    """Of its input."""
 
     @property
     def channels_last(self) -> bool:
@@ -58,9 +60,11 @@ class Declared:
 
     @property
     def sides(self) -> tuple[Any, Any, Any]:
-        """Channels, height and width."""
-        _, first, second, third = self.shape
-        return (third, first, second) if self.channels_last else (first, second, third)
+        """Channels, height and width. Where its input takes any, its metadata may name the right one."""
+        _, *sides = self.shape
+        channels, height, width = (sides[2], *sides[:2]) if self.channels_last else sides
+        noted_height, noted_width = metadata.size(self.notes) or (None, None)
+        return channels or metadata.channels(self.notes), height or noted_height, width or noted_width
 
 
 class Program(nn.Module):
@@ -122,7 +126,8 @@ def open_onnx(file: Path, config: ModelConfig | None = None) -> Program:
         raise PubDefError(f"It takes a {images.type}. Call it from a 'predict' function.")
     shape = [size if isinstance(size, int) and size > 0 else None for size in images.shape]
     notes = {key.lower(): value for key, value in session.get_modelmeta().custom_metadata_map.items()}
-    declared = Declared(shape, _ONNX_TYPES[images.type], (shape[0], shape[0]) if shape[0] else None, notes)
+    batch = (shape[0], shape[0]) if shape[0] else None
+    declared = Declared(shape, _ONNX_TYPES[images.type], batch, notes, images.name)
     outputs = session.get_outputs()
     wanted = [output.name for output in outputs if output.type != "tensor(string)"] or [outputs[0].name]
     if config and not config.options.get("every_output"):  # Its folder was saved with this one.
@@ -147,8 +152,7 @@ def open_onnx(file: Path, config: ModelConfig | None = None) -> Program:
 
 
 def _open_exported(file: Path, config: ModelConfig) -> Program:
-    notes = dict.fromkeys((IDENTITIES, READING, TRAINED_ON, "classes"), "")
-    program = move_to_device_pass(torch.export.load(file, extra_files=notes), "cpu")
+    program = move_to_device_pass(torch.export.load(file), "cpu")
     nodes = [node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
     images = _only_input([node.meta["val"] for node in nodes], lambda item: item.shape)
     shape = [size if isinstance(size, int) else None for size in images.shape]
@@ -158,15 +162,13 @@ def _open_exported(file: Path, config: ModelConfig) -> Program:
         # torch states a least size of 2 for a batch that may just as well be 1.
         fewest, most = int(limit.lower), int(limit.upper) if limit.upper < 2**31 else None
         batch = (fewest if fewest > 2 else 1, most)
-    return Exported(
-        program, Declared(shape, images.dtype, batch, {key: note for key, note in notes.items() if note})
-    )
+    return Exported(program, Declared(shape, images.dtype, batch, metadata.of_archive(file)))
 
 
 def _open_torchscript(file: Path, config: ModelConfig) -> Program:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*torch.jit.load. is deprecated")
-        return Program(torch.jit.load(file, map_location="cpu"), Declared())
+        return Program(torch.jit.load(file, map_location="cpu"), Declared(notes=metadata.of_archive(file)))
 
 
 _OPENERS: dict[str, Callable[[Path, ModelConfig], Program]] = {
@@ -221,9 +223,10 @@ def _preprocessing(declared: Declared, task: Task) -> Preprocessing:
     channels, height, width = declared.sides
     size = (height or task.shape[1], width or task.shape[2])
     steps = Preprocessing(resize=None if size == task.shape[1:] else size, channels=channels)
-    if declared.dtype in (torch.uint8, torch.int8):  # Grey levels, from 0 or from −128.
+    takes_floats = declared.dtype not in (torch.uint8, torch.int8)
+    if declared.dtype and not takes_floats:  # Grey levels, from 0 or from −128.
         steps = steps.model_copy(update={"mean": [-torch.iinfo(declared.dtype).min / 255], "std": [1 / 255]})
-    return steps.model_copy(update=metadata.colours(declared.notes))
+    return steps.model_copy(update=metadata.colours(declared.notes, takes_floats=takes_floats))
 
 
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
@@ -242,6 +245,9 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
             options |= {"every_output": True, "names": spec.classes if spec.classes != "imagenet" else None}
         program = _OPENERS[copy.name](copy, ModelConfig(hub="file", options=options, task=task))
     declared, notes = program.declared, program.declared.notes
+    if declared.name == processor.INPUT:
+        for key, note in processor.beside(file).items():
+            notes.setdefault(key, note)
     model = Published(program, options, _preprocessing(declared, task), files=[file], batch=declared.batch)
     with suppress(Exception):  # Some name their classes in their answers. `discover` tells of a failure.
         blank = torch.zeros(declared.shape[0] or 1, *task.shape)
@@ -250,8 +256,9 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     model.classes = metadata.classes(notes, task)
     model.identities = json.loads(notes[IDENTITIES]) if IDENTITIES in notes else None
     model.learnt = from_notes(notes)
-    model.reading = Reading.model_validate_json(notes[READING]) if READING in notes else None
-    if model.reading or "image.nominalpixelrange" in notes:
-        options["declares"] = list(metadata.WHOLE_PREPROCESSING if model.reading else metadata.COLOUR_KEYS)
+    model.reading = metadata.reading(notes)
+    model.is_export = READING in notes
+    if model.is_export or "image.nominalpixelrange" in notes:
+        options["declares"] = list(metadata.WHOLE_PREPROCESSING if model.is_export else metadata.COLOUR_KEYS)
     model.shape = declared.sides
     return model

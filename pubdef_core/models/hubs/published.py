@@ -35,7 +35,9 @@ class Published:
     shape: tuple[int | None, int | None, int | None] = (None, None, None)
     """Channels, height and width, as far as its file fixes them."""
     reading: Reading | None = None
-    """Set for our own exports, which hold their normalisation: how their pictures were read."""
+    """How its pictures are read, as far as its file says."""
+    is_export: bool = False
+    """It is one of ours, which holds its normalisation."""
 
 
 class Logits(nn.Module):
