@@ -13,7 +13,7 @@ from pubdef_core.provenance import digest
 from pubdef_core.study.data import Task
 from pubdef_core.study.identity import identity, resolved
 
-REVISIONS = {"check_model": 2}
+REVISIONS = {"check_model": 3}
 """By script, where it is above 1. Raise one when a change to the code alters that script's results."""
 STORED_NAMES = {"spec": "identity", "config": "course", "configs": "courses"}
 """How the fingerprints of stored results spell these settings."""

@@ -77,27 +77,30 @@ def a_model_that_is_named_on_a_hub(world, sound, _):
     return command("audit", "images.npz", "--timm", "public/base", *audit.options())
 
 
-def in_the_world(sound, only, **defense):
-    data = conftest.pictures(60, 1), conftest.pictures(60, 2)
-    sources = {"other": {"timm": "public/other", "only": only}}
-    keys = {"sources": sources, "attacks": ["mpgd", "noise"], "defenses": {"mine": defense}}
+def in_the_world(sound, source, **defense):
+    data = (conftest.pictures(60, 1), conftest.pictures(60, 2))
+    keys = {"sources": {"theirs": source}, "attacks": ["mpgd", "noise"], "defenses": {"mine": defense}}
     return study(5, data, epsilon="4/255" if sound else "16/255", **keys)
+
+
+HARMLESS = {"timm": "public/other", "only": ["noise"]}
+WITH_A_HEAD = {"timm": "public/base", "adapt": "head", "input_size": 32}
 
 
 @row(r"from mine-start .* mine fails: its worst case is")
 def a_public_backbone_under_a_new_head(world, sound, _):
-    model = {"timm": "public/base", "adapt": "head", "input_size": 32}
-    return in_the_world(sound, ["noise"], method="pretrained", model=model)
+    return in_the_world(sound, HARMLESS, method="pretrained", model=WITH_A_HEAD)
 
 
 @row(r"from mine-start .* mine fails: its worst case is")
 def a_defense_that_starts_from_public_weights(world, sound, _):
-    return in_the_world(sound, ["noise"], method="standard", init={"timm": "public/base"})
+    return in_the_world(sound, HARMLESS, method="standard", init={"timm": "public/base"})
 
 
 @row("its weights are public, and an attacker who has them leaves it")
 def a_published_model_in_a_study(world, sound, _):
-    return in_the_world(sound, ["mpgd", "noise"], method="pretrained", model={"timm": "public/base"})
+    source = WITH_A_HEAD if sound else {"timm": "public/other"}
+    return in_the_world(sound, source, method="pretrained", model={"timm": "public/base"})
 
 
 @row("made fails: its ancestor is unknown", "pool", "init", "member", "tuned", "chain")
