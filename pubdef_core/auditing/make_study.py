@@ -135,8 +135,8 @@ def _announce(study: Keys, task: Task, picked: Sources) -> None:
     way = with_defaults(task.reading or DEFAULT, task.shape)
     crop = {"stretch": "stretched", "centre": "scaled and cut to the centre", "own": "prepared by the model"}
     share = f", keeping the middle {way.crop_share:.1%}" if way.crop != "own" and way.crop_share != 1 else ""
-    source = picked.ancestor or {}
-    ancestor = source.get("timm") or source.get("huggingface") or "none that is known"
+    names = (str(keys.get("timm") or keys.get("huggingface")) for keys in picked.ancestors.values())
+    ancestor = " and ".join(names) or "none that is known"
     say(
         f"Auditing {found.sizes['test']:,} test images of {height}×{width} pixels, at a budget of "
         f"{study['epsilon']}. Pictures are {crop[str(way.crop)]}{share}. Ancestor: {ancestor}."

@@ -119,13 +119,13 @@ def _take_all(dealer: _Dealer) -> Selection:
 
 
 def is_split_by_content(parts: Mapping[Split, Part], spec: DataSpec) -> bool:
-    """Whether we draw a split of a user's files, or the test images of their arrays."""
+    """Whether we draw the test images of a user's data, or a share of their files for validation."""
     if spec.name:
         return False
     if spec.test_share or "test" not in parts:
         return True
-    sets_aside = "train" in parts and ("validation" not in parts or spec.public_size > 0)
-    return spec.folder is not None and sets_aside
+    draws_validation = "train" in parts and "validation" not in parts and not spec.validation_size
+    return spec.folder is not None and draws_validation
 
 
 def _first(selection: Selection, count: int | None, split: Split) -> Selection:

@@ -80,7 +80,7 @@ def a_model_that_is_named_on_a_hub(world, sound, _):
 def in_the_world(sound, source, **defense):
     data = (conftest.pictures(60, 1), conftest.pictures(60, 2))
     keys = {"sources": {"theirs": source}, "attacks": ["mpgd", "noise"], "defenses": {"mine": defense}}
-    return study(5, data, epsilon="4/255" if sound else "16/255", **keys)
+    return study(5, data, epsilon="4/255" if sound else "10/255", **keys)
 
 
 HARMLESS = {"timm": "public/other", "only": ["noise"]}
@@ -132,7 +132,7 @@ class Both(nn.Module):
 @row(r"from ancestor-2 .* deployed fails: its worst case is")
 def an_ensemble_of_two_backbones(world, sound, _):
     model = Both(public(world, "other"), world[1])
-    return Audit(model, conftest.pictures(60, 2), {}, None, 3 if sound else 16, 10)
+    return Audit(model, conftest.pictures(60, 2), {}, None, 3 if sound else 8, 10)
 
 
 @row(r"The figure leaves out an attacker who trains\. .* fails")
@@ -213,7 +213,7 @@ def an_export_in_another_folder_after_one_more_file(world, sound, _):
 # 3. No class hides behind the others.
 
 
-@row("deployed fails: its worst case is .* where each class counts alike")
+@row("deployed fails: its worst case [^,]* where each class counts alike")
 def a_rare_class_that_falls(world, sound, _):
     labels = np.repeat([0, 1, 2], [185, 185, 30])
     return Audit(linear(bias=(0, 0, 0 if sound else -3)), pictures(labels, 1), epsilon=15, gate=80)

@@ -1,6 +1,7 @@
 """Results that earlier commits wrote, under today's code.
 
 Each archive in `released/` holds a project's folder after `pubdef run tiny.yaml` at that commit.
+That of d32dd29 was raced and escalated.
 """
 
 import tarfile
@@ -33,7 +34,7 @@ def computed(results):
     return {file: (file.stat().st_ino, file.stat().st_mtime_ns) for file in kept}
 
 
-@pytest.mark.parametrize("commit", ["b5eeb9c", "8d39407"])
+@pytest.mark.parametrize("commit", ["b5eeb9c", "8d39407", "d32dd29"])
 def test_every_store_and_model_opens_whole(commit, tmp_path):
     results = unpacked(commit, tmp_path).results
     stores = [store for store in results.rglob("*.zarr") if "shards" not in store.parts]
@@ -55,3 +56,11 @@ def test_the_same_command_trains_no_model_again_and_remakes_no_attack(tmp_path):
     for name, then in ((name, then) for name, then in tables.items() if len(then)):
         pd.testing.assert_frame_equal(pd.read_csv(project.results / "tables" / name)[then.columns], then)
     assert "Nothing to be done" in project.run()
+
+
+def test_a_search_of_an_earlier_release_runs_on_with_its_models(tmp_path):
+    project = unpacked("d32dd29", tmp_path)
+    weights = project.results / "defenses/pubdef/weights.safetensors"
+    before = weights.stat().st_ino
+    assert "epoch" not in project.run()
+    assert weights.stat().st_ino == before and (project.results / "search/1").exists()
