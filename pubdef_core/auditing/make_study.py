@@ -1,7 +1,7 @@
 """A study for a user's own images and model. The model and every source are tried before it is written."""
 
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from pubdef_core.data.info import dataset_info
 from pubdef_core.data.pixels import DEFAULT, with_defaults
 from pubdef_core.data.prepare import first_size, task_of
 from pubdef_core.data.readers import read_dataset
+from pubdef_core.data.readers.function import with_saved_copy
 from pubdef_core.data.shapes import task_shape
 from pubdef_core.data.splits import AUDIT_TEST_SHARE
 from pubdef_core.data.transforms import transform_of
@@ -229,8 +230,20 @@ def _use_stand_ins(picked: Sources, task: Task, can_train: bool) -> None:
     picked.doubts.insert(0, STAND_INS)
 
 
+def _from_function(options: AuditOptions) -> dict[str, Any]:
+    """The study is made on the saved copy of the dataset. It names the function, so that it never ages."""
+    data = dict(options.data)
+    function = data.pop("function")
+    saved = with_saved_copy(validate(DataSpec, data | {"function": str(function)}))
+    study = make_study(replace(options, data=data | {"folder": saved.folder}))
+    del study["data"]["folder"]
+    return study | {"data": {"function": function} | study["data"]}
+
+
 def make_study(options: AuditOptions) -> dict[str, Any]:
     """The study's keys."""
+    if "function" in options.data:
+        return _from_function(options)
     spec = _spec(options.model)
     images = validate(DataSpec, options.data)
     dataset = read_dataset(images)

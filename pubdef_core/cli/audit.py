@@ -13,6 +13,7 @@ from typing import Any
 from pubdef_core.artifacts import replacing
 from pubdef_core.auditing.recipe import DEPLOYED, HARDENED
 from pubdef_core.cli import audit_options, init, run
+from pubdef_core.data.readers.function import calling_once
 from pubdef_core.progress import say, status_line
 from pubdef_core.running import history
 from pubdef_core.running.results_folder import require_own
@@ -47,9 +48,17 @@ def _study(args: Namespace, name: str, results: Path) -> dict[str, Any]:
         return {"title": f"Audit on {name}"} | audit_options.study(wanted, args)
 
 
+def _name(images: Path) -> str:
+    if images.is_dir():
+        return images.name
+    if ".py:" in images.name:
+        return images.name.replace(".py:", "-")
+    return images.stem
+
+
+@calling_once()
 def main(args: Namespace) -> int:
-    images = args.images.resolve()
-    name = audit_options.as_name(args.name or (images.name if images.is_dir() else images.stem))
+    name = audit_options.as_name(args.name or _name(args.images.resolve()))
     file = (Path(args.results or "results").expanduser() / name / f"{name}.yaml").resolve()
     folder = file.parent
     require_own(file, folder)

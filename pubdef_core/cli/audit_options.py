@@ -79,7 +79,12 @@ def _option(key: str) -> str:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("images", type=Path, metavar="IMAGES", help="a folder of images, or an .npz file")
+    parser.add_argument(
+        "images",
+        type=Path,
+        metavar="IMAGES",
+        help="a folder of images, an .npz file, or FILE.py:FUNCTION, which returns a dataset",
+    )
 
     model = parser.add_argument_group("your model")
     origin = model.add_mutually_exclusive_group(required=True)
@@ -171,10 +176,19 @@ def _model(args: Namespace) -> dict[str, Any]:
     return places | _given(keys | {"classes": _classes(args.model_classes), "serving": serving})
 
 
+def _origin(images: Path) -> dict[str, Path]:
+    file, _, function = str(images).rpartition(":")
+    if file.endswith(".py"):
+        return {"function": Path(f"{_existing(file, 'IMAGES')}:{function}")}
+    if images.suffix == ".py" and not images.is_dir():
+        raise PubDefError(f"IMAGES: name the function that returns the dataset, as in {images}:FUNCTION.")
+    found = _existing(images, "IMAGES")
+    return {"folder" if found.is_dir() else "npz": found}
+
+
 def _data(args: Namespace) -> dict[str, Any]:
-    images = _existing(args.images, "IMAGES")
     keys = {
-        "folder" if images.is_dir() else "npz": images,
+        **_origin(args.images),
         "labels": args.labels and _existing(args.labels, "--labels"),
         "classes": _classes(args.classes),
         "flip": False if args.no_flip else None,

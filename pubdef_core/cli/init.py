@@ -8,6 +8,7 @@ from typing import Any
 
 from pubdef_core.auditing.study_file import as_text
 from pubdef_core.cli import audit_options
+from pubdef_core.data.readers.function import calling_once
 from pubdef_core.errors import PubDefError
 from pubdef_core.plan.plan import Plan
 from pubdef_core.plan.results import plan_file
@@ -29,6 +30,7 @@ def planned(study: dict[str, Any], file: Path) -> tuple[str, Plan]:
         return text, plan_file(Path(draft.name).resolve())
 
 
+@calling_once()
 def main(args: Namespace) -> None:
     if args.output.exists():
         raise PubDefError(f"{args.output} exists, and is left as it is. Name a new file with -o.")

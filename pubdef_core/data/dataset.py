@@ -11,6 +11,10 @@ from pubdef_core.study.data import Split
 
 Picture = np.ndarray | Path
 """An image file, or uint8 pixels of shape (H, W, C)."""
+ANY_LAYOUT = (
+    "Any other layout can be read by a function of yours that returns a torch or Hugging Face dataset. "
+    "Give FILE.py:FUNCTION in the place of the images, or as data.function."
+)
 
 
 class MissingDataError(PubDefError):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from pubdef_core.data.dataset import MissingDataError
 from pubdef_core.data.labels import as_index
 from pubdef_core.data.split_names import split_in
+from pubdef_core.data.dataset import ANY_LAYOUT
 from pubdef_core.errors import PubDefError
 
 _DELIMITERS = ",;\t|"
@@ -32,7 +33,7 @@ _LABEL_COLUMNS = (
 _SPLIT_COLUMNS = ("split", "isvalid")
 ALL_ARE_TEST = (
     "and a table's images are all test images. Keep the test rows only or, to train, use train/ and test/ "
-    "folders."
+    f"folders. {ANY_LAYOUT}"
 )
 
 

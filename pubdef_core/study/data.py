@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pubdef_core.study.base import Count, Number, Section, Size, Text
+from pubdef_core.study.base import Count, Function, Number, Section, Size, Text
 
 Split = Literal["train", "validation", "public", "test"]
 DatasetName = Literal[
@@ -50,6 +50,8 @@ class DataSpec(Reading):
     """A NumPy archive of `x_test` and `y_test`, and perhaps `x_train`, `y_train` and `classes`."""
     folder: Path | None = None
     """Image files."""
+    function: Function | None = None
+    """`FILE.py:FUNCTION`, which returns a torch or Hugging Face dataset, or one for each split."""
     root: Path | None = None
     """A local copy of the named data set."""
 
@@ -85,8 +87,8 @@ class DataSpec(Reading):
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if sum(origin is not None for origin in (self.name, self.npz, self.folder)) != 1:
-            raise ValueError("give exactly one of 'name', 'npz' and 'folder'")
+        if sum(origin is not None for origin in (self.name, self.npz, self.folder, self.function)) != 1:
+            raise ValueError("give exactly one of 'name', 'npz', 'folder' and 'function'")
         if self.root and not self.name:
             raise ValueError("'root' goes with 'name'. For your own images use 'folder'")
         if self.labels and not self.folder:

@@ -20,6 +20,7 @@ MAX_DEPTH = 20
 _DECIMAL = r"[-+]?(0|[1-9][0-9_]{0,99})"
 _PATH_KEYS = ("npz", "folder", "root", "labels", "weights", "factory", "file", "predict")
 _FUNCTION_KEYS = ("factory", "predict", "preprocess", "function", "loss", "architecture")
+_DATA_ORIGINS = ("name", "npz", "folder", "function")
 _NOT_STUDIES = ("backbones", "catalogue", "published")
 
 
@@ -185,9 +186,9 @@ def _read(file: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
     if parent in ready_studies():
         base.pop("twins", None)  # They name defenses that the new study may remove or change.
     data, inherited = values.get("data"), base.get("data")
-    if isinstance(data, dict) and isinstance(inherited, dict) and data.keys() & {"name", "npz", "folder"}:
+    if isinstance(data, dict) and isinstance(inherited, dict) and data.keys() & _DATA_ORIGINS:
         # Other images take the place of the parent's; its sizes stay.
-        base["data"] = {k: v for k, v in inherited.items() if k not in ("name", *_PATH_KEYS)}
+        base["data"] = {k: v for k, v in inherited.items() if k not in _DATA_ORIGINS + _PATH_KEYS}
     return dict(_overlay(base, values))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from pubdef_core.data.dataset import ANY_LAYOUT
 from pubdef_core.data.listing import has_own_images, subfolders, visible
 from pubdef_core.data.split_names import FILLERS, SPLIT_WORDS, names_only_a_split, split_in
 from pubdef_core.errors import PubDefError
@@ -119,18 +120,18 @@ def no_classes_error(folder: Path, root: Path) -> PubDefError:
         if file.suffix.lower() in (".csv", ".tsv") and "submission" not in file.name.lower():
             return PubDefError(
                 f"{problem} If a table such as {file} holds the labels, name it under data.labels, and "
-                "the folder of its images under data.folder."
+                f"the folder of its images under data.folder. {ANY_LAYOUT}"
             )
     return PubDefError(
         f"{problem} Labels are not read from file names. Put each class's images in a folder of its own, "
-        "or name a table of labels under data.labels."
+        f"or name a table of labels under data.labels. {ANY_LAYOUT}"
     )
 
 
 def _annotations_error(place: Path) -> PubDefError:
     return PubDefError(
         f"{place} looks like boxes or masks, for detection or segmentation, and each image needs one class. "
-        "Export the data for classification, or name a table of labels under data.labels."
+        f"Export the data for classification, or name a table of labels under data.labels. {ANY_LAYOUT}"
     )
 
 
@@ -146,7 +147,8 @@ def check_test_has_labels(folders: dict[Split, Path]) -> None:
         labelled = folders.get("validation", folders["train"])
         raise PubDefError(
             f"{folders['test']} has no class folders, so its images have no labels. Sort them into classes, "
-            f"or set data.folder to {labelled}, with data.test_share if the model is yet to be trained."
+            f"or set data.folder to {labelled}, with data.test_share if the model is yet to be trained. "
+            f"{ANY_LAYOUT}"
         )
 
 
@@ -171,5 +173,6 @@ def check_are_classes(folders: Collection[Path]) -> None:
         raise PubDefError(
             f"{first} and {second} both hold the folders {shared[0]}/ and {shared[1]}/, so it is unclear "
             "which level is the classes. Arrange the images as train/<class>/ and test/<class>/ or, if all "
-            f"images under {first.name}/ are test images of one class, list the classes under data.classes."
+            f"images under {first.name}/ are test images of one class, list the classes under data.classes. "
+            f"{ANY_LAYOUT}"
         )

@@ -14,7 +14,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from pubdef_core.data.dataset import Dataset, MissingDataError, Part
+from pubdef_core.data.dataset import ANY_LAYOUT, Dataset, MissingDataError, Part
 from pubdef_core.data.labels import resolve_labels
 from pubdef_core.data.pixels import MAX_PIXELS
 from pubdef_core.data.split_names import other_words, split_in
@@ -46,7 +46,9 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
         IsADirectoryError,
         PermissionError,
     ) as error:
-        raise PubDefError(f"{path} is not a whole .npz file ({error}). Save it with numpy.savez.") from error
+        raise PubDefError(
+            f"{path} is not a whole .npz file ({error}). Save it with numpy.savez. {ANY_LAYOUT}"
+        ) from error
 
 
 def _header(file: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -99,7 +101,7 @@ class _Images:
         if 0 in shape or not (axes or len(shape) == 3):
             raise PubDefError(
                 f"{self.where} has shape {shape}. Save images as (N, H, W), (N, H, W, C) or (N, C, H, W), "
-                "with 1 or 3 channels. Volumes and flattened images are not read."
+                f"with 1 or 3 channels. Volumes and flattened images are not read. {ANY_LAYOUT}"
             )
         return axes == [1]
 
@@ -171,7 +173,7 @@ def _texts(values: np.ndarray) -> np.ndarray:
     return np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)
 
 
-def _check_own_classes(path: Path, own: list[str], spec: DataSpec, numeric: bool) -> None:
+def check_own_classes(path: Path | str, own: list[str], spec: DataSpec, numeric: bool) -> None:
     if not spec.classes and (repeated := [name for name, count in Counter(own).items() if count > 1]):
         raise PubDefError(
             f"{path}: classes lists '{repeated[0]}' twice. Give unique names under data.classes."
@@ -209,7 +211,7 @@ def _array_names(path: Path, keys: Collection[str]) -> dict[Split, tuple[str, st
     def lacks(key: str) -> PubDefError:
         return PubDefError(
             f"{path} has no array '{key}'; it has {', '.join(keys) or 'none'}. "
-            "Save x_test and y_test and, to train, x_train and y_train."
+            f"Save x_test and y_test and, to train, x_train and y_train. {ANY_LAYOUT}"
         )
 
     names: dict[Split, tuple[str, str]] = {}
@@ -256,7 +258,7 @@ def read_npz(path: Path, spec: DataSpec) -> Dataset:
     if len(shapes := {array.shape for array in images.values()}) > 1 and not spec.image_size:
         raise PubDefError(f"{path} holds images of shapes {sorted(shapes)}. Set data.image_size.")
     if own:
-        _check_own_classes(path, own, spec, numeric)
+        check_own_classes(path, own, spec, numeric)
     classes, lookup = resolve_labels(places, spec, own=own, kind="index" if numeric else None)
     parts = {
         split: Part(np.array([lookup[label] for label in distinct])[inverse], images[split].pictures)
