@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pubdef_core.data.info import dataset_info
+from pubdef_core.data.readers.function import with_saved_copy
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.plan import attacks, models, training, twins
 from pubdef_core.plan.data import define_data
@@ -208,5 +209,6 @@ def naming(file: Path) -> Iterator[None]:
 def plan_file(file: Path, **gate: Any) -> Plan:
     """Every reference is followed here, so that a mistake is found before any job starts."""
     study = load_study(file)
+    study = study.model_copy(update={"data": with_saved_copy(study.data)})
     with naming(file):
         return make_plan(study, dataset_info(study.data), **gate)
