@@ -10,10 +10,9 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from pubdef_core.data.dataset import MissingDataError
+from pubdef_core.data.dataset import ANY_LAYOUT, MissingDataError
 from pubdef_core.data.labels import as_index
 from pubdef_core.data.split_names import split_in
-from pubdef_core.data.dataset import ANY_LAYOUT
 from pubdef_core.errors import PubDefError
 
 _DELIMITERS = ",;\t|"
