@@ -28,6 +28,30 @@ AnswerKind = Literal["logits", "probabilities", "labels"]
 _NEED_A_NETWORK = ("weights", "sha256", "preprocess", "mean", "bgr", "input_size", "layer")
 
 
+class Abstention(Section):
+    """When a model refuses to answer."""
+
+    answer: str | None = None
+    below: float | None = None
+    output: int | None = None
+    """The output, or the label, that stands for the `answer`."""
+    outputs: int | None = None
+    """How many its network has."""
+
+    @property
+    def words(self) -> str:
+        ways = [f"by answering '{self.answer}'"] if self.answer is not None else []
+        if self.below:
+            ways.append(f"below a confidence of {self.below:g}")
+        return " and ".join(ways)
+
+
+def _check_confidence(value: float) -> float:
+    if not 0 < value < 1:
+        raise ValueError("give a probability above 0 and below 1, such as 0.8 for 80%")
+    return value
+
+
 class ModelSpec(Section):
     timm: str | None = None
     """A timm model, such as `resnet18.a1_in1k`, or a repository of one."""
@@ -86,6 +110,10 @@ class ModelSpec(Section):
     """Which of several outputs classifies, by its name or its position from 0."""
     answer: AnswerKind | None = None
     """What its outputs are, where that should not be told from their values."""
+    abstain_answer: Text | None = None
+    """The name or label by which it refuses. Unless `classes` lists it, an output for it comes last."""
+    abstain_below: Annotated[Number, AfterValidator(_check_confidence)] | None = None
+    """It refuses where the probability of its top class is below this."""
     serving: Serving | None = None
     """What images pass through before the model: `resize` to a size, `jpeg` at a quality, or both."""
     layer: Text | None = None
@@ -132,6 +160,18 @@ class ModelSpec(Section):
                 "'revision' goes with 'timm', 'huggingface' and 'torch_hub'. Pin others by 'sha256'"
             )
         return self
+
+    @model_validator(mode="after")
+    def _can_abstain(self) -> Self:
+        if self.abstains and self.narrow:
+            raise ValueError("a model that abstains goes by all of its outputs. Remove 'narrow'")
+        if self.abstain_answer is not None and self.adapt:
+            raise ValueError("'adapt' gives it the data's classes alone. Use 'abstain_below'")
+        return self
+
+    @property
+    def abstains(self) -> bool:
+        return self.abstain_answer is not None or self.abstain_below is not None
 
     @property
     def answers_only(self) -> bool:
