@@ -12,6 +12,7 @@ from pubdef_core.models.serving import through
 from pubdef_core.models.train_mode import answers_otherwise, keeps_statistics, train_mode
 from pubdef_core.study.base import Section, Serving
 from pubdef_core.study.data import Task
+from pubdef_core.study.models import Abstention
 
 RESIZING: dict[str, dict[str, Any]] = {
     "bilinear": {"mode": "bilinear", "antialias": True},
@@ -52,6 +53,7 @@ class ModelConfig(Section):
     serving: Serving | None = None
     narrow: bool | None = None
     """As a target too, it answers with the task's classes alone."""
+    abstention: Abstention | None = None
 
 
 class Classifier(nn.Module):
@@ -77,7 +79,8 @@ class SingleModel(Classifier):
         super().__init__()
         self.network, self.config, self.task = network, config, config.task
         self.serving = config.serving
-        self.keeps_others = False
+        # A refusal that is only a label has no class behind it.
+        self.keeps_others = bool(config.abstention and config.convention and config.convention.classes)
         """Whether the best of its outputs that are no class of the task follows those that are."""
         self.gives: Literal["logits", "scores", "served"] = "logits"
         """Which of its `Convention`'s answers: to attack and train, to score, or to export."""

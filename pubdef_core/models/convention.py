@@ -135,6 +135,8 @@ class Convention(Section):
     """A single logit or probability is that of the second of two classes."""
     classes: int | None = None
     """How many there are, where it answers with labels."""
+    refusal: int | None = None
+    """A label such as -1, which stands for the last of those."""
     sigmoids: bool = False
     """Each class has a probability of its own, and they do not add up to 1."""
     percent: bool = False
@@ -226,6 +228,8 @@ class Convention(Section):
 
     def _one_hot(self, labels: Tensor) -> Tensor:
         classes = self.classes or max(int(labels.max()) + 1, 2)
+        if self.refusal is not None:
+            labels = labels.where(labels != self.refusal, classes - 1)
         if len(unknown := labels[(labels < 0) | (labels >= classes)]):
             raise PubDefError(
                 f"The model answers with the label {int(unknown[0])}, which is not in 0..{classes - 1}. "

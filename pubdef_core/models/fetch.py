@@ -16,6 +16,7 @@ from pubdef_core.data.transforms import Transform, transform_of
 from pubdef_core.devices import seeded
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.models import hubs
+from pubdef_core.models.abstention import NEEDS_SCORES, as_label, rule_of, with_refusal
 from pubdef_core.models.checkpoints import collecting_notes
 from pubdef_core.models.classifier import RESIZING, ModelConfig, Preprocessing, SingleModel
 from pubdef_core.models.convention import Convention, choose_output, discover, eval_mode, pick
@@ -89,24 +90,32 @@ def _try_out(model: Published, spec: ModelSpec, task: Task) -> ModelConfig:
             model.network, model.options = Headed(model.network, **head), model.options | {HEAD: head}
             model.classes = model.identities = None
         answer = eval_mode(model.network)(pixels[torch.arange(count) % 2])
+    classes = with_refusal(spec.classes or model.classes, spec.abstain_answer, task)
     if answer is not None and not isinstance(answer, Tensor):
-        widths = output_counts(spec.classes or model.classes, task)
+        widths = output_counts(classes, task)
         pick(answer, count, output := spec.output or choose_output(answer, count, widths))
         model.network = Logits(model.network, output)
         model.options = model.options | {hubs.WRAPPED: True} | ({"output": output} if output else {})
     stated = None if spec.adapt else spec.answer
     convention = discover(model.network, pixels, declared=model.batch, answer=stated)
-    classes = spec.classes or model.classes
     if spec.adapt and (convention or HEAD not in model.options):
         raise PubDefError("'adapt' needs a network that takes any batch of float images and gives features.")
     if convention and convention.answer == "labels":
-        convention = convention.model_copy(update={"classes": count_outputs(classes, task)})
+        if spec.abstain_below:
+            raise PubDefError(NEEDS_SCORES)
+        labels = count_outputs(classes, task)
+        refusal = as_label(spec.abstain_answer)
+        is_outside = refusal is not None and not 0 <= refusal < labels
+        convention = convention.model_copy(
+            update={"classes": labels, "refusal": refusal if is_outside else None}
+        )
     logits = (convention or Convention()).scores(model.network, pixels)
     if not logits.isfinite().all():
         raise PubDefError("The model's logits are not finite. Check its weights, 'mean' and 'std'.")
     found = {
         "options": model.options,
         "convention": convention,
+        "abstention": rule_of(spec, classes, logits.shape[1]),
         "outputs": match_classes(classes, logits.shape[1], task),
         "layer": find_layer(model.network, spec.layer) if spec.layer else None,
     }
@@ -141,8 +150,11 @@ def fetched(
     with named_in_errors(spec), seeded(0, torch.device("cpu")), collecting_notes() as notes:
         model = hubs.module(spec.hub).load(spec, task, folder)
         sha256 = _files_hash(model, spec)
-        untried = ModelConfig(hub=spec.hub, options=model.options, task=task)
-        config = untried if spec.predict else _try_out(model, spec, task)
+        if spec.predict:
+            rule = rule_of(spec, with_refusal(spec.classes, spec.abstain_answer, task))
+            config = ModelConfig(hub=spec.hub, options=model.options, task=task, abstention=rule)
+        else:
+            config = _try_out(model, spec, task)
     config = config.model_copy(update={"serving": spec.serving, "narrow": spec.narrow or None})
     provenance = {"hub": spec.hub, "name": name, "revision": model.revision, "sha256": sha256}
     provenance |= {"weights": spec.weights, "published_accuracy": spec.accuracy}

@@ -12,13 +12,16 @@ from torch import Tensor, nn
 from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.devices import Batcher, exact_float32, seeded, to_float
 from pubdef_core.errors import PubDefError
+from pubdef_core.models.abstention import NEEDS_SCORES, answers_of
 from pubdef_core.models.batches import ALONE, depends_on_batch
 from pubdef_core.models.convention import LABEL_PROBES
 from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.heads import by_fold
 from pubdef_core.models.inference import InferenceCopy
+from pubdef_core.models.refusals import RefusingReplies
 from pubdef_core.models.replies import Replies
 from pubdef_core.provenance import derive_seed
+from pubdef_core.study.models import Abstention
 
 FUNCTION_BATCH = 64
 REPEATS = 5
@@ -45,7 +48,13 @@ class Predictor:
     """
 
     def __init__(
-        self, model: Callable[[Tensor], Any], example: Tensor, seed: int = 0, *, usual: int | None = None
+        self,
+        model: Callable[[Tensor], Any],
+        example: Tensor,
+        seed: int = 0,
+        *,
+        usual: int | None = None,
+        abstention: Abstention | None = None,
     ) -> None:
         self.model, self.example, self.device, self.seed = model, example[:1], example.device, seed
         self.combine = model.combine if isinstance(model, Ensemble) else None
@@ -55,7 +64,18 @@ class Predictor:
         self.members = [
             InferenceCopy(member, self.example, torch.float32, usual=usual, scores=True) for member in modules
         ]
-        self._replies, self._batcher = Replies(), Batcher(usual or FUNCTION_BATCH)
+        self.abstention = abstention
+        self._replies = RefusingReplies(abstention) if abstention else Replies()
+        self._batcher = Batcher(usual or FUNCTION_BATCH)
+
+    def _answers(self, member: InferenceCopy, x: Tensor) -> Tensor:
+        scores = member(x)
+        classes = _classes(scores)
+        if not self.abstention:
+            return classes
+        if self.abstention.below and any(way.answer == "labels" for way in member.conventions):
+            raise PubDefError(NEEDS_SCORES)
+        return answers_of(scores, self.abstention, sigmoids=any(way.sigmoids for way in member.conventions))
 
     def _rows(self, images: np.ndarray) -> np.ndarray:
         def batches(batcher: Batcher, work: Callable[[Tensor], Any]) -> list[Any]:
@@ -67,7 +87,7 @@ class Predictor:
             return self._replies.settle(np.concatenate(read, 1))[None]
         if not self.combine:
             (only,) = self.members
-            return torch.cat(batches(only.batcher, lambda x: _classes(only(x))))[None].cpu().numpy()
+            return torch.cat(batches(only.batcher, lambda x: self._answers(only, x)))[None].cpu().numpy()
         logits = torch.stack([torch.cat(batches(member.batcher, member)) for member in self.members])
         return _classes(torch.cat([logits, self.combine(logits)[None]])).cpu().numpy()
 

@@ -14,10 +14,10 @@ from pubdef_core.models.labels import Classes, class_finder, count_outputs, matc
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import AnswerKind
 
-_SCORE_KEYS = ("score", "probability", "confidence")
+SCORE_KEYS = ("score", "probability", "confidence")
 
 
-def _plain(item: Any) -> Any:
+def plain(item: Any) -> Any:
     """One image's answer as a name, a label or scores. Services and runtimes wrap these in many ways."""
     if isinstance(item, bytes):
         return item.decode()
@@ -25,14 +25,14 @@ def _plain(item: Any) -> Any:
         if named := [key for key in (*LABEL_NAMES, *ANSWER_NAMES) if key in item]:
             is_scores = len(item) > 1 and all(isinstance(value, float) for value in item.values())
             if not is_scores:
-                return _plain(item[named[0]])
+                return plain(item[named[0]])
         if all(isinstance(value, Real) for value in item.values()):
-            return _plain(max(item, key=lambda name: item[name]))
+            return plain(max(item, key=lambda name: item[name]))
     if isinstance(item, list | tuple | np.ndarray) and np.iterable(item) and len(item):
         if isinstance(item[0], Mapping):  # The top classes, as transformers' pipeline gives them.
-            return _plain(max(item, key=lambda top: next((top[k] for k in _SCORE_KEYS if k in top), 0)))
+            return plain(max(item, key=lambda top: next((top[k] for k in SCORE_KEYS if k in top), 0)))
         if isinstance(item[0], str | bytes):  # A name alone, or the first of several.
-            return _plain(item[0])
+            return plain(item[0])
     return item
 
 
@@ -99,7 +99,7 @@ class Replies:
         reply = reply.to_numpy() if hasattr(reply, "to_numpy") else reply
         is_plain = isinstance(reply, np.ndarray) and reply.dtype.kind not in "OSU"
         if isinstance(reply, list | tuple | np.ndarray | Iterator) and np.iterable(reply) and not is_plain:
-            reply = list(map(_plain, reply))
+            reply = list(map(plain, reply))
         items = reply if isinstance(reply, list | np.ndarray) and np.iterable(reply) else None
         if items is not None and len(items) != images:
             raise PubDefError(f"The model gave {len(items)} answers for {images} images. Give one for each.")

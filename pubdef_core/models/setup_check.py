@@ -277,6 +277,8 @@ def verify(
         )
     if problem and (stated or subject):
         causes = f"{ALONE} {CAUSES}" if tried and tried.is_alone else CAUSES
+        if spec.abstains:
+            causes += " This figure is for its top class, whatever its confidence."
         raise PubDefError(f"{opening}, {problem}. {causes}")
 
 

@@ -20,6 +20,7 @@ from torch.export.passes import move_to_device_pass
 from pubdef_core.data.learnt import from_notes
 from pubdef_core.downloads import flaw
 from pubdef_core.errors import DamagedArtifactError, PubDefError
+from pubdef_core.models.abstention import with_refusal
 from pubdef_core.models.card import IDENTITIES, READING
 from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
 from pubdef_core.models.convention import ANSWER_NAMES, Batch
@@ -242,7 +243,8 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
         copy = _copy(spec, file, folder)
         options: dict[str, Any] = {"file": copy.name, "sha256": file_digest(copy)}
         if spec.answers_only:
-            options |= {"every_output": True, "names": spec.classes if spec.classes != "imagenet" else None}
+            names = with_refusal(spec.classes, spec.abstain_answer, task)
+            options |= {"every_output": True, "names": names if names != "imagenet" else None}
         program = _OPENERS[copy.name](copy, ModelConfig(hub="file", options=options, task=task))
     declared, notes = program.declared, program.declared.notes
     if declared.name == processor.INPUT:
