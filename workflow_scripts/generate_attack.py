@@ -16,8 +16,9 @@ from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.data.writer import SHARD_NOTE, DeltaWriter
 from pubdef_core.devices import job_device
 from pubdef_core.models.card import Policy, read_card
+from pubdef_core.models.deployed import load_deployed
 from pubdef_core.models.ensemble import Ensemble
-from pubdef_core.models.folder import load_model, load_target
+from pubdef_core.models.folder import load_model
 from pubdef_core.models.predict import example_from
 from pubdef_core.progress import track
 from pubdef_core.provenance import derive_seed, digest
@@ -38,9 +39,7 @@ def merge_shards(
     writer.finish(json.loads((shards[0] / SHARD_NOTE).read_bytes()), whole=True)
 
 
-def _attacked_model(folders: Sequence[Path], *, white_box: bool) -> nn.Module:
-    if white_box:
-        return load_target(folders[0])
+def _source(folders: Sequence[Path]) -> nn.Module:
     members = [load_model(folder) for folder in folders]
     return members[0] if len(members) == 1 else Ensemble(members, Policy(rule="mean-logits"))
 
@@ -90,8 +89,9 @@ def generate_attack(
     device = job_device()
     clean = ImageStore(images)
     folders = [model] if isinstance(model, Path) else model
-    attacked = _attacked_model(folders, white_box=white_box)
-    attacker = Attacker(attacked, example_from(clean, device, PROBE_IMAGES), request, white_box=white_box)
+    attacked, rule = load_deployed(folders[0]) if white_box else (_source(folders), None)
+    probe = example_from(clean, device, PROBE_IMAGES)
+    attacker = Attacker(attacked, probe, request, white_box=white_box, abstention=rule)
     counted = not request.for_training and _all_counted([first, *parts])
     writer = DeltaWriter(folder, request, clean, pack, counted=counted)
     source = attacker.source

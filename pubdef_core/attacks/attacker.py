@@ -14,6 +14,7 @@ from pubdef_core.devices import Batcher, is_out_of_memory, seeded, to_float
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.heads import by_fold
 from pubdef_core.provenance import derive_seed
+from pubdef_core.study.models import Abstention
 from pubdef_core.study.requests import Request
 
 Columns = dict[str, np.ndarray]
@@ -27,7 +28,16 @@ class Attacker:
     A model with no gradient leaves test images as they are.
     """
 
-    def __init__(self, model: nn.Module, probe: Tensor, request: Request, *, white_box: bool = False) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        probe: Tensor,
+        request: Request,
+        *,
+        white_box: bool = False,
+        abstention: Abstention | None = None,
+    ) -> None:
+        self.abstention = abstention
         self.request, self.white_box, self.device = request, white_box, probe.device
         self.source = Surrogate(model, probe, request.precision, request.attack)
         if self.source.no_gradient and request.for_training:
@@ -42,7 +52,16 @@ class Attacker:
             return Perturbed(blend(attack, x, parts, seed), torch.zeros_like(y))
         start = parts[0] if parts else None
         try:
-            return perturb(attack, self.source, x, y, seed, white_box=self.white_box, start=start)
+            return perturb(
+                attack,
+                self.source,
+                x,
+                y,
+                seed,
+                white_box=self.white_box,
+                start=start,
+                abstention=self.abstention,
+            )
         except PubDefError as error:
             # Where one image's pass finds no room, it may be the rest of the block that fills the memory.
             if len(x) > 1 and error.__cause__ and is_out_of_memory(error.__cause__):

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pubdef_core.errors import PubDefError
+from pubdef_core.models.abstention import lead_of_wrong
+from pubdef_core.study.models import Abstention
 
 Objective = Callable[[Tensor, slice], Tensor]
 """From views (copy, image, C, H, W) of some rows of the block, to a value for each of those images."""
@@ -79,6 +81,19 @@ def on_logits(loss: str, outputs: Callable[[Tensor], Tensor], aims: list[Aim]) -
         logits = outputs(views.flatten(0, 1))
         logits = logits.reshape(-1, views.shape[1], logits.shape[-1])
         return torch.stack([measure(logits, aim, rows) for aim in aims]).sum(0)
+
+    return objective
+
+
+def past_refusal(
+    outputs: Callable[[Tensor], Tensor], labels: Tensor, rule: Abstention, *, sigmoids: bool
+) -> Objective:
+    """Towards a wrong answer that the model stands by. Cross-entropy would be content with a refusal."""
+
+    def objective(views: Tensor, rows: slice) -> Tensor:
+        logits = outputs(views.flatten(0, 1))
+        logits = logits.reshape(-1, views.shape[1], logits.shape[-1])
+        return lead_of_wrong(logits, labels[rows], rule, sigmoids=sigmoids).mean(0)
 
     return objective
 

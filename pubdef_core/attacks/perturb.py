@@ -23,6 +23,7 @@ from pubdef_core.devices import seeded
 from pubdef_core.provenance import derive_seed
 from pubdef_core.study.attack_methods import COMPOSITIONS, FEATURE_ATTACKS
 from pubdef_core.study.attacks import AttackSpec
+from pubdef_core.study.models import Abstention
 
 PATCHES = 4
 """`patches` cuts the image into this many along each side."""
@@ -98,10 +99,12 @@ def perturb(
     *,
     white_box: bool = False,
     start: Tensor | None = None,
+    abstention: Abstention | None = None,
 ) -> Perturbed:
     """Attack one block: [0, 1] NCHW floats `x` with labels `y`. `attack` has been resolved.
 
     A gradient attack goes on from the attacked images `start`, if they are given.
+    `abstention` is the rule of a model that is under white-box attack.
     """
     if source.no_gradient and attack.method != "noise":
         raise no_gradient_error("The model", source.no_gradient)
@@ -112,8 +115,8 @@ def perturb(
         if attack.method == "autoattack":
             made = around(x, attack.threat).quantise(autoattack(attack, source, x, y, seed, generator))
             return Perturbed(made, torch.zeros_like(y, dtype=torch.bool))
-        if white_box and source.answers_alike(x):
-            return Perturbed(*until_wrong(attack, source, x, y, generator))
+        if white_box and (abstention or source.answers_alike(x)):
+            return Perturbed(*until_wrong(attack, source, x, y, generator, abstention))
         aims, none_stuck = _aims(attack, source, x, y, generator), torch.zeros_like(y, dtype=torch.bool)
         if attack.function:
             return _held(attack, x, run_function(attack, source, x, aims[0].labels, generator))

@@ -7,24 +7,39 @@ from torch import Tensor
 
 from pubdef_core.attacks.budget import around
 from pubdef_core.attacks.loop import GradientAscent
-from pubdef_core.attacks.objectives import Aim, on_logits
+from pubdef_core.attacks.objectives import Aim, on_logits, past_refusal
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.study.attacks import AttackSpec
+from pubdef_core.study.models import Abstention
 
 MARGIN = 0.5
 """In logits. An image stops only when it is wrong by more than bfloat16 could account for."""
 
 
 def until_wrong(
-    attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, generator: torch.Generator
+    attack: AttackSpec,
+    source: Surrogate,
+    x: Tensor,
+    y: Tensor,
+    generator: torch.Generator,
+    abstention: Abstention | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The attacked images, and which of them had no gradient. `source` has no randomness, and one vote."""
+    """The attacked images, and which of them had no gradient. `source` has no randomness, and one vote.
+
+    Against a model that abstains, a refusal is not wrong. If that one is random, its mean over draws counts.
+    """
     assert attack.steps and attack.step_size
     # Some class has a probability of 1/C or more, so past this cross-entropy it leads the label by MARGIN.
     enough = math.log(math.log(source.members[0].classes) + MARGIN)
+    if abstention:
+        enough = MARGIN
     best, highest, moved = x.clone(), torch.full_like(x[:, 0, 0, 0], -math.inf), torch.zeros_like(y).bool()
 
     def ascent(rows: Tensor) -> GradientAscent:
+        if abstention:
+            sigmoids = any(way.sigmoids for way in source.members[0].conventions)
+            objective = past_refusal(source.outputs, y[rows], abstention, sigmoids=sigmoids)
+            return GradientAscent(objective, source.batcher)
         return GradientAscent(on_logits("cross-entropy", source.outputs, [Aim(y[rows])]), source.batcher)
 
     def keep(rows: Tensor, images: Tensor) -> None:

@@ -51,6 +51,32 @@ class Rounding(nn.Module):
         return (x * 255).round() / 255
 
 
+class Sharpened(nn.Module):
+    """The linear model, with logits far enough apart to be sure of a clean image."""
+
+    def __init__(self, factor=3):
+        super().__init__()
+        self.inner = linear()
+        self.factor = factor
+
+    def forward(self, x):
+        return self.factor * self.inner(x)
+
+
+class Reviewing(nn.Module):
+    """A fourth output refuses wherever the best class leads the next by less than its own `margins`."""
+
+    def __init__(self, margins=(1.0, 1.0, 1.0)):
+        super().__init__()
+        self.inner = linear()
+        self.register_buffer("margins", torch.tensor(margins))
+
+    def forward(self, x):
+        logits = self.inner(x)
+        top, classes = logits.topk(2)
+        return torch.cat([logits, top[:, 1:] + self.margins[classes[:, :1]]], 1)
+
+
 def saved(model, name):
     """A linear model's keys in a study."""
     Path("nets.py").write_text(NETS)
@@ -104,6 +130,8 @@ class Audit:
     backbone: str | None = "none"
     epsilon: int = 19
     gate: float = 45
+    abstains: dict = field(default_factory=dict)
+    """The keys `abstain_answer` and `abstain_below`."""
 
     def by_call(self):
         images, labels = map(torch.from_numpy, self.test)
@@ -121,6 +149,7 @@ class Audit:
                 self.epsilon / 255,
                 self.sources,
                 **options,
+                **self.abstains,
             )
         except PubDefError as error:
             return Outcome(False, str(error))
@@ -129,6 +158,8 @@ class Audit:
     def options(self):
         """Those of the command, apart from the images and the model."""
         words = ["--epsilon", f"{self.epsilon}/255", "--fail-below", self.gate, "--no-default-sources"]
+        for key, value in self.abstains.items():
+            words += [f"--{key.replace('_', '-')}={value}"]
         for name, source in self.sources.items():
             words += ["--source", self.traced(source, name)]
         return [*words, "--accuracy", 0, *(["--backbone", self.backbone] if self.backbone else [])]
