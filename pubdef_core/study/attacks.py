@@ -231,6 +231,16 @@ class AttackSpec(Section):
         return (self.steps or 0) * copies * self.restarts + (30 if self.method == "na" else 0)
 
 
+def attacks_on_abstention(steps: int, stage: int | None) -> list[AttackSpec]:
+    """For a target that may refuse.
+
+    An attack towards one class gives more confident wrong answers than one away from the label. One at half
+    the budget may pass a model that refuses whatever looks perturbed.
+    """
+    entries = [{"name": "bilinear-dim-target-runner-up", "steps": steps}, {"name": "mpgd-shrunken"}]
+    return [AttackSpec.model_validate({**entry, "stage": stage}) for entry in entries]
+
+
 def attack_through(path: Serving, method: str = "mpgd") -> AttackSpec:
     """The entry that adapts `method` to a target's serving path. Equal paths give equal names."""
     resize = "-resize-{}x{}".format(*path.resize) if path.resize else ""

@@ -8,7 +8,7 @@ from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.sources import PublicSource
 
 Defenses = Mapping[str, Section]
-_TARGET_KEYS = ("accuracy", "fit_on", "narrow", "serving")
+_TARGET_KEYS = ("abstain_below", "accuracy", "fit_on", "narrow", "serving")
 
 
 def _inits(recipe: Trained) -> list[str | ModelSpec]:

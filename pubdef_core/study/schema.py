@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from pubdef_core.errors import suggest
 from pubdef_core.study.ablations import Ablations, Queries
 from pubdef_core.study.attack_methods import PAPER_ATTACKS
-from pubdef_core.study.attacks import AttackSpec, attack_through, check_budget
+from pubdef_core.study.attacks import AttackSpec, attack_through, attacks_on_abstention, check_budget
 from pubdef_core.study.base import GROUPS, Count, Group, Name, NonNegative, Positive, Precision, Section, Text
 from pubdef_core.study.data import DataSpec
 from pubdef_core.study.defenses import (
@@ -24,7 +24,7 @@ from pubdef_core.study.defenses import (
     with_training,
 )
 from pubdef_core.study.leaks import Leaks
-from pubdef_core.study.lineage import public_starts, same_weights
+from pubdef_core.study.lineage import public_starts, same_weights, starts
 from pubdef_core.study.messages import KeyProblem, validate
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.sources import EnsembleSource, LeakedSource, Source
@@ -201,16 +201,34 @@ class Study(Section):
             check_budget(THREATS[self.norm](attack.epsilon or 0), attack.step_size, f"attacks[{number}]")
         return self
 
+    @model_validator(mode="after")
+    def _white_box_fits(self) -> Self:
+        if self.white_box == "autoattack" and self.abstains:
+            raise KeyProblem(
+                "white_box", "AutoAttack stops at a refusal. For a model that abstains, set true."
+            )
+        return self
+
+    @property
+    def abstains(self) -> bool:
+        """Whether any defense may refuse to answer."""
+        return any(start.model.abstains for name in self.defenses for start in starts(self.defenses, name))
+
     @property
     def threat(self) -> ThreatModel:
         return THREATS[self.norm](self.epsilon)
 
     @property
     def columns(self) -> list[AttackSpec]:
-        """The attacks, and one through each defense's serving path that none of them goes through."""
+        """The attacks, and those that a defense's serving path or its refusals call for."""
         paths = [entry.model.serving for entry in self.defenses.values() if isinstance(entry, Pretrained)]
         covered = [None, *(attack.through for attack in self.attacks)]
-        return [*self.attacks, *(attack_through(p) for p in dict.fromkeys(paths) if p and p not in covered)]
+        found = [*self.attacks, *(attack_through(p) for p in dict.fromkeys(paths) if p and p not in covered)]
+        if self.abstains:
+            stage = max((attack.stage for attack in self.attacks if attack.stage), default=None)
+            names = {attack.name.casefold() for attack in self.attacks}
+            found += [a for a in attacks_on_abstention(self.steps, stage) if a.name not in names]
+        return found
 
     @property
     def owner(self) -> ModelSpec | None:
