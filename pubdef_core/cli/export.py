@@ -33,6 +33,7 @@ def _export(args: Namespace) -> None:
     output = args.output or Path(f"{args.path.resolve().name.removesuffix('.zarr')}-export")
     if (args.path / CARD).is_file():
         from pubdef_core.export.model import DESCRIPTION, ONNX, export_model
+        from pubdef_core.models.deployed import abstention_of
 
         is_random = export_model(args.path, output, program=not args.weights_only, onnx=not args.no_onnx)
         what = "weights" if args.weights_only else "weights and a checked torch.export program"
@@ -40,6 +41,11 @@ def _export(args: Namespace) -> None:
         print(f"Wrote {what}{' for each member' if is_random else ''} to {output}.")
         if (output / "native").is_dir():
             print(f"{output / 'native'} loads in the model's own library.")
+        if rule := abstention_of(args.path):
+            print(
+                f"Its figures hold only if it refuses {rule.words}. The files give scores, so your server "
+                f"must apply that rule, as {output / DESCRIPTION} states it. Give it to their audit too."
+            )
         if is_random:
             print(
                 "This model is random, and one program would freeze a single draw. "

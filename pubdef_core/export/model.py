@@ -19,10 +19,12 @@ from pubdef_core.export.native import weights, write_native
 from pubdef_core.export.traces import clear_onnx, clear_program
 from pubdef_core.models.card import IDENTITIES, READING, WEIGHTS, member_folders, read_card
 from pubdef_core.models.classifier import Classifier, SingleModel
+from pubdef_core.models.deployed import abstention_of, show_outputs
 from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.folder import load_model
 from pubdef_core.models.hubs.file import open_onnx
 from pubdef_core.models.hubs.published import NATIVE
+from pubdef_core.study.models import Abstention
 
 
 def write_onnx(
@@ -95,7 +97,9 @@ def _write_programs(model: Classifier, folder: Path, notes: dict[str, str], *, o
         logging.getLogger(__name__).warning("%s is left out, because %s.", ONNX, cause)
 
 
-def _write(model: Classifier, saved: Path, folder: Path, *, program: bool, onnx: bool) -> None:
+def _write(
+    model: Classifier, saved: Path, folder: Path, *, program: bool, onnx: bool, rule: Abstention | None = None
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     reading, (channels, height, width) = model.task.reading or DEFAULT, model.task.shape
     batch = 1 if takes_one_image(model) else "batch"
@@ -130,11 +134,20 @@ def _write(model: Classifier, saved: Path, folder: Path, *, program: bool, onnx:
         write_native(model, saved, folder / NATIVE)
         for file in (folder / NATIVE).glob("*.safetensors"):
             file.write_bytes(save(load_file(file), {"format": "pt"} | learnt))
+    outputs = list(model.classes)
+    stated = {}
+    if rule:
+        assert isinstance(model, SingleModel)
+        kept = show_outputs(model, rule, others=False) if program else rule
+        if rule.answer is not None:
+            outputs.append(rule.answer)
+        described["abstention"] = kept.model_dump(include={"answer", "below", "output"})
+        stated["abstention"] = f"It was measured as refusing {rule.words}. The server must do so."
     if program and not _is_random(model):
         notes = {
             IDENTITIES: json.dumps(read_card(saved)["identities"]),
             READING: json.dumps(reading.settings()),
-            "classes": json.dumps(model.classes, ensure_ascii=False),
+            "classes": json.dumps(outputs, ensure_ascii=False),
             "input": takes,
             "Image.BitmapPixelFormat": "Rgb8" if channels == 3 else "Gray8",
             "Image.ColorSpaceGamma": "SRGB",
@@ -142,7 +155,7 @@ def _write(model: Classifier, saved: Path, folder: Path, *, program: bool, onnx:
         }
         if isinstance(model, SingleModel):
             model.gives = "served"
-        _write_programs(model, folder, notes | learnt, onnx=onnx)
+        _write_programs(model, folder, notes | learnt | stated, onnx=onnx)
     write_json(folder / DESCRIPTION, described)
 
 
@@ -152,5 +165,5 @@ def export_model(path: Path, output: Path, *, program: bool = True, onnx: bool =
         model = load_model(path)
         for parameter in model.parameters():
             parameter.requires_grad_(False)
-        _write(model, path, folder, program=program, onnx=onnx)
+        _write(model, path, folder, program=program, onnx=onnx, rule=abstention_of(path))
     return _is_random(model)
