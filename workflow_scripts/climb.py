@@ -29,7 +29,8 @@ def outcomes(
         Outcome(
             attempt=attempt,
             rung=rung,
-            accuracy=scores.accuracy(number),
+            accuracy=scores.unharmed_share(number),
+            kept=scores.accuracy(number) if scores.abstention else None,
             balanced=balanced(scores.correct[number], scores.labels)[0],
             threat=scores.cells[number].threat,
             beaten=number in behind,

@@ -13,6 +13,7 @@ from pubdef_core.evaluation import race
 from pubdef_core.evaluation.asking import discard
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
 from pubdef_core.evaluation.target import Target
+from pubdef_core.models.abstention import top_classes
 from pubdef_core.models.folder import learnt_by
 from pubdef_core.models.setup_check import uselessness, verify
 from pubdef_core.study.models import ModelSpec
@@ -73,9 +74,10 @@ def score(
     predicted = _answers(target, stores, count, alike[-1] if alike else None)
     warnings = [NARROWED] if card.get("blueprint", {}).get("narrow") else []
     if target.is_function:  # No check has seen it.
+        answers = top_classes(predicted[0][0])
         if spec:
-            verify(model, predicted[0][0], labels, clean.task, spec)
-        warnings += filter(None, [uselessness(predicted[0][0], labels, clean.task.classes)])
+            verify(model, answers, labels, clean.task, spec)
+        warnings += filter(None, [uselessness(answers, labels, clean.task.classes)])
     scored = [Scored(), *map(target.described, cells, stores, predicted[1:])]
     warnings += [found for one in target.scorers for found in one.warnings]
     warnings += [found for scores in alike for found in scores.attributes["warnings"]]
@@ -90,11 +92,13 @@ def score(
         "stopped": [entry.stored() for entry in race.stopped(below, scored)],
         "warnings": list(dict.fromkeys(warnings)),
     } | ({"effort": race.effort(below)} if below else {})
+    if target.abstention:
+        attributes["abstention"] = target.abstention.settings()
     write_predictions(
         folder,
         scored,
         predicted,
-        list(map(target.correct, predicted)),
+        target.counted(predicted),
         labels,
         attributes,
         **clean.coordinates(count),

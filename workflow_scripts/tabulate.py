@@ -34,7 +34,7 @@ def write_tables(results: Results, folder: Path) -> None:
     if not results.facts.provisional:
         _draw(results, folder)
     write_text(folder / "junit.xml", junit(found))
-    write_text(folder / "model-card.md", model_card(found, results.facts))
+    write_text(folder / "model-card.md", model_card(found, results.facts, results.tables["abstention"]))
     write_json(folder / "verdict.json", found)
 
 

@@ -72,10 +72,17 @@ def _galleries(
     return found
 
 
+def _wrong_under_attack(images: pd.DataFrame) -> pd.DataFrame:
+    wrong = images["attacked_answer"] != images["label"]
+    if "attacked_outcome" in images:
+        wrong &= images["attacked_outcome"] != "refused"
+    return images[wrong]
+
+
 def _by_class(results: Results, name: str) -> pd.DataFrame:
     """The classes that fare worst come first, each with its commonest wrong answers under attack."""
     images, rows = results.images[results.images["defense"] == name], class_rows(results.predictions[name])
-    wrong = images[images["attacked_answer"] != images["label"]].groupby("label")["attacked_answer"]
+    wrong = _wrong_under_attack(images).groupby("label")["attacked_answer"]
     mistakes = {
         label: ", ".join(f"{answer} ({count})" for answer, count in answers.value_counts().head(3).items())
         for label, answers in wrong
@@ -89,7 +96,7 @@ def _by_class(results: Results, name: str) -> pd.DataFrame:
 def _failing(results: Results, name: str) -> pd.DataFrame:
     """Those that the attack turned come before those that were wrong already."""
     images = results.images[results.images["defense"] == name].dropna(subset="attacked_answer")
-    failing = images[images["attacked_answer"] != images["label"]]
+    failing = _wrong_under_attack(images)
     order = (failing["clean_answer"] != failing["label"]).sort_values(kind="stable").index
     return failing.loc[order, FILE_COLUMNS]
 

@@ -21,16 +21,18 @@ from pubdef_core.data.learnt import refuse_learnt
 from pubdef_core.data.splits import select_splits
 from pubdef_core.errors import PubDefError
 from pubdef_core.models import ancestry
+from pubdef_core.models.abstention import as_label, rule_of, top_classes, with_refusal
 from pubdef_core.models.alternatives import IMAGES, MEASURED_ON, Keys, Subject
 from pubdef_core.models.classifier import Classifier
 from pubdef_core.models.inference import InferenceCopy
+from pubdef_core.models.predict import Predictor
 from pubdef_core.models.setup_check import uselessness, verify
 from pubdef_core.plan.results import SUMMARY, make_plan
 from pubdef_core.running.console import VERDICT, in_words
 from pubdef_core.running.settings import Settings
 from pubdef_core.study.data import DatasetInfo, DataSpec, Task
 from pubdef_core.study.messages import validate
-from pubdef_core.study.models import ModelSpec
+from pubdef_core.study.models import Abstention, ModelSpec
 from pubdef_core.study.schema import Study
 
 DATA = {"npz": "images"}
@@ -47,6 +49,11 @@ class Audit:
     warnings: list[str]
     verdict: dict[str, Any]
     """What `tables/verdict.json` holds."""
+
+    @property
+    def abstention(self) -> dict[str, Any] | None:
+        """Of a model that abstains: `right`, `refused` and `wrong`, under `clean` and `attacked`."""
+        return self.verdict["defenses"][DEPLOYED].get("abstention")
 
     @property
     def trusted(self) -> bool:
@@ -77,8 +84,30 @@ def _task(model: Callable[[Tensor], Any], example: Tensor, labels: np.ndarray) -
     return Task(classes=list(map(str, classes)), shape=(channels, height, width), imagenet_indices=indices)
 
 
+def _abstention(model: Any, spec: ModelSpec, example: Tensor, task: Task) -> Abstention | None:
+    """Labels are the model's own indices here, so a refusal is a further one, and by default the next."""
+    rule = rule_of(spec, with_refusal(None, spec.abstain_answer, task))
+    if not rule or rule.output is None:
+        return rule
+    output = max(rule.output, as_label(rule.answer) or 0)
+    if isinstance(model, nn.Module):
+        copy = InferenceCopy(model, example, torch.float32, rewrite=False)
+        gives_labels = any(way.answer == "labels" for way in copy.conventions)
+        if not gives_labels and as_label(rule.answer) in (None, -1):
+            output = max(output, copy.classes - 1)
+        if not gives_labels and output >= copy.classes:
+            raise PubDefError(f"The model has {copy.classes} outputs, and none is left for abstain_answer.")
+    return rule.model_copy(update={"output": output})
+
+
 def _check(
-    model: Any, task: Task, pixels: np.ndarray, labels: np.ndarray, device: torch.device, stated: float | None
+    model: Any,
+    task: Task,
+    pixels: np.ndarray,
+    labels: np.ndarray,
+    device: torch.device,
+    stated: float | None,
+    rule: Abstention | None,
 ) -> list[str]:
     """Returns warnings."""
 
@@ -91,7 +120,12 @@ def _check(
     )
     rows = np.arange(len(subject.images))
     again = (lambda: subject) if isinstance(model, nn.Module) else None  # A function may be a service.
-    verify("The model", answers := subject.answers({}, rows), labels[rows], task, spec, again, spell)
+    if rule and not again:
+        predictor = Predictor(model, torch.from_numpy(pixels[:1]).to(device) / 255, abstention=rule)
+        answers = top_classes(predictor(subject.images)[-1])
+    else:
+        answers = subject.answers({}, rows)
+    verify("The model", answers, labels[rows], task, spec, again, spell)
     useless = uselessness(answers.clip(max=len(task.classes)), labels[rows], task.classes)
     return [useless] if useless else []
 
@@ -108,6 +142,8 @@ def audit(
     fail_below: float | None = None,
     default_sources: bool = True,
     accuracy: float | None = None,
+    abstain_answer: str | int | None = None,
+    abstain_below: float | None = None,
 ) -> Audit:
     """How `model` fares against transfer attacks on `images`, which are rounded to 8 bits.
 
@@ -115,11 +151,15 @@ def audit(
     models for the same classes. They join its ancestor and the default backbones, which are downloaded.
     `backbone` names the one that `model` was fine-tuned from, or is "none" if it was trained from scratch.
     `accuracy` is the clean accuracy that you measured, in percent. It settles doubts about the set-up.
+    The model refuses by `abstain_answer`, which is a reply or an output's index, and wherever the
+    probability of its top class is under `abstain_below`.
     """
     check_images(images, labels := torch.as_tensor(labels))
     if not len(images):
         raise PubDefError("There are no images to audit on.")
     validate(Settings, {"fail_below": fail_below})
+    own = CALLER | {"abstain_answer": abstain_answer, "abstain_below": abstain_below}
+    spec = validate(ModelSpec, own)
     if wrong := [name for name, source in (sources or {}).items() if not isinstance(source, nn.Module)]:
         raise PubDefError(f"The source '{wrong[0]}' must be an nn.Module, since attacks need its gradient.")
     is_module, y = isinstance(model, nn.Module), labels.long().cpu().numpy()
@@ -136,7 +176,8 @@ def audit(
     with torch.inference_mode(False), torch.enable_grad(), devices.autocast(device, torch.float32):
         example = torch.from_numpy(pixels[:1]).to(device) / 255
         task, scratch = _task(model, example, y), backbone == "none"
-        warnings = _check(model, task, pixels, y[order], device, accuracy)
+        rule = _abstention(model, spec, example, task)
+        warnings = _check(model, task, pixels, y[order], device, accuracy, rule)
         weights, size = {}, None
         if isinstance(model, nn.Module):
             weights, size = ancestry.of_module(model), ancestry.input_size(model, example)
@@ -145,7 +186,7 @@ def audit(
         if not picked.singles:
             lost = " ".join([*picked.doubts, *picked.notes])
             raise PubDefError(f"No public backbone could be fetched, so give `sources`. {lost}")
-        keys = audit_study(picked, CALLER, scratch=scratch)
+        keys = audit_study(picked, spec.settings(), scratch=scratch)
         study = validate(
             Study, keys | {"data": DATA, "epsilon": epsilon, "seed": seed, "white_box": is_module}
         )
@@ -157,7 +198,7 @@ def audit(
         target = model if is_module else lambda x: model(x.to(images.device))
         with in_process.temporary_results(device) as results:
             in_process.supply_images(results, task, pixels, y[order], order, contents.checksums[order])
-            in_process.supply_model(results / "defenses" / DEPLOYED, target, warnings)
+            in_process.supply_model(results / "defenses" / DEPLOYED, target, warnings, rule)
             for path, source in given.items():
                 in_process.supply_model(results / path, source)
             in_process.make(plan, results, SUMMARY)

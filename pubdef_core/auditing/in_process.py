@@ -27,6 +27,7 @@ from pubdef_core.progress import say
 from pubdef_core.provenance import digest
 from pubdef_core.running.narration import after_rung, doing
 from pubdef_core.study.data import Task
+from pubdef_core.study.models import Abstention
 
 
 def _under(results: Path, value: Any) -> Any:
@@ -73,14 +74,20 @@ def supply_images(
     write_images(store, blocks, labels=labels, index=index, shape=task.shape, task=task, attributes={})
 
 
-def supply_model(folder: Path, model: Callable[..., Any], warnings: Sequence[str] = ()) -> None:
+def supply_model(
+    folder: Path,
+    model: Callable[..., Any],
+    warnings: Sequence[str] = (),
+    abstention: Abstention | None = None,
+) -> None:
     """In place of the job that fetches a model. The folder holds no weights, and points to `IN_MEMORY`."""
     has_weights = isinstance(model, nn.Module) and any(p.ndim > 1 for p in model.parameters())
     identity = weights_identity(model) if has_weights else digest(id(model))  # type: ignore[arg-type]
     IN_MEMORY[str(folder)] = model
     folder.mkdir(parents=True)
     card = {"in_memory": str(folder), "identities": [identity], "digest": digest(identity, id(model))}
-    write_card(folder, card, {"warnings": list(warnings)})
+    rule = {"abstention": abstention.settings()} if abstention else {}
+    write_card(folder, {**card, **rule}, {"warnings": list(warnings)})
 
 
 def make(plan: Plan, results: Path, output: Path) -> Path:

@@ -118,7 +118,8 @@ def _check(model: SingleModel, spec: ModelSpec, images: DataSpec, task: Task) ->
     subject = Subject(model, task, pictures({}, rows), device, pictures)
     answers = subject.answers({}, rows)
     accuracy = np.mean(answers == pictures.labels)
-    say(f"With no attack, the model gets {accuracy:.1%} of {len(rows)} images right.")
+    opening = "With no attack and no threshold" if spec.abstain_below else "With no attack"
+    say(f"{opening}, the model gets {accuracy:.1%} of {len(rows)} images right.")
     verify(
         "The model",
         answers,
@@ -181,7 +182,8 @@ def _sources(options: AuditOptions, spec: ModelSpec, tried: Tried, task: Task) -
         picked.defaults = {name: keys for name, keys in picked.defaults.items() if keys != itself}
         if picked.ancestor:
             picked.added["backbone"] = picked.ancestor
-        picked.add_ancestor({key: value for key, value in options.model.items() if key != "serving"})
+        of_target = ("serving", "abstain_below")
+        picked.add_ancestor({key: value for key, value in options.model.items() if key not in of_target})
         picked.notes.append(PUBLIC)
     return picked
 

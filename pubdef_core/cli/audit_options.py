@@ -43,6 +43,8 @@ MODEL_KEYS: dict[str, dict[str, Any]] = {
     "input_size": {"type": int, "metavar": "PIXELS", "help": "the side that it resizes images to"},
     "answer": {"choices": ("logits", "probabilities", "labels"), "help": "what its outputs are"},
     "narrow": {"action": "store_const", "const": True, "help": "score it on the data's classes alone"},
+    "abstain_answer": {"metavar": "TEXT", "help": "the name or label by which it refuses to answer"},
+    "abstain_below": {"type": _number, "metavar": "P", "help": "it refuses below this top probability"},
     "accuracy": {"type": float, "metavar": "PERCENT", "help": "the clean accuracy that you measured"},
 }
 DATA_KEYS: dict[str, dict[str, Any]] = {

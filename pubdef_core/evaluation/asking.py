@@ -16,6 +16,7 @@ from pubdef_core.devices import seeded
 from pubdef_core.errors import PubDefError
 from pubdef_core.evaluation.cache import PredictionCache
 from pubdef_core.models.classifier import ModelConfig
+from pubdef_core.models.refusals import RefusingReplies
 from pubdef_core.models.replies import Replies
 from pubdef_core.models.serving import serve, whole_levels
 from pubdef_core.progress import track
@@ -76,6 +77,9 @@ def ask_cells(
     options, name = config.options, config.options["function"]
     narrow, output = bool(config.narrow), options.get("output")
     replies = Replies(clean.task, options["classes"], options["answer"], narrow=narrow, output=output)
+    if config.abstention:
+        rule = config.abstention
+        replies = RefusingReplies(rule, clean.task, options["classes"], options["answer"], output=output)
     units, model = _units(clean, len(stores), count), digest(config.settings(), seed)
     keys = {unit: digest(model, stores[unit[0]].attributes["digest"], unit[1:]) for unit in units}
     answers = {unit: found for unit in units if (found := kept.get(keys[unit])) is not None}

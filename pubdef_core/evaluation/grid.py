@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pubdef_core.evaluation.predictions import Predictions, Scored
+from pubdef_core.evaluation.predictions import OUTCOMES, Predictions, Scored
 
 GRID_COLUMNS = ["defense", "source", "group", "attack", "threat", "accuracy", "ci_low", "ci_high", "n"]
 SUMMARY_COLUMNS = ["defense", "clean", "worst", "worst_source", "worst_attack", "per_image_worst"]
@@ -132,6 +132,10 @@ def _summary(scores: Predictions, has_twin: bool, unbounded: Collection[str]) ->
         by_class = [balanced(scores.correct[number], scores.labels) for number in transfer]
         row["balanced_worst"] = min(accuracy for accuracy, _ in by_class)
         row["balanced_ci_low"] = min(low for _, low in by_class)
+    sides = {"clean": 0, "attacked": scores.most_wrong_cell()} if scores.abstention else {}
+    for side, cell in sides.items():
+        if cell is not None:
+            row |= {f"{side}_{outcome}": share for outcome, share in scores.shares(cell).items()}
     for figure in ("clean", "worst"):
         row[f"{figure}_ci_low"], row[f"{figure}_ci_high"] = wilson(row[figure], n)
     return row
@@ -151,4 +155,7 @@ def summary_frame(
         {"defense": defense, **_summary(scores, defense in twins, unbounded)}
         for defense, scores in predictions.items()
     ]
-    return pd.DataFrame(rows, columns=[*SUMMARY_COLUMNS, *_FURTHER])
+    columns = [*SUMMARY_COLUMNS, *_FURTHER]
+    if any(scores.abstention for scores in predictions.values()):
+        columns += [f"{side}_{outcome}" for side in ("clean", "attacked") for outcome in OUTCOMES]
+    return pd.DataFrame(rows, columns=columns)

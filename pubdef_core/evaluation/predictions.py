@@ -10,8 +10,13 @@ import numpy as np
 from pubdef_core.data.chunks import Chunked, read_attributes, seal
 from pubdef_core.models.card import Policy
 from pubdef_core.study.base import Section
+from pubdef_core.study.models import Abstention
 
 Threat = Literal["clean", "transfer", "white-box", "leaked", "unbounded", "twin"]
+OUTCOMES = ("right", "refused", "wrong")
+REFUSED = -1
+NO_CLASS_NAMES = ("another class", "(refused)")
+"""After a task's classes, they name every answer."""
 
 
 class Scored(Section):
@@ -112,6 +117,8 @@ class Predictions:
             for row in self.attributes.get("stopped", ())
         ]
         """The cells that a race stopped early."""
+        rule = self.attributes.get("abstention")
+        self.abstention = Abstention(**rule) if rule else None
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -119,19 +126,32 @@ class Predictions:
 
     @cached_property
     def correct(self) -> np.ndarray:
-        """(cell, sample): the probability that the answer is right. 0 or 1, unless the model is random."""
+        """(cell, sample): the probability that the answer is right. 0 or 1, unless the model is random.
+
+        Of a model that abstains: whether it is right on the clean image, and right or refuses in this cell.
+        """
         return Chunked(self.path, "correct").read_all().astype(np.float64)
 
     def predicted(self, cell: int) -> np.ndarray:
-        """(row, sample) classes."""
+        """(row, sample) classes. A negative one is a refusal."""
         return np.asarray(Chunked(self.path, "predicted").read(cell)[0])
 
     def answers(self, cell: int) -> np.ndarray:
         """One class for each image: an ensemble's mean, or a random model's commonest answer."""
         stored = self.predicted(cell)
         if len(stored) == 1 or self.members[-1] < 0:
-            return stored[-1]
+            return np.maximum(stored[-1], REFUSED)
         return np.array([np.bincount(column).argmax() for column in stored.T])
+
+    def outcomes(self, cell: int) -> np.ndarray:
+        """One of `OUTCOMES` for each image."""
+        answers = self.answers(cell)
+        return np.select([answers == self.labels, answers == REFUSED], ["right", "refused"], "wrong")
+
+    def shares(self, cell: int) -> dict[str, float]:
+        """The percentage of the images that have each outcome."""
+        outcomes = self.outcomes(cell)
+        return {name: round(100 * float(np.mean(outcomes == name)), 10) for name in OUTCOMES}
 
     def accuracy(self, cell: int) -> float:
         return round(100 * float(self.correct[cell].mean()), 10)  # So that 61.25 rounds alike everywhere.
@@ -145,7 +165,30 @@ class Predictions:
         return [number for number, cell in enumerate(self.cells) if cell.threat == "transfer"]
 
     def worst_cell(self) -> int | None:
-        return min(self.transfer_cells(), key=self.accuracy, default=None)
+        cells = self.transfer_cells()
+        if self.abstention:
+            cells.sort(key=self.unharmed_share)
+        return min(cells, key=self.accuracy, default=None)
+
+    def unharmed(self, cell: int) -> np.ndarray:
+        """Each image's chance of not being answered wrongly. The attacker goes by this."""
+        if self.abstention:
+            return 1.0 * (self.outcomes(cell) != "wrong")
+        return np.asarray(self.correct[cell])
+
+    def unharmed_share(self, cell: int) -> float:
+        return round(100 * float(self.unharmed(cell).mean()), 10)
+
+    def most_wrong_cell(self) -> int | None:
+        """It is the worst cell, unless the model abstains."""
+        if not self.abstention:
+            return self.worst_cell()
+
+        def harm(cell: int) -> tuple[float, float]:
+            shares = self.shares(cell)
+            return shares["wrong"], shares["refused"]
+
+        return max(self.transfer_cells(), key=harm, default=None)
 
 
 TRIALS = 32

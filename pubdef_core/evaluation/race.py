@@ -10,10 +10,12 @@ from pubdef_core.significance import clearly_above
 def beaten(scores: Predictions, cells: Sequence[int]) -> set[int]:
     """Those that a paired test puts above the lowest cell of the same attacker."""
     found = set()
+    unharmed = {cell: scores.unharmed(cell) for cell in cells}
+    shares = {cell: scores.unharmed_share(cell) for cell in cells}
     for cell in cells:
         rivals = [other for other in cells if scores.cells[other].threat == scores.cells[cell].threat]
-        lowest = min(rivals, key=scores.accuracy)
-        if clearly_above(scores.correct[cell], scores.correct[lowest], len(rivals)):
+        lowest = min(rivals, key=shares.__getitem__)
+        if clearly_above(unharmed[cell], unharmed[lowest], len(rivals)):
             found.add(cell)
     return found
 

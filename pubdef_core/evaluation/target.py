@@ -19,6 +19,7 @@ from pubdef_core.evaluation.cache import PredictionCache, model_key
 from pubdef_core.evaluation.predictions import Scored, Threat, chance_of_correct
 from pubdef_core.models.card import Policy, member_folders, read_card
 from pubdef_core.models.classifier import ModelConfig
+from pubdef_core.models.deployed import abstention_of, load_deployed
 from pubdef_core.models.ensemble import noisy_weights
 from pubdef_core.models.folder import load_target, may_answer_outside
 from pubdef_core.models.predict import Predictor, example_from
@@ -38,20 +39,23 @@ class Scorer:
     folder: Path
     noise: float = 0.0
     draw: int = 0
+    abstains: bool = False
+    """Whether it follows its own rule for refusing, as a member of a pool does not."""
     warnings: list[str] = field(default_factory=list, compare=False)
     """What scoring it has shown."""
 
     def key(self, seed: int) -> str:
         noise = [self.noise, self.draw, seed] if self.noise else []
         outputs = ["all outputs"] if may_answer_outside(self.folder) else []
-        return digest(*model_key(self.folder), *noise, *outputs)
+        refusals = ["refusals"] if self.abstains else []
+        return digest(*model_key(self.folder), *noise, *outputs, *refusals)
 
     def predictor(self, clean: ImageStore, seed: int) -> Predictor:
-        model = load_target(self.folder)
+        model, rule = load_deployed(self.folder) if self.abstains else (load_target(self.folder), None)
         if self.noise:
             generator = torch.Generator().manual_seed(derive_seed(self.key(seed)))
             model.load_state_dict(noisy_weights(model, self.noise, generator), strict=False)
-        predictor = Predictor(model, example_from(clean, job_device()), seed)
+        predictor = Predictor(model, example_from(clean, job_device()), seed, abstention=rule)
         self.warnings.extend(predictor.warnings)
         return predictor
 
@@ -109,7 +113,9 @@ class Target:
         self.card, self.members = read_card(model), member_folders(model)
         self.policy = policy = Policy(**self.card["policy"]) if "policy" in self.card else None
         self.is_function = self.card.get("blueprint", {}).get("hub") == "predict"
-        self.scorers, self.row_members = [Scorer(model)], [*range(len(self.members)), -1] if policy else [0]
+        self.abstention = abstention_of(model)
+        self.scorers = [Scorer(model, abstains=bool(self.abstention))]
+        self.row_members = [*range(len(self.members)), -1] if policy else [0]
         if policy and policy.rule not in ("mean", "mean-logits"):
             wanted = max(NOISE_DRAWS, policy.draw or 0) if policy.weight_noise else 1
             draws = range(-(-wanted // len(self.members)))
@@ -126,6 +132,8 @@ class Target:
             )
             return ask_cells(config, self.clean, opened, count, self.seed, self.asked)
         each = [predict_cells(one, self.clean, stores, count, self.seed, self.kept) for one in self.scorers]
+        if self.abstention:  # It shows each of its other outputs, and here they are all one.
+            return [rows.clip(max=len(self.clean.task.classes)) for rows in each[0]]
         if self.row_members[-1] < 0 or not self.policy:
             return each[0]
         return [np.stack([rows[-1] for rows in cell]) for cell in zip(*each, strict=True)]
@@ -135,6 +143,17 @@ class Target:
         if self.row_members[-1] < 0 or not self.policy:
             return np.asarray(rows[-1] == labels)
         return chance_of_correct(rows, labels, self.policy, len(self.members), self.seed)
+
+    def counted(self, predicted: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """What each cell's figure averages. The clean images come first.
+
+        A refusal under attack does no harm, but only an image that is answered rightly when clean earns
+        anything by it. So refusing never gives more than the clean accuracy.
+        """
+        right = list(map(self.correct, predicted))
+        if not self.abstention:
+            return right
+        return [right[0] & (own | (rows[-1] < 0)) for own, rows in zip(right, predicted, strict=True)]
 
     def described(self, cell: Cell, store: AttackStore, rows: np.ndarray) -> Scored:
         count, answers = rows.shape[1], rows[-1:] if self.row_members[-1] < 0 else rows

@@ -16,6 +16,8 @@ LADDER = {
     "white_box": "white box",
 }
 """The attackers, from the weakest to the strongest."""
+ABSTENTION = {"clean": LADDER["clean"], "attacked": LADDER["worst"], "white_box": LADDER["white_box"]}
+"""Those under whom the answers of a model that abstains are counted as right, refused and wrong."""
 
 
 def _shortened(source: str) -> str:
@@ -40,11 +42,25 @@ def _table(defenses: Mapping[str, Mapping[str, Any]]) -> list[str]:
     ]
 
 
+def _outcomes(defenses: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """A second table, if any model abstains."""
+    rows = {}
+    for name, row in defenses.items():
+        for key, attacker in ABSTENTION.items():
+            if shares := row.get("abstention", {}).get(key):
+                rows[f"{name}, {attacker}"] = [f"{share:.1f}" for share in shares.values()]
+    if not rows:
+        return []
+    rows = {"answers (%)": ["right", "refused", "wrong"]} | rows
+    width = max(map(len, rows))
+    return ["", *(name.ljust(width) + "".join(cell.rjust(9) for cell in row) for name, row in rows.items())]
+
+
 def in_words(verdict: Mapping[str, Any]) -> str:
     images = next(iter(verdict["defenses"].values()))["n"]
     accuracy = "Provisional accuracy" if verdict.get("provisional") else "Accuracy"
     heading = f"{accuracy} (%) on {images} test images, by what the attacker has:"
-    table = "\n".join([heading, "", *_table(verdict["defenses"])])
+    table = "\n".join([heading, "", *_table(verdict["defenses"]), *_outcomes(verdict["defenses"])])
     paragraphs = [
         " ".join(verdict["summary"]),
         *(f"Warning: {text}" for text in verdict["warnings"]),

@@ -40,12 +40,14 @@ def doing(output: Path, job: Job) -> str:
 
 def _worst(outcomes: Sequence[Outcome]) -> Outcome | None:
     transfer = [outcome for outcome in outcomes if outcome.threat == "transfer"]
-    return next(iter(ranked(transfer)), None)
+    order = ranked(transfer)
+    fullest = [outcome for outcome in order if outcome.attempt.images == order[0].attempt.images]
+    return min(fullest, key=lambda outcome: outcome.figure, default=None)
 
 
 def _figure(worst: Outcome) -> str:
     images = f" of the first {worst.attempt.images} images" if worst.attempt.images else ""
-    return f"{worst.accuracy:.1f}%{images}"
+    return f"{worst.figure:.1f}%{images}"
 
 
 def _next_rung(ladder: Ladder, progress: Progress) -> str:
@@ -97,7 +99,7 @@ class Outlook:
         progress = plan.search.known[-1]
         self.rung_passes = passes_left(plan, results, checkpoint_of(progress.rung)) if progress.rung else None
         lowest = {name: _worst(outcomes) for name, outcomes in progress.outcomes.items()}
-        self.worst = ", ".join(f"{name} {worst.accuracy:.0f}%" for name, worst in lowest.items() if worst)
+        self.worst = ", ".join(f"{name} {worst.figure:.0f}%" for name, worst in lowest.items() if worst)
 
     def doing(self, output: str) -> str:
         job = self.jobs.get(Path(output))

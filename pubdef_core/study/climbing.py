@@ -26,11 +26,19 @@ class Outcome(Section):
     attempt: Attempt
     rung: int
     accuracy: float
+    """The percentage of the images that it does not answer wrongly."""
+    kept: float | None = None
+    """Of a model that abstains: those of them that it gets right with no attack."""
     balanced: float = 100.0
-    """Its accuracy where each class counts alike."""
+    """Its `figure` where each class counts alike."""
     threat: str = "transfer"
     beaten: bool = False
     """Whether a paired test puts it clearly above the lowest of its rung."""
+
+    @property
+    def figure(self) -> float:
+        """What the gate holds."""
+        return self.accuracy if self.kept is None else self.kept
 
 
 class Progress(Section):
@@ -66,15 +74,21 @@ def _attackers(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[list[Outcome
 
 
 def is_broken(ladder: Ladder, outcomes: Sequence[Outcome]) -> bool:
-    return any(o.attempt.images is None and o.accuracy <= ladder.floor for o in outcomes)
+    return any(o.attempt.images is None and o.figure <= ladder.floor for o in outcomes)
 
 
-def _against_a_rare_class(outcomes: Sequence[Outcome], chosen: Sequence[Outcome]) -> list[Outcome]:
-    """The gate also holds the class-balanced figure, so an attack that leads in that by far goes on too."""
+def _for_the_gate(outcomes: Sequence[Outcome], chosen: Sequence[Outcome]) -> list[Outcome]:
+    """The gate also holds the class-balanced figure and the share that is kept, so their leaders go on."""
     if not chosen:
         return []
+    found = []
     leader = min(outcomes, key=lambda outcome: outcome.balanced)
-    return [leader] if leader.balanced + LEAD <= min(outcome.balanced for outcome in chosen) else []
+    if leader.balanced + LEAD <= min(outcome.balanced for outcome in chosen):
+        found.append(leader)
+    leader = min(outcomes, key=lambda outcome: outcome.figure)
+    if leader.kept is not None and leader.kept < min(outcome.figure for outcome in chosen):
+        found.append(leader)
+    return found
 
 
 def _finalists(rung: Rung, number: int, outcomes: Sequence[Outcome]) -> list[Attempt]:
@@ -83,7 +97,7 @@ def _finalists(rung: Rung, number: int, outcomes: Sequence[Outcome]) -> list[Att
     for threat, kept in (("transfer", rung.kept), ("twin", LEADERS)):
         own = ranked([outcome for outcome in below if outcome.threat == threat])
         lowest = [outcome for outcome in own[:kept] if not outcome.beaten]
-        found += [outcome.attempt for outcome in (*lowest, *_against_a_rare_class(own, lowest))]
+        found += [outcome.attempt for outcome in (*lowest, *_for_the_gate(own, lowest))]
     return found
 
 
@@ -92,7 +106,8 @@ def _leading_attacks(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[str]:
     leader, *others = ranked(outcomes)
     name = leader.attempt.attack
     rivals = [other.accuracy for other in others if other.attempt.attack != name]
-    stands_out = leader.accuracy + LEAD <= min(rivals, default=0)
+    lead = LEAD if leader.kept is None else 0  # The usual attack does not aim for confidence.
+    stands_out = leader.accuracy + lead <= min(rivals, default=0)
     return [ESCALATED, name] if stands_out and name in ladder.on_logits else [ESCALATED]
 
 
@@ -135,7 +150,7 @@ def _longer(ladder: Ladder, rung: Rung, outcomes: Sequence[Outcome]) -> list[Att
         whole = ranked([o for o in own if o.attempt.images is None and o.attempt.attack in ladder.with_steps])
         latest = [outcome for outcome in whole if outcome.attempt.level == rung.level - 1]
         leaders = latest[:LEADERS]
-        for outsider in _against_a_rare_class(latest, leaders):
+        for outsider in _for_the_gate(latest, leaders):
             found.append(outsider.attempt.model_copy(update={"level": rung.level}))
         for leader in leaders:
             is_near = rung.level == 1 or leader.accuracy <= whole[0].accuracy + NEAR

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import timm
+import torch
 from safetensors.torch import load_file
 from torch import nn
 
@@ -21,7 +22,9 @@ from pubdef_core.cli import main
 from tests.auditing import conftest
 from tests.auditing.cases import (
     Audit,
+    Reviewing,
     Rounding,
+    Sharpened,
     as_files,
     command,
     even,
@@ -224,6 +227,51 @@ def a_class_with_no_test_image(world, sound, _):
     as_files("images/train", *even(30, 2))
     as_files("images/test", *pictures(np.arange(140) % (3 if sound else 2), 1))
     return Audit().on("images")
+
+
+# A refusal under attack is rewarded, and one with no attack is not.
+
+
+@row("deployed fails: its worst case is")
+def a_model_that_is_sure_of_its_mistakes(world, sound, _):
+    return Audit(Sharpened(1 if sound else 50), epsilon=22, gate=60, abstains={"abstain_below": 0.8})
+
+
+@row("deployed fails: with no attack it refuses all or nearly all images of", "all", "nearly-all")
+def a_model_that_refuses_everything(world, sound, how):
+    below = {"all": 0.99999, "nearly-all": 0.9999}[how]
+    return Audit(gate=1, abstains={"abstain_below": 0.6 if sound else below})
+
+
+@row(r"deployed fails: its worst case is \d+\.\d%")
+def a_model_that_refuses_most_images(world, sound, _):
+    return Audit(gate=60, abstains={"abstain_below": 0.6 if sound else 0.9994})
+
+
+@row(r"deployed fails: with no attack it refuses all or nearly all images of 2\.")
+def a_model_that_refuses_one_class(world, sound, _):
+    return Audit(Reviewing((1.0, 1.0, 1.0 if sound else 99.0)), abstains={"abstain_answer": "needs review"})
+
+
+class Detector(nn.Module):
+    """It refuses an image whose first row has moved far from the grey that it always has."""
+
+    def __init__(self, levels):
+        super().__init__()
+        self.inner = linear()
+        self.levels = levels
+
+    def forward(self, x):
+        moved = (255 * x[:, 0, 0] - 128).abs().mean(1, keepdim=True)
+        return torch.cat([self.inner(x), 100 * (moved - self.levels)], 1)
+
+
+@row(r"mpgd-shrunken from theirs .* deployed fails: its worst case is")
+def a_detector_that_sees_only_the_full_budget(world, sound, _):
+    images, labels = even(140)
+    images[:, 0] = 128
+    model = Detector(45)
+    return Audit(model, (images, labels), epsilon=16 if sound else 60, abstains={"abstain_answer": 3})
 
 
 # 4. The verdict in view is this run's, and the exit status is the verdict's.

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pubdef_core.evaluation.grid import source_cells
-from pubdef_core.evaluation.predictions import Predictions
+from pubdef_core.evaluation.predictions import NO_CLASS_NAMES, Predictions
 
 
 def seen_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
@@ -127,10 +127,11 @@ def images_frame(
     """Each test image's answers, clean and under the model's worst transfer cell.
 
     A random model shows its commonest answers, and the chances of being right that its figures average.
+    One that abstains is shown in the cell with the most wrong answers, and `kept` is of its worst cell.
     """
-    names, frames = np.array([*classes, "another class"], object), []
+    names, frames = np.array([*classes, *NO_CLASS_NAMES], object), []
     for defense, scores in predictions.items():
-        worst = scores.worst_cell()
+        worst = scores.most_wrong_cell()
         cells = {"clean": 0} if worst is None else {"clean": 0, "attacked": worst}
         columns = {"defense": defense, "file": files, "label": names[scores.labels], "clean_answer": None}
         columns |= {"attacked_answer": None} | {
@@ -138,6 +139,10 @@ def images_frame(
         }
         if len(scores.members) > 1 and scores.members[-1] >= 0:
             columns |= {f"{side}_chance": scores.correct[cell] for side, cell in cells.items()}
+        if scores.abstention:
+            columns |= {f"{side}_outcome": scores.outcomes(cell) for side, cell in cells.items()}
+        if scores.abstention and worst is not None:
+            columns["kept"] = scores.correct[scores.worst_cell()] > 0
         frames.append(pd.DataFrame(columns))
     return pd.concat(frames, ignore_index=True)
 

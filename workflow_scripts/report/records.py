@@ -47,7 +47,8 @@ def junit(verdict: Mapping[str, Any]) -> str:
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
 
 
-def model_card(verdict: Mapping[str, Any], facts: Facts) -> str:
+def model_card(verdict: Mapping[str, Any], facts: Facts, abstention: pd.DataFrame) -> str:
+    """`abstention` is the table of that name."""
     rows = verdict["defenses"]
     figures = pd.DataFrame(
         {"model": name, **{LADDER[key]: row[key] for key in LADDER}} for name, row in rows.items()
@@ -60,12 +61,16 @@ def model_card(verdict: Mapping[str, Any], facts: Facts) -> str:
     models = (
         f"{name}: {row['model']['name']}, SHA-256 {row['model']['sha256']}" for name, row in rows.items()
     )
+    outcomes = []
+    if len(abstention):
+        outcomes.append(markdown(readable(abstention, 1), "Answers (%) of the models that abstain:").strip())
     paragraphs = [
         "## Robustness to transfer attacks",
         *(escape(text) for text in (setting, " ".join(gate)) if text),
         markdown(
             readable(figures.dropna(axis=1, how="all"), 1), "Accuracy (%), by what the attacker has:"
         ).strip(),
+        *outcomes,
         escape(" ".join(verdict["summary"])),
         "\n".join(f"- {escape(line)}" for line in models),
         *(escape(f"Warning: {warning}") for warning in verdict["warnings"]),

@@ -15,13 +15,14 @@ from pubdef_core.evaluation.predictions import Predictions
 from pubdef_core.evaluation.queries import query_rows
 from pubdef_core.models.card import read_card
 from pubdef_core.study.facts import Facts
-from workflow_scripts.report import breakdowns, comparison, ranking
+from workflow_scripts.report import abstention, breakdowns, comparison, ranking
 
 Sweep = Sequence[tuple[str, float, Path]]
 PAPER_TABLES = ("table-1", "seen", "table-11")
 CAPTIONS = {
     "grid": "Accuracy (%) of each defense under each attack from each source, with 95% intervals.",
     "summary": "Clean and worst-case accuracy (%). The worst cases are over every transfer attack run.",
+    "abstention": "The answers (%) of each model that abstains, by what the attacker has.",
     "classes": "Accuracy (%) on each class, clean and under the defense's worst transfer attack.",
     "effort": "Accuracy (%) under each attack of the search, by its gradient passes for one image.",
     "seeds": "Mean accuracy (%) of each repeated defense, and its deviation (sd) from seed to seed.",
@@ -132,6 +133,7 @@ class Results:
         return {
             "grid": self._grid(),
             "summary": summary,
+            "abstention": abstention.abstention_frame(self.predictions),
             "classes": breakdowns.classes_frame(self.predictions),
             "effort": breakdowns.effort_frame(self.predictions if self.facts.staged else {}),
             "seeds": breakdowns.over_seeds(summary, self.facts.repeats or {}).query("seeds > 1"),

@@ -234,7 +234,13 @@ def _beats_noise(scores: Predictions) -> bool:
     attacks = [number for number, cell in cells.items() if number not in controls and cell.stuck < 100]
     if not attacks:
         return False
-    return clearly_above(*(scores.correct[min(group, key=scores.accuracy)] for group in (controls, attacks)))
+    if clearly_above(*(scores.correct[min(group, key=scores.accuracy)] for group in (controls, attacks))):
+        return True
+    if not scores.abstention:
+        return False
+    # An attack that turns right answers into refusals has reached the model too.
+    right = {number: 1.0 * (scores.outcomes(number) == "right") for number in (*controls, *attacks)}
+    return clearly_above(*(min((right[n] for n in group), key=np.mean) for group in (controls, attacks)))
 
 
 def _looks_masked(name: str, scores: Predictions) -> bool:

@@ -11,7 +11,7 @@ from pubdef_core import __version__
 from pubdef_core.evaluation.grid import Z, balanced, own_white_box, wilson
 from pubdef_core.evaluation.predictions import Predictions
 from pubdef_core.study.ladder import FLOOR
-from workflow_scripts.report import versions
+from workflow_scripts.report import abstention, versions
 from workflow_scripts.report.breakdowns import weakest_classes
 from workflow_scripts.report.results import Results
 from workflow_scripts.report.sanity_checks import (
@@ -33,6 +33,9 @@ def shortfall(row: Mapping[str, Any], threshold: float) -> str | None:
     worst, low = row["worst"], row["worst_ci_low"]
     if worst is None:
         return "no transfer attack was run on it"
+    if refused := row.get("abstention", {}).get("refused_classes"):
+        more = f" and {len(refused) - 3} more" if refused[3:] else ""
+        return f"with no attack it refuses all or nearly all images of {', '.join(refused[:3])}{more}"
     if worst < threshold:
         return f"its worst case is {worst:.1f}%"
     if row["balanced_worst"] < threshold:
@@ -113,8 +116,10 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
         return
     name, best = ranked[0], rows[ranked[0]]
     leads = " holds up best. It" if ranked[1:] and best["worst"] > rows[ranked[1]]["worst"] else ""
+    share = f"{best['worst']:.1f}% of the images"
+    fares = f"keeps {share}" if "abstention" in best else f"gets {share} right"
     yield (
-        f"Against attacks from public models, {name}{leads} gets {best['worst']:.1f}% of the images right at "
+        f"Against attacks from public models, {name}{leads} {fares} at "
         f"worst (95% interval {best['worst_ci_low']:.0f} to {best['worst_ci_high']:.0f}), "
         f"and {best['clean']:.1f}% with no attack."
     )
@@ -123,6 +128,9 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
     how = facts.attack_words.get(method, "an attack") + (f" for {steps} steps" if steps else "")
     where = facts.source_words.get(source, "several sources at once")
     yield f"That attack is made on {where} ({source}), by {how} ({attack})."
+    for other in ranked:
+        if "abstention" in rows[other]:
+            yield from abstention.sentences(other, results.predictions[other])
     if max(abs(best["balanced_worst"] - best["worst"]), abs(best["balanced"] - best["clean"])) >= NOTABLE:
         yield (
             f"Where each class counts alike, {name} gets {best['balanced_worst']:.1f}% at worst, "
@@ -211,6 +219,8 @@ def verdict(results: Results) -> dict[str, Any]:
             "weakest_classes": weakest_classes(results.predictions[name]),
             "doubts": doubts(results, name),
         }
+        if results.predictions[name].abstention:
+            row["abstention"] = abstention.figures(results.predictions[name])
         row |= {"trusted": not row["doubts"], "shortfall": None, "passed": None, "reason": None}
         if threshold is not None:
             row["shortfall"] = shortfall(row, threshold)
