@@ -19,8 +19,9 @@ from pubdef_core.data.info import dataset_info
 from pubdef_core.data.pixels import decode
 from pubdef_core.data.readers import function, read_dataset
 from pubdef_core.data.splits import splits_of
+from pubdef_core.models.folder import learnt_by
 from pubdef_core.study.data import DataSpec, Reading
-from tests.auditing.cases import Audit, as_files, command, even, write_study
+from tests.auditing.cases import Audit, as_files, command, even, linear, saved, write_study
 from tests.workflow import in_process
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 9, 7, 3), np.uint8)
@@ -218,6 +219,25 @@ def test_an_audit_calls_it_for_each_command_and_sees_a_change(handing, monkeypat
     assert "own.py:load" in Path("results/own-load/own-load.yaml").read_text()
     relabelled = np.where(np.arange(140) < 28, (labels + 1) % 3, labels)
     assert audited(relabelled).verdict["defenses"]["deployed"]["clean"] == 80
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_hardening_splits_it_and_records_the_training_images(handing, monkeypatch):
+    in_process.install(monkeypatch)
+    HANDED.dataset = lambda: list(zip(*even(150), strict=True))
+    model = saved(linear(), "mine")
+    words = ["audit", "own.py:load", "--factory", model["factory"], "--weights", model["weights"]]
+    words += ["--abstain-below", 0.8, "--harden", *Audit(gate=10).options()]
+    for key in ("defenses.hardened.epochs=1", "escalate=false", "twins=null", "white_box=false"):
+        words += ["--set", key]
+    outcome = command(*words, results="results/own-load")
+    assert outcome.verdict["defenses"]["hardened"]["abstention"]["below"] == 0.8
+    learnt = learnt_by(Path("results/own-load/defenses/hardened"))
+    assert len(learnt) + outcome.verdict["data"]["images"] == 150
+
+    as_files("images", *even(150))
+    spec = DataSpec(folder=Path("images"))
+    assert learnt < set(contents_of(read_dataset(spec), spec)["test"].checksums.tolist())
 
 
 FROM_A_FILE = """
