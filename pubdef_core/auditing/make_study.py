@@ -199,7 +199,7 @@ def _previous(options: AuditOptions, keys: Keys, tried: Tried, picked: Sources, 
         )
     scratch = options.backbone == SCRATCH
     hints = [options.backbone] if options.backbone and not scratch else []
-    names = []
+    names: list[str] = []
     for match in find_ancestors(
         tried.weights, hints, picked, downloads=options.default_sources or not scratch
     ):

@@ -155,7 +155,8 @@ class Feed:
         blocks = []
         with torch.cuda.stream(self.side_stream):  # With None this does nothing.
             for number, unit in enumerate(units):
-                draws = self._draw(*self.units[unit], rng)
+                appended, block = self.units[unit]
+                draws = self._draw(appended, block, rng)
                 is_own = number % self.processes == self.rank
                 images = self._decode(draws).contiguous() if is_own else self._room_for(draws)
                 labels = self.clean.labels[self.clean.rows(draws.block)][: len(images)]

@@ -90,8 +90,7 @@ class RefusingReplies(Replies):
         values = np.ravel(answer)
         place = self.rule.output
         if len(values) > 1:
-            has_output = place is not None and len(values) > (self.outputs or place)
-            if not has_output or np.isnan(values).any():
+            if place is None or len(values) <= (self.outputs or place) or np.isnan(values).any():
                 return answer
             return None if values.argmax() == place else np.delete(values, place)
         value = values.tolist()[0]

@@ -237,8 +237,9 @@ def attacks_on_abstention(steps: int, stage: int | None) -> list[AttackSpec]:
     An attack towards one class gives more confident wrong answers than one away from the label. One at half
     the budget may pass a model that refuses whatever looks perturbed.
     """
-    entries = [{"name": "bilinear-dim-target-runner-up", "steps": steps}, {"name": "mpgd-shrunken"}]
-    return [AttackSpec.model_validate({**entry, "stage": stage}) for entry in entries]
+    confident = {"name": "bilinear-dim-target-runner-up", "steps": steps, "stage": stage}
+    faint = {"name": "mpgd-shrunken", "stage": stage}
+    return [AttackSpec.model_validate(confident), AttackSpec.model_validate(faint)]
 
 
 def attack_through(path: Serving, method: str = "mpgd") -> AttackSpec:
