@@ -10,6 +10,7 @@ from pubdef_core.devices import job_device
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.alternatives import IMAGES, MEASURED_ON, Pictures, Subject
 from pubdef_core.models.card import read_card
+from pubdef_core.models.deployed import show_refusal
 from pubdef_core.models.folder import load_model
 from pubdef_core.models.predict import Predictor, example_from
 from pubdef_core.models.setup_check import complaint, uselessness, verify
@@ -31,6 +32,8 @@ def check_model(
     `data` is given for the model that the images were read for.
     """
     clean, classifier, device = ImageStore(images), load_model(model), job_device()
+    if "in_memory" not in read_card(model):  # A caller's model is left as it is.
+        show_refusal(classifier)
     count, predictor = min(len(clean), MEASURED_ON), Predictor(classifier, example_from(clean, device))
     predicted, labels, task = predictor.first(clean, count), clean.labels[:count], clean.task
     measured = float(100 * np.mean(predicted == labels))

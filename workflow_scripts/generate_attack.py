@@ -109,9 +109,12 @@ def generate_attack(
         labels = clean.labels[clean.rows(block)][rest]
         earlier = [part.read(block, copy)[rest] for part in opened]
         made = attacker.attack(pixels[rest], labels, block, copy, earlier)
-        for part in parts if counted else ():  # What it builds on is part of its cost.
-            made["passes"] += Chunked(part, "passes").read(copy, block)[0][rest]
-        return made | {name: np.concatenate([copied[name], made[name]]) for name in made.keys() & copied}
+        if counted:
+            for part in parts:  # What it builds on is part of its cost.
+                made["passes"] += Chunked(part, "passes").read(copy, block)[0][rest]
+        for name in made.keys() & copied:
+            made[name] = np.concatenate([copied[name], made[name]])
+        return made
 
     def load(copy: int, block: int) -> tuple[np.ndarray, Columns]:
         pixels = clean.read(block)[: writer.samples - clean.rows(block).start]

@@ -20,12 +20,14 @@ from pubdef_core.devices import exact_float32, job_device
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.card import CARD, OTHER_STATE, RECORD, WEIGHTS, Policy, member_folders
 from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
+from pubdef_core.models.convention import discover
 from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.folder import load_model, save_single, write_ensemble_card
 from pubdef_core.models.hubs.architecture import to_train
 from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.predict import Predictor, example_from
 from pubdef_core.provenance import derive_seed
+from pubdef_core.study.architectures import is_own
 from pubdef_core.study.data import Task
 from pubdef_core.study.defenses import EnsembleTraining
 from pubdef_core.study.requests import TrainingConfig
@@ -52,6 +54,11 @@ def keeps_labels(model: nn.Module, images: ImageStore, device: torch.device) -> 
                 counts += np.bincount(labels, predictor(view.copy())[-1] == labels, classes)
     plain_right, mirrored_right = right[:, np.unique(images.labels)]
     return bool(np.all((plain_right > 0) & (mirrored_right >= (1 - LOSS) * plain_right)))
+
+
+def _is_one_of_several() -> bool:
+    """Whether torchrun has started this process beside others."""
+    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
 def _starting_folders(config: TrainingConfig) -> list[Path | None]:
@@ -89,9 +96,14 @@ def _network(config: TrainingConfig, task: Task, start: Path | None, number: int
     std = recipe.std or 0.25
     preprocessing = Preprocessing(mean=[mean] * channels, std=[std] * channels)
     # Under torchrun, one process writes for all.
-    saves = "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"
+    saves = not _is_one_of_several() or os.environ["RANK"] == "0"
     network, options = to_train(recipe.architecture, task, home if saves else None)
-    described = ModelConfig(hub="architecture", options=options, task=task, preprocessing=preprocessing)
+    convention = None
+    if is_own(recipe.architecture):  # It may end in a softmax, say.
+        convention = discover(network.eval(), torch.rand(2, *task.shape))
+    described = ModelConfig(
+        hub="architecture", options=options, task=task, preprocessing=preprocessing, convention=convention
+    )
     return SingleModel(network, described)
 
 
@@ -114,7 +126,7 @@ def train(folder: Path, *, config: TrainingConfig) -> None:
         config = config.model_copy(update={"flip": flip})
     policy = Policy(rule="mean")
     model: nn.Module = networks[0] if len(networks) == 1 else Ensemble(networks, policy)
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "TORCHELASTIC_RUN_ID" in os.environ:
+    if _is_one_of_several():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
 
     trainer = Trainer(LOSSES[config.recipe.method](model.to(device), config), device)

@@ -32,12 +32,14 @@ from pubdef_core.errors import PubDefError
 from pubdef_core.models import ancestry, hubs
 from pubdef_core.models.alternatives import Pictures, Subject
 from pubdef_core.models.classifier import SingleModel
+from pubdef_core.models.deployed import show_refusal
 from pubdef_core.models.fetch import fetched, named_in_errors
 from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.setup_check import as_options, verify
 from pubdef_core.progress import say
 from pubdef_core.study.data import DataSpec, Task
 from pubdef_core.study.extras import require_packages
+from pubdef_core.study.lineage import TARGET_KEYS
 from pubdef_core.study.messages import validate
 from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.schema import Study
@@ -115,6 +117,7 @@ def _check(model: SingleModel, spec: ModelSpec, images: DataSpec, task: Task) ->
     device = torch.device("cpu")
     pictures = Pictures(images, spec, task)
     rows = np.arange(len(pictures.labels))
+    show_refusal(model)
     subject = Subject(model, task, pictures({}, rows), device, pictures)
     answers = subject.answers({}, rows)
     accuracy = np.mean(answers == pictures.labels)
@@ -182,8 +185,7 @@ def _sources(options: AuditOptions, spec: ModelSpec, tried: Tried, task: Task) -
         picked.defaults = {name: keys for name, keys in picked.defaults.items() if keys != itself}
         if picked.ancestor:
             picked.added["backbone"] = picked.ancestor
-        of_target = ("serving", "abstain_below")
-        picked.add_ancestor({key: value for key, value in options.model.items() if key not in of_target})
+        picked.add_ancestor({key: value for key, value in options.model.items() if key not in TARGET_KEYS})
         picked.notes.append(PUBLIC)
     return picked
 
@@ -263,7 +265,9 @@ def make_study(options: AuditOptions) -> dict[str, Any]:
     can_train = "train" in dataset.parts or splittable
     harden = _hardens(options, tried, images, can_train)
 
-    learnt = tried.model.learnt | (previous or tried).model.learnt
+    learnt = tried.model.learnt
+    if previous:
+        learnt |= previous.model.learnt
     if splittable and not images.test_share:
         share = kept_share(dataset, images, learnt, options.results, hardens=harden)
         if share:

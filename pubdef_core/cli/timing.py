@@ -20,6 +20,7 @@ from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.plan.estimate import Work, per_pass
 from pubdef_core.plan.plan import Plan
 from pubdef_core.study import catalogue
+from pubdef_core.study.architectures import is_own
 
 SECONDS = 0.2
 START_SECONDS = 0.3
@@ -62,7 +63,8 @@ class Timing:
         return timm.create_model(name, in_chans=shape[0], pretrained_cfg_overlay=sized)
 
     def _count(self, network: Shaped) -> float:
-        return count_gflop(partial(self._build, network), self._shape(network))
+        device = "cpu" if is_own(network.architecture) else "meta"  # A user's code may need real values.
+        return count_gflop(partial(self._build, network), self._shape(network), device)
 
     def _measure(self, shaped: Shaped) -> float:
         x = torch.rand(1, *self._shape(shaped), device=self.device)

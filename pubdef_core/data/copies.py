@@ -29,7 +29,7 @@ from pubdef_core.study.data import DataSpec, Split
 T = TypeVar("T")
 Pair = tuple[int, int]
 
-COPIES_REVISION = 2
+COPIES_REVISION = 3
 """Of what counts as a copy. Raise it with any change to that."""
 _ORDER: tuple[Split, ...] = ("train", "validation", "test")
 _THREADS = min(8, os.cpu_count() or 1)

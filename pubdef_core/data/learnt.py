@@ -36,7 +36,7 @@ def learnt_from(*stores: Path) -> Learnt:
     return frozenset(checksum for store in stores for checksum in stored_checksums(store).tolist())
 
 
-def as_notes(learnt: Learnt) -> dict[str, str]:
+def to_notes(learnt: Learnt) -> dict[str, str]:
     """For a file's metadata."""
     if not learnt:
         return {}

@@ -6,9 +6,7 @@ docs/data.md gives what the limits below merge and miss.
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -69,27 +67,14 @@ def _as_seen(picture: Picture, white: int) -> Image.Image:
     return image
 
 
-def _levels(image: Image.Image, box: tuple[float, float, float, float] | None = None) -> np.ndarray:
-    small = image.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR, box).convert("YCbCr")
+def _levels(image: Image.Image) -> np.ndarray:
+    small = image.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR).convert("YCbCr")
     brightness = np.asarray(small)[..., 0]
     colour = np.asarray(small.reduce(SKETCH_SIDE // COLOUR_SIDE))[..., 1:]
     return np.concatenate([brightness.ravel(), colour.ravel()])
 
 
-def _sketch_of_jpeg(file: Path) -> Sketch | None:
-    """A JPEG file decodes several times faster at a fraction of its size. None for any other file."""
-    with suppress(OSError, Image.DecompressionBombError), Image.open(file, formats=["JPEG"]) as image:
-        draft = image.draft(None, (DETAIL_SIDE, DETAIL_SIDE))
-        box = draft[1] if draft else None
-        levels = _levels(image.convert("RGB"), box)
-        return Sketch(hashlib.sha256(file.read_bytes()).digest(), levels)
-    return None
-
-
 def sketch(picture: Picture, white: int) -> Sketch:
-    quick = _sketch_of_jpeg(picture) if isinstance(picture, Path) else None
-    if quick:
-        return quick
     try:
         image = _as_seen(picture, white).convert("RGB")
     except PubDefError:  # The job that stores it says what is wrong.

@@ -119,8 +119,11 @@ def _take_all(dealer: _Dealer) -> Selection:
 
 
 def is_split_by_content(parts: Mapping[Split, Part], spec: DataSpec) -> bool:
-    """Whether we draw the test images of a user's data, or a share of their files for validation."""
-    if spec.name:
+    """Whether we draw the test images of a user's data, or a share of their files for validation.
+
+    The frames of a track must stay together, whatever each one shows.
+    """
+    if spec.name or any(part.tracks is not None for part in parts.values()):
         return False
     if spec.test_share or "test" not in parts:
         return True

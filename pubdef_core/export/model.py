@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save
 
 from pubdef_core.artifacts import write_json
-from pubdef_core.data.learnt import as_notes
+from pubdef_core.data.learnt import to_notes
 from pubdef_core.data.pixels import DEFAULT, with_defaults
 from pubdef_core.errors import PubDefError
 from pubdef_core.export.destination import new_folder
@@ -21,7 +21,7 @@ from pubdef_core.models.card import IDENTITIES, READING, WEIGHTS, member_folders
 from pubdef_core.models.classifier import Classifier, SingleModel
 from pubdef_core.models.deployed import abstention_of, show_outputs
 from pubdef_core.models.ensemble import Ensemble
-from pubdef_core.models.folder import load_model
+from pubdef_core.models.folder import load_model, may_answer_outside
 from pubdef_core.models.hubs.file import open_onnx
 from pubdef_core.models.hubs.published import NATIVE
 from pubdef_core.study.models import Abstention
@@ -109,7 +109,7 @@ def _write(
     )
     programs = {"input": takes, "pictures": with_defaults(reading, model.task.shape).settings()}
     described: dict[str, Any] = {"classes": model.classes, "shape": model.task.shape, "programs": programs}
-    learnt = as_notes(model.learnt)
+    learnt = to_notes(model.learnt)
     if isinstance(model, Ensemble):
         described |= {"policy": model.policy.model_dump(), "members": len(model.members)}
         for number, (member, own) in enumerate(zip(model.members, member_folders(saved), strict=True)):
@@ -138,6 +138,12 @@ def _write(
     stated = {}
     if rule:
         assert isinstance(model, SingleModel)
+        has_others = (rule.outputs or 0) > len(outputs) + (rule.output is not None)
+        if rule.below and has_others and may_answer_outside(saved):
+            raise PubDefError(
+                "The model's confidence counts outputs that the data has no class for, and an export "
+                "would drop those. Deploy it as it was given."
+            )
         kept = show_outputs(model, rule, others=False) if program else rule
         if rule.answer is not None:
             outputs.append(rule.answer)

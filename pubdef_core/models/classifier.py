@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from pubdef_core.models.convention import Convention, eval_mode
 from pubdef_core.models.serving import through
 from pubdef_core.models.train_mode import answers_otherwise, keeps_statistics, train_mode
+from pubdef_core.study.architectures import is_own
 from pubdef_core.study.base import Section, Serving
 from pubdef_core.study.data import Task
 from pubdef_core.study.models import Abstention
@@ -92,8 +93,8 @@ class SingleModel(Classifier):
 
     @cached_property
     def _trains_layers_only(self) -> bool:
-        if self.config.hub == "architecture":  # Ours give the same logits in both modes.
-            return False
+        if self.config.hub == "architecture" and not is_own(self.config.options.get("name", "")):
+            return False  # Ours give the same logits in both modes.
         convention = self.config.convention
         device = torch.device("cpu") if self.mean is None else self.mean.device
         images = torch.rand(2, *self.task.shape, generator=torch.Generator().manual_seed(0))

@@ -228,11 +228,15 @@ class Convention(Section):
 
     def _one_hot(self, labels: Tensor) -> Tensor:
         classes = self.classes or max(int(labels.max()) + 1, 2)
+        given = labels
+        last = classes - 1
         if self.refusal is not None:
-            labels = labels.where(labels != self.refusal, classes - 1)
-        if len(unknown := labels[(labels < 0) | (labels >= classes)]):
+            given = labels[labels != self.refusal]
+            labels = labels.where(labels != self.refusal, last)
+            last -= 1
+        if len(unknown := given[(given < 0) | (given > last)]):
             raise PubDefError(
-                f"The model answers with the label {int(unknown[0])}, which is not in 0..{classes - 1}. "
+                f"The model answers with the label {int(unknown[0])}, which is not in 0..{last}. "
                 "Give it 'classes': a name for each of its labels, in order."
             )
         return F.one_hot(labels, classes).float()

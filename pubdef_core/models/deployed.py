@@ -32,6 +32,15 @@ def show_outputs(model: SingleModel, rule: Abstention, *, others: bool) -> Abste
     return rule
 
 
+def show_refusal(model: Classifier) -> None:
+    """Have an output that refuses follow the classes, so that an image which it wins is not counted right."""
+    if not isinstance(model, SingleModel):
+        return
+    rule = model.config.abstention
+    if rule and rule.output is not None:
+        show_outputs(model, rule, others=False)
+
+
 def load_deployed(folder: Path) -> tuple[Classifier, Abstention | None]:
     """A model that abstains gives all its outputs, since its confidence depends on each of them."""
     model = load_target(folder)

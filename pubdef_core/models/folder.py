@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from pubdef_core.artifacts import link_tree
-from pubdef_core.data.learnt import Learnt, as_notes, from_files
+from pubdef_core.data.learnt import Learnt, from_files, to_notes
 from pubdef_core.errors import DamagedArtifactError, PubDefError
 from pubdef_core.models import hubs
 from pubdef_core.models.card import CARD, FORMAT, OTHER_STATE, WEIGHTS, Policy, member_folders, read_card
@@ -59,7 +59,7 @@ def save_single(
     is_published = model.config.hub == "huggingface"
     if is_published:
         tensors = as_published(model.network, tensors, folder)
-    (folder / WEIGHTS).write_bytes(save(tensors, as_notes(model.learnt) or None))
+    (folder / WEIGHTS).write_bytes(save(tensors, to_notes(model.learnt) or None))
     config, hashes = model.config.settings(), {"weights_sha256": file_digest(folder / WEIGHTS)}
     if rest:
         torch.save(rest, content := io.BytesIO())

@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 from torch import Tensor
 
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.abstention import NEEDS_SCORES, NO_CLASS
+from pubdef_core.models.abstention import NEEDS_SCORES, NO_CLASS, as_label
 from pubdef_core.models.convention import ANSWER_NAMES, choose_output, pick
 from pubdef_core.models.labels import Classes, output_counts
 from pubdef_core.models.replies import SCORE_KEYS, Replies, plain
@@ -88,17 +88,27 @@ class RefusingReplies(Replies):
         if self.rule.answer is None:
             return np.nan if answer is None else answer
         values = np.ravel(answer)
-        place = self.rule.output
         if len(values) > 1:
-            if place is None or len(values) <= (self.outputs or place) or np.isnan(values).any():
+            column = self._column(values)
+            if column is None:
                 return answer
-            return None if values.argmax() == place else np.delete(values, place)
+            return None if values.argmax() == column else np.delete(values, column)
         value = values.tolist()[0]
         if (f"{value:g}" if isinstance(value, float) else str(value)) == self.rule.answer:
             return None
-        if isinstance(value, int) and place is not None and value >= place:
+        place = self.rule.output
+        takes_a_label = (as_label(self.rule.answer) or 0) >= 0  # As -1 does not.
+        if isinstance(value, int) and takes_a_label and place is not None and value >= place:
             return None if value == place else value - 1
         return np.nan if value is None else value
+
+    def _column(self, scores: np.ndarray) -> int | None:
+        """The refusal's, if these scores have one for it. Unless the user has placed it, it is the last."""
+        place = self.rule.output
+        if place is None or len(scores) <= (self.outputs or place) or np.isnan(scores).any():
+            return None
+        is_placed = place != (self.outputs or place) or place == as_label(self.rule.answer)
+        return place if is_placed else len(scores) - 1
 
     def read(self, reply: Any, images: int) -> np.ndarray:
         """The two rows of any reply, and then the three of its `_confidences`."""

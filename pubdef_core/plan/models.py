@@ -23,6 +23,8 @@ FINETUNING = {
     "min_crop_area": 0.5,
     "freeze_batch_norm": True,  # The head was fitted on these statistics, and new ones would undo that.
 }
+FILE_REVISION = 2
+"""Of how a model's file is read. Raising the script's revision would download every public model again."""
 FINETUNING_IMAGES = 1800
 """About how many `adapt: finetune` sees, in up to ten epochs."""
 
@@ -39,7 +41,10 @@ def _checked(plan: Plan, model: Path, published: float | None) -> Path:
 
 
 def _fetched(plan: Plan, output: str, spec: ModelSpec) -> Path:
-    return plan.define(output, Job("fetch_model", {"task": TASK}, {"spec": spec}, Cost(disk=2e8)))
+    settings: dict[str, object] = {"spec": spec}
+    if spec.file:
+        settings["revision"] = FILE_REVISION
+    return plan.define(output, Job("fetch_model", {"task": TASK}, settings, Cost(disk=2e8)))
 
 
 def _adapted(plan: Plan, output: str, spec: ModelSpec, key: str, split: Split) -> Path:

@@ -121,7 +121,9 @@ def stand_in(folder: Path) -> Iterator[Path]:
             Path(target).symlink_to(source)
 
     def ignore(parent: str, names: list[str]) -> list[str]:
-        return ["c"] if ".zarr" in parent else [EARLIER] if parent == str(folder) else []  # Chunks are in c/.
+        if ".zarr" in parent:  # Chunks are in c/, or are named c.0.0 and so on.
+            return [name for name in names if name.partition(".")[0] == "c"]
+        return [EARLIER] if parent == str(folder) else []
 
     with tempfile.TemporaryDirectory() as scratch:
         if folder.exists():

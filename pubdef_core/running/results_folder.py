@@ -26,7 +26,7 @@ UNREMARKABLE = (".snakemake", ".DS_Store")
 TABLE_FILES = (
     *("verdict", "junit", "model-card", "images", "game", "simple_game"),
     *("summary", "grid", "attacks", "classes", "effort", "seeds", "epsilon", "differences", "before-after"),
-    *("seen", "table-1", "table-11", "sources", "pools", "distortion"),
+    *("seen", "table-1", "table-11", "sources", "pools", "distortion", "abstention"),
 )
 """The names of all that we write into `tables/`, without their extensions."""
 

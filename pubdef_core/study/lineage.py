@@ -8,7 +8,8 @@ from pubdef_core.study.models import ModelSpec
 from pubdef_core.study.sources import PublicSource
 
 Defenses = Mapping[str, Section]
-_TARGET_KEYS = ("abstain_below", "accuracy", "fit_on", "narrow", "serving")
+TARGET_KEYS = ("abstain_below", "accuracy", "fit_on", "narrow", "serving")
+"""They say how a model is deployed or judged, and are left out where it serves as a source."""
 
 
 def _inits(recipe: Trained) -> list[str | ModelSpec]:
@@ -49,11 +50,11 @@ def lacks_ancestor(defenses: Defenses, name: str) -> bool:
     return any(start.model.is_private and start.ancestor is None for start in starts(defenses, name))
 
 
-def is_published(defenses: Defenses, name: str) -> bool:
+def is_published(defenses: Defenses, name: str, above: tuple[str, ...] = ()) -> bool:
     """Whether anyone can download its very weights."""
-    entry = defenses[name]
-    if isinstance(entry, Pool) and entry.of:
-        return is_published(defenses, entry.of)
+    entry = defenses.get(name)
+    if isinstance(entry, Pool) and entry.of and name not in above:
+        return is_published(defenses, entry.of, (*above, name))
     return isinstance(entry, Pretrained) and not (entry.model.is_private or entry.model.adapt)
 
 
@@ -62,7 +63,7 @@ def public_starts(defenses: Defenses, name: str) -> Iterator[PublicSource]:
     for start in starts(defenses, name):
         is_trained = start.model.adapt or start is not defenses[name]
         if is_trained and not start.model.is_private:
-            keys = {key: value for key, value in start.model.settings().items() if key not in _TARGET_KEYS}
+            keys = {key: value for key, value in start.model.settings().items() if key not in TARGET_KEYS}
             yield PublicSource(**keys, in_paper=False)
 
 

@@ -13,7 +13,7 @@ from pubdef_core.cli import main
 from pubdef_core.plan.results import plan_file
 from pubdef_core.study.climbing import Outcome, attempts_on
 from pubdef_core.study.ladder import Attempt, Ladder, Rung
-from tests.auditing.cases import Audit, linear, saved, study, write_study
+from tests.auditing.cases import Audit, Reviewing, even, linear, saved, study, write_study
 from tests.workflow import in_process
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -177,3 +177,10 @@ def test_the_search_follows_the_most_wrong_answers_and_the_fewest_kept(rung):
     rungs = [Rung(kind="cells", defenses=["mine"]), Rung(defenses=["mine"], **rung)]
     chosen = attempts_on(Ladder(rungs=rungs, with_steps=["mpgd"]), 2, "mine", outcomes)
     assert {attempt.sources[0] for attempt in chosen} == {"a", "b", "d"}
+
+
+def test_the_check_does_not_count_a_refused_image_as_right():
+    outcome = Audit(
+        Reviewing((1.0, 1.0, 100.0)), even(30), epsilon=60, abstains={"abstain_answer": "review"}
+    ).by_command()
+    assert "With no attack, the model gets 66.7% of 30 images right" in outcome.said

@@ -223,3 +223,12 @@ def test_real_images_stay_apart_and_their_copies_do_not(real_data, name):
     images = np.concatenate([images, compressed(images[:50]), noisy(images[:50])])
     labels = np.concatenate([labels, labels[:50], labels[:50]])
     assert kept(images.reshape(*images.shape[:3], -1), labels) == list(range(1000))
+
+
+def test_a_jpeg_file_has_the_checksum_of_its_pixels(tmp_path):
+    spec = as_folder(tmp_path, test=scenes(4, side=301), suffix="jpg")
+    dataset = read_dataset(spec)
+    part = dataset.parts["test"]
+    pixels = np.stack([np.asarray(Image.open(dataset.root / file)) for file in part.files])
+    decoded = contents_of_array(pixels.transpose(0, 3, 1, 2), part.labels)
+    assert contents_of(dataset, spec)["test"].checksums.tolist() == decoded.checksums.tolist()

@@ -43,6 +43,15 @@ def wants_more(width):
     pass
 
 
+class Served(Net):
+    def __init__(self, num_classes, in_channels, input_shape):
+        super().__init__(num_classes, in_channels, input_shape)
+
+    def forward(self, x):
+        logits = super().forward(x)
+        return (logits, logits) if self.training else logits.softmax(1)
+
+
 def no_network():
     return 1
 
@@ -115,3 +124,10 @@ def test_other_code_with_the_same_weights_is_another_model(toy, nets, tmp_path):
 def test_a_network_that_does_not_fit_is_refused_before_training(toy, nets, tmp_path, name, message):
     with pytest.raises(PubDefError, match=message):
         trained(toy, tmp_path / "model", {"method": "standard", "architecture": f"{nets}:{name}"})
+
+
+def test_it_is_trained_on_its_logits_whatever_it_serves(toy, nets, tmp_path):
+    recipe = {"method": "standard", "architecture": f"{nets}:Served", "epochs": 6, "learning_rate": 0.01}
+    model = trained(toy, tmp_path / "model", recipe)
+    assert load_model(model).config.convention.answer == "probabilities"
+    assert scores_of(model, toy / "validation.zarr").accuracy(0) > 90

@@ -13,6 +13,7 @@ from pubdef_core import PubDefError
 from pubdef_core.attacks.perturb import perturb
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.models.abstention import answers_of, lead_of_wrong, rule_of, top_classes, with_refusal
+from pubdef_core.models.convention import Convention
 from pubdef_core.models.deployed import load_deployed
 from pubdef_core.models.predict import Predictor
 from pubdef_core.models.refusals import RefusingReplies
@@ -187,3 +188,11 @@ def test_the_white_box_goes_on_past_a_refusal(model, keys):
 
     assert wrong(None) < 0.2
     assert wrong(Abstention(**keys)) > 0.8
+
+
+def test_a_class_that_the_test_images_lack_is_no_refusal():
+    with pytest.raises(PubDefError, match="below 2"):
+        replied({"abstain_answer": -1}, [0, -1, 2])
+    labelling = Convention(answer="labels", classes=3, refusal=-1)
+    with pytest.raises(PubDefError, match="label 2"):
+        labelling.scores(lambda x: torch.tensor([0, -1, 2]), torch.zeros(3, 1, 1, 3))

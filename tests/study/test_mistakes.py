@@ -53,6 +53,8 @@ MISTAKES = [
     ("defenses: {x: {method: standard, loss: all}}", "defenses.x:", "unknown key 'loss'"),
     ("defenses: {x: {method: trs, radius: [0.1]}}", "defenses.x.radius:", "too few values"),
     ("defenses: {x: {method: pool, member: {method: pool}}}", "defenses.x.member.method:", "trains nothing"),
+    ("defenses: {x: {method: pool, of: pubdf}}", "defenses.x.of:", "not among the defenses"),
+    ("defenses: {x: {method: pool, of: x}}", "defenses.x:", "depends on itself"),
     ("defenses: {x: {method: pool, of: pubdef, size: 2}}", "defenses.x.size:", "only 1"),
     ("defenses: {pubdef: {architecture: resnet-18}}", "defenses.pubdef.architecture:", "'resnet18'?"),
     ("defenses: {pubdef: {against: normal-a}}", "defenses.pubdef.against:", "list"),

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pubdef_core.data.learnt import TRAINED_ON
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.card import READING
 from pubdef_core.study.data import INTERPOLATIONS, Reading, Task
@@ -43,9 +44,10 @@ def of_archive(file: Path) -> dict[str, str]:
     with zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
             path = Path(member.filename)
-            if path.parent.name not in ("extra", "extra_files") or not 0 < member.file_size < LONGEST_NOTE:
-                continue
             name = path.stem.lower()
+            is_note = 0 < member.file_size < LONGEST_NOTE or name == TRAINED_ON
+            if path.parent.name not in ("extra", "extra_files") or not is_note:
+                continue
             text = archive.read(member).decode(errors="replace")
             notes[name] = text
             with suppress(ValueError, RecursionError):
