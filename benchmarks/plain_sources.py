@@ -1,5 +1,8 @@
 """A source as an attacker trains it in plain torch: a backbone, fine-tuned against one-step attacks."""
 
+import hashlib
+import math
+from dataclasses import dataclass
 from pathlib import Path
 
 import timm
@@ -11,63 +14,105 @@ from torchvision.transforms import v2
 from pubdef_core.data.stores import ImageStore
 
 BATCH = 32
-CLEAN = 8
+CLEAN = 16
 """Images of each batch that are not attacked."""
+LEARNING_RATE = 1e-3
+HEAD_PENALTY = 0.2
+"""Under a head with large weights, adversarial training silences the backbone's last features."""
 
 
-def labelled_images(data: Path) -> tuple[Tensor, Tensor]:
-    """All but the test images, at the training images' size."""
-    train = ImageStore(data / "train.zarr")
-    validation = ImageStore(data / "validation.zarr")
-    x = torch.from_numpy(train.images.read_all())
-    more = v2.functional.resize(torch.from_numpy(validation.images.read_all()), list(x.shape[-2:]))
-    return torch.cat([x, more]), torch.cat([torch.from_numpy(s.labels) for s in (train, validation)])
+@dataclass(frozen=True)
+class TrainingSet:
+    images: Tensor
+    """In 8 bits, with a margin around the `size` that the model reads."""
+    labels: Tensor
+    size: list[int]
+    classes: int
 
 
-def with_head(backbone: str, x: Tensor, y: Tensor, size: list[int]) -> nn.Module:
-    """The frozen backbone, under a fitted linear head."""
+def padded(images: Tensor, height: int, width: int) -> Tensor:
+    rows = height - images.shape[-2]
+    columns = width - images.shape[-1]
+    return F.pad(images, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2), mode="reflect")
+
+
+def training_set(data: Path) -> TrainingSet:
+    """All but the test images, with room to shift each by a sixteenth of its side."""
+    stores = [ImageStore(data / "train.zarr"), ImageStore(data / "validation.zarr")]
+    parts = [torch.from_numpy(store.images.read_all()) for store in stores]
+    task = ImageStore(data / "test.zarr").task
+    size = list(task.shape[1:])
+    height = max(parts[0].shape[-2], size[0] + size[0] // 8)
+    width = max(parts[0].shape[-1], size[1] + size[1] // 8)
+    images = torch.cat([padded(part, height, width) for part in parts])
+    labels = torch.cat([torch.from_numpy(store.labels) for store in stores])
+    return TrainingSet(images, labels, size, len(task.classes))
+
+
+def with_new_head(backbone: str, classes: int) -> nn.Sequential:
     network = timm.create_model(backbone, pretrained=True, num_classes=0)
     statistics = timm.data.resolve_data_config(model=network)
-    body = nn.Sequential(v2.Normalize(statistics["mean"], statistics["std"]), network).eval()
-    body.to(memory_format=torch.channels_last)
-    with torch.no_grad():
-        features = torch.cat([body(v2.functional.center_crop(part, size) / 255) for part in x.split(BATCH)])
+    body = nn.Sequential(v2.Normalize(statistics["mean"], statistics["std"]), network)
+    head = nn.Linear(getattr(network, "head_hidden_size", network.num_features), classes)
+    nn.init.zeros_(head.weight)
+    return nn.Sequential(body, head).eval().to(memory_format=torch.channels_last)
 
-    head = nn.Linear(features.shape[1], int(y.max()) + 1)
-    optimiser = torch.optim.AdamW(head.parameters(), 3e-3, weight_decay=0.1)
-    for _ in range(300):
+
+def fit_head(model: nn.Sequential, data: TrainingSet) -> None:
+    body, head = model
+    centres = v2.functional.center_crop(data.images, data.size)
+    with torch.no_grad():
+        features = torch.cat([body(part / 255) for part in centres.split(BATCH)])
+
+    optimiser = torch.optim.Adam(head.parameters(), 1e-3)
+    for _ in range(200):
         optimiser.zero_grad()
-        F.cross_entropy(head(features), y).backward()
+        penalty = HEAD_PENALTY * head.get_parameter("weight").square().sum()
+        (F.cross_entropy(head(features), data.labels) + penalty).backward()
         optimiser.step()
-    return nn.Sequential(body, head)
 
 
 def one_step(model: nn.Module, x: Tensor, y: Tensor, epsilon: float) -> Tensor:
     delta = torch.empty_like(x).uniform_(-epsilon, epsilon).requires_grad_()
-    (gradient,) = torch.autograd.grad(F.cross_entropy(model((x + delta).clamp(0, 1)), y), delta)
+    (gradient,) = torch.autograd.grad(F.cross_entropy(model(x + delta), y), delta)
     delta = (delta.detach() + 1.25 * epsilon * gradient.sign()).clamp(-epsilon, epsilon)
     return (x + delta).clamp(0, 1)
 
 
-def robust_source(backbone: str, data: Path, epsilon: float, steps: int) -> nn.Module:
-    """The budget rises over the first half. Batch norm stays in eval mode."""
-    torch.manual_seed(1)
-    images, labels = labelled_images(data)
-    size = list(ImageStore(data / "test.zarr").task.shape[1:])
-    model = with_head(backbone, images, labels, size).eval()
-    augment = v2.Compose([v2.RandomResizedCrop(size, scale=(0.6, 1)), v2.RandomHorizontalFlip()])
+def fine_tune(model: nn.Module, data: TrainingSet, epsilon: float, steps: int) -> None:
+    """Train all the weights, under a budget that rises over the first half. Batch norm stays in eval mode."""
+    augment = v2.Compose([v2.RandomCrop(data.size), v2.RandomHorizontalFlip()])
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-4, steps)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps)
+    epochs = math.ceil(steps * BATCH / len(data.labels))
+    order = torch.cat([torch.randperm(len(data.labels)) for _ in range(epochs)])
 
-    for step in range(steps):
-        rows = torch.randperm(len(labels))[:BATCH]
-        x = torch.stack([augment(image) for image in images[rows]]) / 255
+    for step, rows in enumerate(order.split(BATCH)[:steps]):
+        x = torch.stack([augment(image) for image in data.images[rows]]) / 255
         x = x.contiguous(memory_format=torch.channels_last)
-        y = labels[rows]
+        y = data.labels[rows]
         if epsilon:
             x[CLEAN:] = one_step(model, x[CLEAN:], y[CLEAN:], epsilon * min(1, 2 * (step + 1) / steps))
         optimiser.zero_grad()
         F.cross_entropy(model(x), y).backward()
         optimiser.step()
         schedule.step()
-    return model.requires_grad_(False)
+
+
+def own_source(backbone: str, data: TrainingSet, levels: float, steps: int, cache: Path | None) -> nn.Module:
+    """The backbone, trained against attacks of `levels`/255, or read from `cache` if it already was."""
+    digest = hashlib.sha256(backbone.encode() + data.images.numpy().tobytes() + data.labels.numpy().tobytes())
+    name = f"{digest.hexdigest()[:12]}-budget-{levels:g}-steps-{steps}.pt"
+    # Each source of an ensemble sees the images in an order of its own.
+    torch.manual_seed(round(100 * levels))
+    model = with_new_head(backbone, data.classes)
+    if cache and (cache / name).exists():
+        model.load_state_dict(torch.load(cache / name))
+        return model
+
+    fit_head(model, data)
+    fine_tune(model, data, levels / 255, steps)
+    if cache:
+        cache.mkdir(parents=True, exist_ok=True)
+        torch.save(model.state_dict(), cache / name)
+    return model
