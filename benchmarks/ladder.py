@@ -18,6 +18,7 @@ from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import job_device
 from pubdef_core.models.card import Policy
 from pubdef_core.models.ensemble import Ensemble
+from pubdef_core.study.attack_methods import ESCALATED
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.threats import Linf
 
@@ -31,7 +32,7 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("defense")
     parser.add_argument("ensembles", nargs="+")
-    parser.add_argument("--attack", default="bilinear-dim")
+    parser.add_argument("--attack", default=ESCALATED)
     parser.add_argument("--steps", type=int, nargs="+", default=[20])
     parser.add_argument("--mean-logits", action="store_true", help="ask every member at each step")
     options = parser.parse_args()
@@ -41,7 +42,7 @@ def main() -> None:
     x = torch.from_numpy(store.images.read_all()).to(device) / 255
     y = torch.from_numpy(store.labels).to(device)
     target = load_model(options.results / "defenses" / options.defense).to(device).requires_grad_(False)
-    keys = {"name": options.attack, "step_size": EPSILON / 8, "alternate": not options.mean_logits}
+    keys = {"name": options.attack, "alternate": not options.mean_logits}
 
     row("Sources", "Passes", "Accuracy")
     for names in options.ensembles:

@@ -111,6 +111,7 @@ def perturb(
     # Not `seed` itself, or a random source would draw the very numbers that the attack does.
     with seeded(derive_seed(seed, "source"), x.device), devices.exact_float32(source.exact):
         generator = devices.generator(x.device, seed)
+        source.begin_block()
         source.redraw(generator)
         if attack.method == "autoattack":
             made = around(x, attack.threat).quantise(autoattack(attack, source, x, y, seed, generator))

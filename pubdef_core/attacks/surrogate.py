@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pubdef_core.attacks.fast_copies import Compiled, Forward, freeze
 from pubdef_core.attacks.meter import Meter
+from pubdef_core.attacks.smooth_relu import SmoothBackward
 from pubdef_core.devices import Batcher, seeded
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.ensemble import Ensemble, log_mean_softmax, noisy_weights
@@ -118,8 +119,14 @@ class Surrogate:
         # Logits are read from behind a softmax as the operators run, and single images would be unrolled.
         if any(convention.answer == "probabilities" or convention.alone for convention in conventions):
             return
-        if device.type == "cuda" and self.attack.on_logits and work > COMPILE_ABOVE:
+        is_plain = self.attack.on_logits and not self.attack.smooths_relus
+        if device.type == "cuda" and is_plain and work > COMPILE_ABOVE:
             self._run = [self.meter.around(Compiled(member)) for member in self.members]
+
+    def begin_block(self) -> None:
+        """Forget what was measured on the last block, so that no block depends on another."""
+        if self.attack.smooths_relus:
+            self._run = [SmoothBackward(member) for member in self.members]
 
     def redraw(self, generator: torch.Generator, step: int = 0) -> None:
         """Choose the networks that this step runs."""

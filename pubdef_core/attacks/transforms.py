@@ -79,11 +79,13 @@ class Admix(Transform):
 class Diverse(Transform):
     """DI (Xie et al. 2019): with probability 0.7, shrink by up to an eighth and pad back at random."""
 
+    chance = 0.7
+
     def draw(self) -> None:
         applied, shrink, *shifts = self.rand(4, len(self.clean), 1)
         self.sources, self.inside = [], []
         for side, shift in zip(self.clean.shape[-2:], shifts, strict=True):
-            lost = ((shrink * max(side // 8, 1)).floor() + 1).clamp(max=side - 1) * (applied < 0.7)
+            lost = ((shrink * max(side // 8, 1)).floor() + 1).clamp(max=side - 1) * (applied < self.chance)
             position = torch.arange(side, device=lost.device) - (shift * (lost + 1)).floor()
             self.inside.append((position >= 0) & (position < side - lost))
             self.sources.append(self.source(position, side, side - lost))
@@ -128,6 +130,12 @@ def _unshuffle(position: Tensor, length: Tensor, cuts: Tensor, order: Tensor) ->
     ends = widths.cumsum(-1)
     slot = (position >= ends[..., :1]).long() + (position >= ends[..., 1:2])
     return slot, starts.gather(-1, slot), widths.gather(-1, slot), position - (ends - widths).gather(-1, slot)
+
+
+class SeldomBilinear(BilinearDiverse):
+    """A source that shares the target's ancestor needs less variety."""
+
+    chance = 0.3
 
 
 class ShuffleRotate(Transform):
@@ -204,6 +212,7 @@ TRANSFORMS: dict[str, type[Transform]] = {
     "admix": Admix,
     "diverse": Diverse,
     "bilinear": BilinearDiverse,
+    "seldom-bilinear": SeldomBilinear,
     "shuffle-rotate": ShuffleRotate,
     "neighbours": Neighbours,
 }

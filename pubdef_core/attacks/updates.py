@@ -118,6 +118,7 @@ UPDATES: dict[str, Callable[[Tensor, Budget, int, float], Sign]] = {
     "sign": Sign,
     "momentum": Momentum,
     "half-momentum": partial(Momentum, decay=0.5),
+    "short-momentum": partial(Momentum, decay=0.85),
     "nesterov": Nesterov,
     "pregradient": Pregradient,
     "auto": Auto,

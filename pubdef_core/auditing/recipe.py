@@ -107,6 +107,7 @@ def _attacks(likely: list[str], near: list[str], opponents: list[str]) -> list[K
     later: list[Keys] = [
         {"name": "mpgd"},
         {"name": "bilinear-dim", "steps": STEPS},
+        {"name": "smooth-relu", "steps": STEPS},
         {"name": "mpgd-decoy-runner-up", "sources": opponents},
         *({"name": f"cosine-depth-{depth}", "sources": near} for depth in DEPTHS),
         {"name": "noise", "sources": near[:1]},

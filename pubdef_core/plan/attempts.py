@@ -6,14 +6,13 @@ from pathlib import Path
 from pubdef_core.plan import attacks
 from pubdef_core.plan.plan import Plan
 from pubdef_core.provenance import digest
+from pubdef_core.study.attack_methods import COMPOSITIONS
 from pubdef_core.study.attacks import AttackSpec
 from pubdef_core.study.ladder import ENSEMBLE_LENGTH, FURTHER_LENGTHS, Attempt, Ladder, heats
 from pubdef_core.study.requests import Cell
 
 LONGEST_NAME = 200
 """In bytes. A file system takes 255."""
-CROSSING = 8
-"""Steps in which a long run can cross the budget. It transfers better than with finer ones."""
 
 
 class Attempts:
@@ -110,6 +109,6 @@ class Attempts:
 
 def _for_steps(attack: AttackSpec, name: str, steps: int, total: int) -> AttackSpec:
     """One run of `steps`, which brings the attack to `total`."""
-    step_size = attack.threat.epsilon / min(CROSSING, total / 2.5)
+    step_size = COMPOSITIONS[attack.method].step_size(attack.threat.epsilon, total)
     changes = {"name": f"{name}@{total}", "steps": steps, "step_size": step_size, "restarts": 1}
     return attack.model_copy(update=changes)

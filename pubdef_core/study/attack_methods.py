@@ -6,6 +6,7 @@ from typing import NamedTuple
 TRANSFORM_COPIES = {
     "diverse": 1,
     "bilinear": 1,
+    "seldom-bilinear": 1,
     "admix": 3,
     "scale": 5,
     "shuffle-rotate": 20,
@@ -13,7 +14,7 @@ TRANSFORM_COPIES = {
 }
 ON_FEATURES = ("attribution", "feature-distance", "feature-cosine", "dispersion")
 PRUNED_VARIANTS = 5
-ESCALATED = "bilinear-dim"
+ESCALATED = "smooth-relu"
 """The attack that gains most from more sources and steps."""
 
 
@@ -25,8 +26,15 @@ class Composition(NamedTuple):
     smooth: bool = False
     update: str = "sign"
     steps: int | None = None
-    """Where its length is part of the method. It then starts at the clean image, with steps of ε/8."""
+    """Where its length is part of the method. It then starts at the clean image."""
     pruning: float | None = None
+    smooths_relus: bool = False
+    crossing: float = 8
+    """Steps in which a long run can cross the budget. It transfers better than with finer ones."""
+
+    def step_size(self, epsilon: float, steps: int) -> float:
+        """Of a run that has so many steps in all."""
+        return epsilon / min(self.crossing, steps / 2.5)
 
     @property
     def views(self) -> int:
@@ -59,6 +67,14 @@ COMPOSITIONS = {
     "dim": Composition("momentum on randomly resized images", transforms=("diverse",), update="momentum"),
     "bilinear-dim": Composition(
         "momentum on smoothly resized images", transforms=("bilinear",), update="momentum", steps=100
+    ),
+    "smooth-relu": Composition(
+        "momentum on gradients that pass smoothly through each ReLU",
+        transforms=("seldom-bilinear",),
+        update="short-momentum",
+        steps=100,
+        smooths_relus=True,
+        crossing=3,
     ),
     "bsr": Composition(
         "momentum on shuffled, rotated strips", transforms=("shuffle-rotate",), update="momentum"

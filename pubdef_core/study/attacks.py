@@ -174,7 +174,7 @@ class AttackSpec(Section):
             filled |= {"epsilon": None, "steps": self.steps or 10_000, "step_size": self.step_size or 0.01}
         elif parts := COMPOSITIONS.get(self.method):
             steps = self.steps or parts.steps or steps
-            own = epsilon / min(8, steps / 2.5) if parts.steps else step_size
+            own = parts.step_size(epsilon, steps) if parts.steps else step_size
             size = min(self.step_size or own or max(0.001, 2.5 * epsilon / steps), threat.longest_step)
             pruning = parts.pruning if self.pruning is None else self.pruning
             filled |= {"steps": steps, "step_size": size, "pruning": pruning}
@@ -189,6 +189,10 @@ class AttackSpec(Section):
     def on_logits(self) -> bool:
         """Whether it is a gradient attack that reads no inner layer."""
         return self.method in COMPOSITIONS and self.method not in FEATURE_ATTACKS
+
+    @property
+    def smooths_relus(self) -> bool:
+        return self.method in COMPOSITIONS and COMPOSITIONS[self.method].smooths_relus
 
     @property
     def can_alternate(self) -> bool:
