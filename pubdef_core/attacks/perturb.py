@@ -111,7 +111,6 @@ def perturb(
     # Not `seed` itself, or a random source would draw the very numbers that the attack does.
     with seeded(derive_seed(seed, "source"), x.device), devices.exact_float32(source.exact):
         generator = devices.generator(x.device, seed)
-        source.begin_block()
         source.redraw(generator)
         if attack.method == "autoattack":
             made = around(x, attack.threat).quantise(autoattack(attack, source, x, y, seed, generator))
@@ -140,6 +139,8 @@ def _ascend(
 ) -> tuple[Tensor, Tensor]:
     budget = around(x, attack.threat)
     method = COMPOSITIONS[attack.method]
+    if method.smooths_relus:
+        source.smooth_relus(x)
     if attack.method in FEATURE_ATTACKS:
         objective = on_features(method.objective, source.members, attack.layer, x, aims[0])
     else:

@@ -14,6 +14,8 @@ from torch.overrides import TorchFunctionMode
 
 WIDTH = 0.65
 """w, in standard deviations of what reaches that ReLU in that channel."""
+SAMPLE = 32
+"""Images on which those deviations are measured."""
 _RELUS = (F.relu, torch.relu, Tensor.relu, torch.ops.aten.relu.default)
 _RELUS_IN_PLACE = (torch.relu_, Tensor.relu_, torch.ops.aten.relu_.default)
 
@@ -44,14 +46,16 @@ def _steepness(x: Tensor) -> Tensor:
 class SmoothBackward(TorchFunctionMode):
     """Runs one network. It reaches modules, function calls and torch.export programs, but no TorchScript.
 
-    Each ReLU's widths are measured on the first batch that passes through it.
+    Each ReLU's widths are measured on the first of the `images`, whatever batches follow.
     """
 
-    def __init__(self, network: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, network: Callable[[Tensor], Tensor], images: Tensor) -> None:
         super().__init__()
         self.network = network
         self.steepness: dict[tuple[int, torch.Size], Tensor] = {}
         self.calls = 0
+        with torch.no_grad():
+            self(images[:SAMPLE])
 
     def __call__(self, x: Tensor) -> Tensor:
         self.calls = 0
@@ -60,13 +64,14 @@ class SmoothBackward(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        is_relu = func in _RELUS or func in _RELUS_IN_PLACE
-        if not (is_relu and args and args[0].requires_grad):
+        if func not in _RELUS and func not in _RELUS_IN_PLACE:
             return func(*args, **kwargs)
-        x = args[0]
+        x = args[0] if args else kwargs["input"]
         self.calls += 1
         place = (self.calls, x.shape[1:])
         if place not in self.steepness:
             self.steepness[place] = _steepness(x)
+        if not x.requires_grad:
+            return func(*args, **kwargs)
         in_place = func in _RELUS_IN_PLACE or kwargs.get("inplace", False)
         return _SmoothReLU.apply(x, self.steepness[place], in_place)

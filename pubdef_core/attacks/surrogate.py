@@ -123,10 +123,9 @@ class Surrogate:
         if device.type == "cuda" and is_plain and work > COMPILE_ABOVE:
             self._run = [self.meter.around(Compiled(member)) for member in self.members]
 
-    def begin_block(self) -> None:
-        """Forget what was measured on the last block, so that no block depends on another."""
-        if self.attack.smooths_relus:
-            self._run = [SmoothBackward(member) for member in self.members]
+    def smooth_relus(self, images: Tensor) -> None:
+        """From now on, gradients pass through its ReLUs as smoothly as suits these clean images."""
+        self._run = [SmoothBackward(member, images) for member in self.members]
 
     def redraw(self, generator: torch.Generator, step: int = 0) -> None:
         """Choose the networks that this step runs."""
