@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pubdef_core.artifacts import write_json
+from pubdef_core.running.results_folder import PLOTS
 from pubdef_core.study.facts import Facts
 from pubdef_core.tables import FORMATS, write_csv, write_table, write_text
 from workflow_scripts.report.records import junit, model_card
@@ -24,8 +25,10 @@ def _draw(results: Results, folder: Path) -> None:
 
 def write_tables(results: Results, folder: Path) -> None:
     found = verdict(results)
+    for plot in PLOTS:
+        (folder / plot).unlink(missing_ok=True)
     for name, frame in results.tables.items():
-        for suffix in (*FORMATS, ".png", ".pdf"):
+        for suffix in FORMATS:
             (folder / f"{name}{suffix}").unlink(missing_ok=True)
         if len(frame):
             decimals = None if name in ("distortion", "epsilon") else 1

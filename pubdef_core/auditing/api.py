@@ -18,7 +18,7 @@ from pubdef_core.auditing.recipe import DEPLOYED, audit_study
 from pubdef_core.data.copies import contents_of_array
 from pubdef_core.data.dataset import Part
 from pubdef_core.data.learnt import refuse_learnt
-from pubdef_core.data.splits import select_splits
+from pubdef_core.data.splits import fair_sample, select_splits
 from pubdef_core.errors import PubDefError
 from pubdef_core.models import ancestry
 from pubdef_core.models.abstention import as_label, rule_of, top_classes, with_refusal
@@ -65,17 +65,35 @@ class Audit:
         """Whether it passes `fail_below`, as the command would judge it. None without one."""
         return self.verdict["passed"]
 
+    def __bool__(self) -> bool:
+        """So that `assert audit(..., fail_below=50)` fails where the gate does."""
+        return self.passed is not False
+
     def __repr__(self) -> str:
         return "\n\n".join([in_words(self.verdict), *self.verdict["reasons"]])
 
 
+def _outputs(model: Callable[[Tensor], Any], example: Tensor) -> int:
+    """0 for a function, which is not asked before it must be."""
+    if not isinstance(model, nn.Module):
+        return 0
+    return InferenceCopy(model, example, torch.float32, rewrite=False).classes
+
+
+def _untested(
+    model: Any, example: Tensor, task: Task, labels: np.ndarray, rule: Abstention | None
+) -> list[str]:
+    """The model's classes that no image has. ImageNet's thousand are seldom all there, and are let off."""
+    if task.imagenet_indices:
+        return []
+    classes = set(range(max(len(task.classes), _outputs(model, example))))
+    missing = classes - set(labels.tolist()) - {rule.output if rule else None}
+    return list(map(str, sorted(missing)))
+
+
 def _task(model: Callable[[Tensor], Any], example: Tensor, labels: np.ndarray) -> Task:
     """A module with a thousand outputs is taken to have ImageNet's classes."""
-    outputs = (
-        InferenceCopy(model, example, torch.float32, rewrite=False).classes
-        if isinstance(model, nn.Module)
-        else 0
-    )
+    outputs = _outputs(model, example)
     if labels.min() < 0 or labels.max() >= (outputs or 100_000):
         raise PubDefError("labels must be indices of the model's outputs, from 0.")
     classes = range(outputs if outputs == 1000 else max(2, int(labels.max()) + 1))
@@ -192,7 +210,13 @@ def audit(
         )
         sizes: Any = {"test": len(order), "train": 0, "validation": 0, "public": 0}
         dataset = DatasetInfo(
-            classes=len(task.classes), shape=task.shape, sizes=sizes, copies=len(y) - len(order), signature=""
+            classes=len(task.classes),
+            shape=task.shape,
+            sizes=sizes,
+            copies=len(y) - len(order),
+            untested=_untested(model, example, task, y[order], rule) or None,
+            fair_sample=fair_sample(y[order]),
+            signature="",
         )
         plan = make_plan(study, dataset, fail_below=fail_below)
         target = model if is_module else lambda x: model(x.to(images.device))

@@ -273,7 +273,7 @@ def make_study(options: AuditOptions) -> dict[str, Any]:
         if share:
             data["test_share"] = share
             images = validate(DataSpec, data)
-    refuse_learnt_images(dataset, images, learnt)
+    refuse_learnt_images(dataset, images, learnt, None if harden else options.results)
     if not (spec.predict or spec.adapt):
         _check(tried.model, spec, images, task)
 

@@ -10,8 +10,9 @@ from pubdef_core.auditing.recipe import HARDENED
 from pubdef_core.data.copies import contents_of
 from pubdef_core.data.dataset import Dataset
 from pubdef_core.data.learnt import Learnt, learnt_from, refuse_learnt
-from pubdef_core.data.splits import AUDIT_TEST_SHARE, splits_of
+from pubdef_core.data.splits import AUDIT_TEST_SHARE, lots_of, splits_of
 from pubdef_core.errors import PubDefError
+from pubdef_core.models.folder import learnt_by
 from pubdef_core.study.data import DataSpec
 
 
@@ -48,20 +49,35 @@ def kept_share(
 
     Images stay split once the model has `learnt` from some, or an audit in `results` has trained on some.
     """
-    present = frozenset(contents_of(dataset, spec)["test"].checksums.tolist())
-    for earlier in _earlier_splits(results):
-        if present & learnt_from(earlier.folder / "data/train.zarr"):
-            return earlier.share
-    if hardens or present & learnt:
+    checksums = contents_of(dataset, spec)["test"].checksums
+    present = frozenset(checksums.tolist())
+    shares = [
+        e.share for e in _earlier_splits(results) if present & learnt_from(e.folder / "data/train.zarr")
+    ]
+    if present & learnt:
+        shares.append(AUDIT_TEST_SHARE)
+    if shares and lots_of(checksums).min() < shares[0]:
+        return shares[0]
+    if hardens:
         return AUDIT_TEST_SHARE
     if not learnt:
         _refuse_split_by_position(dataset, results)
     return None
 
 
-def refuse_learnt_images(dataset: Dataset, spec: DataSpec, learnt: Learnt) -> None:
-    """Scoring checks this too, but only after the first attack."""
+def refuse_learnt_images(dataset: Dataset, spec: DataSpec, learnt: Learnt, results: Path | None) -> None:
+    """Scoring checks a model's record too, but only after the first attack.
+
+    A service or a converted file has no record, and may be any model that was hardened in `results`.
+    """
     test = splits_of(dataset, spec)["test"]
     files = dataset.parts[test.part].files
     names = [files[row] if files else f"image {row}" for row in test.index]
-    refuse_learnt(learnt, contents_of(dataset, spec)[test.part].checksums[test.index], names)
+    checksums = contents_of(dataset, spec)[test.part].checksums[test.index]
+    refuse_learnt(learnt, checksums, names)
+    if results and not learnt:
+        for model in sorted(results.glob(f"*/defenses/{HARDENED}")):
+            try:
+                refuse_learnt(learnt_by(model), checksums, names, f"{model}, which this model may be,")
+            except PubDefError as error:
+                raise PubDefError(f"{error} If it is another model, give another --results folder.") from None

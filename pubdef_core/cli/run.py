@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import yaml
@@ -25,7 +25,7 @@ from pubdef_core.locations import WORKFLOW
 from pubdef_core.progress import say
 from pubdef_core.running import lifeline
 from pubdef_core.running.console import VERDICT, closing_words
-from pubdef_core.running.results_folder import is_provisional, lock, require_own
+from pubdef_core.running.results_folder import GATE, is_provisional, lock, require_own
 from pubdef_core.running.settings import RESULTS_VARIABLE, STUDY_VARIABLE, Settings, locate
 from pubdef_core.study.base import check_threshold
 from pubdef_core.study.loading import load_study
@@ -90,13 +90,22 @@ def _profile(name: str) -> str:
     return str(PROFILES / name) if name in {folder.name for folder in PROFILES.iterdir()} else name
 
 
+def _config(args: argparse.Namespace) -> dict[str, str]:
+    return dict(entry.split("=", 1) for entry in args.config if "=" in entry)
+
+
+def _places(args: argparse.Namespace) -> tuple[Path, Path]:
+    """The study's file, and its results folder."""
+    return locate(args.study, args.results or _config(args).get("results", "results"))
+
+
 def _command(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
-    config = dict(entry.split("=", 1) for entry in args.config if "=" in entry)
+    config = _config(args)
     targets = [entry for entry in args.config if "=" not in entry]
-    configured = config.pop("results", "results")
+    config.pop("results", None)
     if args.fail_below is not None:
         config["fail_below"] = f"{args.fail_below:f}"
-    file, results = locate(args.study, args.results or configured)
+    file, results = _places(args)
     load_study(file)  # A bad study leaves no folder behind.
     results.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=results, buffering=0) as probe:
@@ -174,22 +183,32 @@ def _launch(args: argparse.Namespace, command: list[str], environment: dict[str,
         return 0 if is_provisional(results) else UNFINISHED
 
 
-def to_verdict(args: argparse.Namespace) -> int:
-    """Run, print the verdict even if nothing has changed, and apply `--fail-below`."""
-    command, environment = _command(args)
-    threshold = _threshold(args)
-    file = Path(environment[RESULTS_VARIABLE], VERDICT)
+def _withdraw_gate_records(results: Path) -> None:
     for name in GATE_RECORDS:
-        Path(environment[RESULTS_VARIABLE], name).unlink(missing_ok=True)
+        (results / name).unlink(missing_ok=True)
+
+
+def _to_gate(args: argparse.Namespace, command: list[str], environment: dict[str, str]) -> int:
+    """Run, and make the verdict the exit status. A profile or a config file may have set the gate."""
+    results = Path(environment[RESULTS_VARIABLE])
+    (results / GATE).unlink(missing_ok=True)
     status = _launch(args, command, environment)
+    threshold = json.loads((results / GATE).read_bytes()) if (results / GATE).exists() else _threshold(args)
     if status or threshold is None:
         return status
-    if not file.exists():
+    verdict = json.loads((results / VERDICT).read_bytes()) if (results / VERDICT).exists() else {}
+    if verdict.get("fail_below") != threshold:
         raise PubDefError("--fail-below needs the verdict, which these targets do not make. Leave them out.")
-    verdict = json.loads(file.read_bytes())
     outcome = "It passes" if verdict["passed"] else "It does not pass"
     print(*verdict["reasons"], f"{outcome} --fail-below {threshold:g}.", file=sys.stderr)
     return 0 if verdict["passed"] else FAILED
+
+
+def to_verdict(args: argparse.Namespace) -> int:
+    """Run, print the verdict even if nothing has changed, and apply the gate."""
+    command, environment = _command(args)
+    _withdraw_gate_records(Path(environment[RESULTS_VARIABLE]))
+    return _to_gate(args, command, environment)
 
 
 def to_targets(args: argparse.Namespace) -> int:
@@ -199,8 +218,15 @@ def to_targets(args: argparse.Namespace) -> int:
 def main(args: argparse.Namespace) -> int:
     if is_dry(args):
         return to_targets(args)
-    command, environment = _command(args)
-    results = Path(environment[RESULTS_VARIABLE])
-    require_own(Path(environment[STUDY_VARIABLE]), results)
-    with owning(results):
-        return _launch(args, command, environment) if _threshold(args) is None else to_verdict(args)
+    file, results = _places(args)
+    require_own(file, results)
+    with ExitStack() as stack:
+        existed = results.exists()
+        if existed:
+            stack.enter_context(owning(results))
+            if _threshold(args) is not None:  # Before the study is read, which may fail.
+                _withdraw_gate_records(results)
+        command, environment = _command(args)
+        if not existed:
+            stack.enter_context(owning(results))
+        return _to_gate(args, command, environment)

@@ -8,7 +8,7 @@ from pubdef_core.data.dataset import Dataset, MissingDataError, Part
 from pubdef_core.data.readers import read_dataset
 from pubdef_core.data.readers.named import PUBLISHED, published_sizes
 from pubdef_core.data.shapes import PHOTO_SHAPE, chosen_shape, task_shape
-from pubdef_core.data.splits import Selection, is_split_by_content, select_splits, splits_of
+from pubdef_core.data.splits import Selection, fair_sample, is_split_by_content, select_splits, splits_of
 from pubdef_core.provenance import digest
 from pubdef_core.study.data import DatasetInfo, DataSpec, Split
 
@@ -22,6 +22,7 @@ def dataset_info(spec: DataSpec) -> DatasetInfo:
     except MissingDataError as error:
         return _from_sizes(spec, _estimate(spec), missing=str(error))
     splits = splits_of(dataset, spec)
+    test = splits["test"]
     signature = dataset.signature()
     if is_split_by_content(dataset.parts, spec):
         signature = digest(signature, "split by content")
@@ -29,8 +30,9 @@ def dataset_info(spec: DataSpec) -> DatasetInfo:
         classes=len(dataset.classes.names),
         shape=task_shape(dataset, spec),
         sizes=_sizes(splits),
-        copies=splits["test"].copies,
-        untested=_untested(dataset, splits["test"]) or None,
+        copies=test.copies,
+        untested=_untested(dataset, test) or None,
+        fair_sample=fair_sample(dataset.parts[test.part].labels[test.index]),
         signature=signature,
     )
 

@@ -57,13 +57,15 @@ def from_files(files: Iterable[Path]) -> Learnt:
     return learnt
 
 
-def refuse_learnt(learnt: Learnt, checksums: np.ndarray, names: Sequence[str]) -> None:
+def refuse_learnt(
+    learnt: Learnt, checksums: np.ndarray, names: Sequence[str], model: str = "The model"
+) -> None:
     """Stop if the model has learnt from any of these test images."""
     seen = [row for row, checksum in enumerate(checksums.tolist()) if checksum in learnt]
     if not seen:
         return
     examples = ", ".join(names[row] for row in seen[:3])
     raise PubDefError(
-        f"The model was trained on {len(seen):,} of the {len(checksums):,} test images, such as {examples}. "
+        f"{model} was trained on {len(seen):,} of the {len(checksums):,} test images, such as {examples}. "
         "Test it on other images. If one folder was split for its training, give the same data.test_share."
     )

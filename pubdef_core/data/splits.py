@@ -15,6 +15,8 @@ AUDIT_TEST_SHARE = 0.3
 """Of a user's images, where an audit splits them in order to harden."""
 HELD_OUT_TEST_SHARE = 0.2
 """Of the training images, where a data set comes without its test images."""
+MISSED_WEIGHT = 0.1
+"""By how much more the classes that a sample lacks may count in a balanced figure than in a plain one."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,16 @@ def interleave(labels: np.ndarray) -> np.ndarray:
         counts.cumsum() - counts, counts
     )
     return shuffled[np.argsort((rank + 0.5) / counts[classes], kind="stable")]
+
+
+def fair_sample(labels: np.ndarray) -> int:
+    """How many of the first images hold the classes that weigh far more in a class-balanced figure."""
+    _, firsts, counts = np.unique(labels, return_index=True, return_counts=True)
+    extra_weight = 1 / len(counts) - counts / len(labels)
+    latest_first = np.argsort(-firsts)
+    missed = np.cumsum(extra_weight[latest_first])
+    needed = firsts[latest_first][missed > MISSED_WEIGHT]
+    return int(needed.max(initial=0)) + 1
 
 
 def _is_class_by_class(labels: np.ndarray) -> bool:
@@ -163,6 +175,8 @@ def _without_copies(
             f"All {len(groups):,} test images are copies or near-copies of training or validation images. "
             "Test on images that the model has never seen, such as those of other scenes."
         )
+    if kept.all():
+        return test
     return Selection(test.part, dealer.in_order(index[kept]), copies=int(np.count_nonzero(~kept)))
 
 

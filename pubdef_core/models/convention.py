@@ -258,7 +258,8 @@ def _on_extremes(convention: Convention, network: nn.Module, x: Tensor) -> list[
         with suppress(Exception), seeded(scale, x.device):
             colours = torch.rand(16, x.shape[1], 1, 1, device=x.device).round()
             extremes = (colours + torch.rand(16, *x.shape[1:], device=x.device).round()) / 2
-            answers.append(convention.ask(network, scale * extremes - scale // 2))
+            for pair in extremes.split(2):  # More may not fit in memory.
+                answers.append(convention.ask(network, scale * pair - scale // 2))
     return answers
 
 

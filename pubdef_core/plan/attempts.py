@@ -24,7 +24,8 @@ class Attempts:
         self.of_source = {cell.source: cell for cell in cells}
         self._cells: dict[Attempt, Cell] = {}
         continues = ladder.continues_heats and plan.study.search == "race"
-        self._heats = [heat.images for heat in heats(plan.sizes["test"], 1)] if continues else []
+        rounds = heats(plan.sizes["test"], 1, plan.dataset.fair_sample) if continues else []
+        self._heats = [heat.images for heat in rounds]
 
     def cell(self, attempt: Attempt) -> Cell:
         if attempt not in self._cells:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pubdef_core.study.attack_methods import COMPOSITIONS, ESCALATED
+from pubdef_core.study.data import DatasetInfo
 from pubdef_core.study.facts import Facts
 from pubdef_core.study.ladder import (
     FINALISTS,
@@ -45,15 +46,19 @@ def _by_stage(study: Study, cells: Sequence[Cell]) -> list[list[Cell]]:
     return [stages[stage] for stage in sorted(stages)]
 
 
-def _heats(study: Study, images: int, cells: int, finalists: int = FINALISTS) -> list[Heat]:
-    rounds = heats(images, cells) if study.search == "race" else []
+def _heats(study: Study, dataset: DatasetInfo, cells: int, finalists: int = FINALISTS) -> list[Heat]:
+    rounds = heats(dataset.sizes["test"], cells, dataset.fair_sample) if study.search == "race" else []
     if study.escalate and rounds:  # Ensembles and longer runs follow, and they outdo a close fourth.
         rounds[-1] = rounds[-1]._replace(kept=finalists)
     return rounds
 
 
 def _stage_rungs(
-    study: Study, images: int, cells: Sequence[Cell], defenses: list[str], twins: Mapping[str, list[Cell]]
+    study: Study,
+    dataset: DatasetInfo,
+    cells: Sequence[Cell],
+    defenses: list[str],
+    twins: Mapping[str, list[Cell]],
 ) -> list[Rung]:
     is_noise = {cell: study.attack_named(cell.attack, "attacks").method == "noise" for cell in cells}
     entered = [as_attempt(cell) for cell in cells if not is_noise[cell]]
@@ -61,20 +66,24 @@ def _stage_rungs(
     controls = {name: [as_attempt(cell) for cell in (*noise, *twins.get(name, ()))] for name in defenses}
 
     singles = Rung(kind="cells", defenses=defenses, attempts=dict.fromkeys(defenses, entered))
-    rungs = raced(singles, _heats(study, images, len(entered)), controls)
+    rungs = raced(singles, _heats(study, dataset, len(entered)), controls)
     if study.escalate:
         ensembles = Rung(kind="ensembles", defenses=defenses)
-        rungs += raced(ensembles, _heats(study, images, 2 * FINALISTS, LEADERS), {})
+        rungs += raced(ensembles, _heats(study, dataset, 2 * FINALISTS, LEADERS), {})
     return rungs
 
 
 def _climb(
-    study: Study, images: int, stages: list[list[Cell]], defenses: list[str], twins: Mapping[str, list[Cell]]
+    study: Study,
+    dataset: DatasetInfo,
+    stages: list[list[Cell]],
+    defenses: list[str],
+    twins: Mapping[str, list[Cell]],
 ) -> list[Rung]:
     """A twin is the dearest source to train, so it comes in the last stage."""
     rungs = []
     for stage in stages:
-        rungs += _stage_rungs(study, images, stage, defenses, twins if stage is stages[-1] else {})
+        rungs += _stage_rungs(study, dataset, stage, defenses, twins if stage is stages[-1] else {})
     if study.escalate:
         levels = range(1, len(FURTHER_LENGTHS) + 1)
         rungs += [Rung(kind="longer", defenses=defenses, level=level) for level in levels]
@@ -82,12 +91,12 @@ def _climb(
 
 
 def make_ladder(
-    study: Study, facts: Facts, images: int, cells: Sequence[Cell], twins: Mapping[str, list[Cell]]
+    study: Study, facts: Facts, dataset: DatasetInfo, cells: Sequence[Cell], twins: Mapping[str, list[Cell]]
 ) -> Ladder | None:
     """None where the study is just its grid."""
     stages = _by_stage(study, cells)
     staged = len(stages) > 1
-    can_drop = stages and len(stages[0]) > FINALISTS and _heats(study, images, len(stages[0]))
+    can_drop = stages and len(stages[0]) > FINALISTS and _heats(study, dataset, len(stages[0]))
     if not (staged or can_drop or (stages and study.escalate)):
         return None
 
@@ -95,7 +104,7 @@ def make_ladder(
     later = [name for name in study.defenses if staged and name in facts.origins]
     first = [name for name in study.defenses if name not in later]
     rungs = [
-        rung for names in (first, later) if names for rung in _climb(study, images, stages, names, twins)
+        rung for names in (first, later) if names for rung in _climb(study, dataset, stages, names, twins)
     ]
 
     singles = {name: entry for name, entry in study.sources.items() if not isinstance(entry, EnsembleSource)}

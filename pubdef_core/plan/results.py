@@ -17,7 +17,6 @@ from pubdef_core.plan.queries import chosen_queries, define_queries
 from pubdef_core.plan.search import Search
 from pubdef_core.study.climbing import Progress
 from pubdef_core.study.data import DatasetInfo
-from pubdef_core.study.defenses import Pretrained
 from pubdef_core.study.facts import Facts, facts_of
 from pubdef_core.study.loading import load_study
 from pubdef_core.study.messages import KeyProblem
@@ -67,14 +66,13 @@ def _facts(plan: Plan, gate: Mapping[str, Any]) -> Facts:
 def _published_sources(study: Study, facts: Facts) -> set[str]:
     """Those whose attacks count even against a model with the same weights.
 
-    An attacker can fit the same head to a public backbone as we do. In an audit, a public model that was
-    deployed unchanged is also open to its own attacks.
+    An attacker can fit the same head to a public backbone as we do. In an audit, every source but a leaked
+    one stands for a model that anyone can have.
     """
-    on_hubs = {n: s for n, s in study.sources.items() if isinstance(s, PublicSource) and not s.is_private}
-    if not any(map(facts.is_audited, facts.own)):
-        return {name for name, source in on_hubs.items() if source.adapt}
-    ancestors = (entry.ancestor for entry in study.defenses.values() if isinstance(entry, Pretrained))
-    return {*on_hubs, *(name for name in ancestors if name)}
+    if any(map(facts.is_audited, facts.own)):
+        return set(filter(study.is_public, study.sources))
+    ready = {name: source for name, source in study.sources.items() if isinstance(source, PublicSource)}
+    return {name for name, source in ready.items() if source.adapt and not source.is_private}
 
 
 def _grid(plan: Plan, facts: Facts, epsilon: float | None = None) -> list[Cell]:
@@ -108,35 +106,52 @@ class _Ending:
             cells.append(attacks.white_box(self.plan, name, self.defenses[name]))
         return cells
 
+    def _within_budget(self, cells: list[Cell]) -> list[Cell]:
+        """In an audit, a sweep's attacks at smaller budgets count too. A model may notice only large ones."""
+        found = []
+        for epsilon, kept in self._swept(cells).items():
+            if self.facts.is_audit and epsilon < self.plan.study.epsilon:
+                named = {"in_paper": False, "attacks_source": False}
+                found += [
+                    c.model_copy(update=named | {"attack": f"{c.attack}-at-{epsilon:.3g}"}) for c in kept
+                ]
+        return found
+
     def define_whole_grid(self) -> None:
         for name, model in self.defenses.items():
-            cells = [*self.grid, *self._own_cells(name)]
+            cells = [*self.grid, *self._within_budget(self.grid), *self._own_cells(name)]
             attacks.predictions(self.plan, str(final_scores(name)), model, "test", cells)
         self._define_reports(self.grid, self._sweep(self.grid))
 
     def define_after(self, search: Search, progress: Progress) -> None:
         unsearched = [cell for cell in self.grid if not is_searched(cell)]
-        finalists = []
-        for name in self.defenses:
-            own = search.cells_on_all_images(progress, name)
+        on_all_images = {name: search.cells_on_all_images(progress, name) for name in self.defenses}
+        finalists = [cell for own in on_all_images.values() for cell in own]
+        swept = finalists if search.ladder.continues_heats else self.grid
+        for name, own in on_all_images.items():
             stores = {cell.store for cell in own}
-            further = [cell for cell in (*unsearched, *self._own_cells(name)) if cell.store not in stores]
+            others = [*unsearched, *self._within_budget(swept), *self._own_cells(name)]
+            further = [cell for cell in others if cell.store not in stores]
             search.score(final_scores(name), name, [*own, *further], progress)
-            finalists += own
 
         attempts = (outcome.attempt for outcomes in progress.outcomes.values() for outcome in outcomes)
         met = [*map(search.attempts.cell, attempts), *unsearched]
-        sweep = self._sweep(finalists if search.ladder.continues_heats else self.grid)
+        sweep = self._sweep(swept)
         self._define_reports(met, sweep)
         for output in (SUMMARY, PAGE, *(scores for _, _, scores in sweep)):
             search.wait(output, progress)
 
-    def _sweep(self, cells: list[Cell]) -> list[tuple[str, float, Path]]:
+    def _swept(self, cells: list[Cell]) -> dict[float, list[Cell]]:
         """Those of the grid's cells that are among `cells`, at each further budget."""
         wanted = {(cell.source, cell.attack) for cell in cells}
+        return {
+            epsilon: [cell for cell in grid if (cell.source, cell.attack) in wanted]
+            for epsilon, grid in self.other_budgets.items()
+        }
+
+    def _sweep(self, cells: list[Cell]) -> list[tuple[str, float, Path]]:
         found = []
-        for epsilon, grid in self.other_budgets.items():
-            kept = [cell for cell in grid if (cell.source, cell.attack) in wanted]
+        for epsilon, kept in self._swept(cells).items():
             for name, model in self.defenses.items():
                 output = f"predictions/sweep/{epsilon:g}/{name}.zarr"
                 found.append((name, epsilon, attacks.predictions(self.plan, output, model, "test", kept)))
@@ -176,7 +191,7 @@ def make_plan(study: Study, dataset: DatasetInfo, **gate: Any) -> Plan:
     attacks.grid(plan)  # It finds the mistakes in the sources, which the facts take on trust.
     facts = _facts(plan, gate)
     ending = _Ending(plan, facts)
-    ladder = make_ladder(study, facts, plan.sizes["test"], ending.grid, ending.twins)
+    ladder = make_ladder(study, facts, plan.dataset, ending.grid, ending.twins)
     if ladder:
         cells = [*ending.grid, *(cell for own in ending.twins.values() for cell in own)]
         plan.search = Search(plan, ladder, facts, cells, ending.defenses, ending.define_after)

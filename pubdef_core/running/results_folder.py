@@ -20,15 +20,21 @@ PRIVATE = Path(".pubdef")
 KEPT = PRIVATE / "kept"
 """Hard links to the artifacts that a run began with, since Snakemake deletes an output before its job."""
 LAST_RUN = PRIVATE / "last-run.json"
+GATE = PRIVATE / "gate.json"
+"""The threshold that the latest run was given, by whatever route."""
 SIGNS = (PRIVATE, Path("settings/data"), Path("data/task", artifacts.STAMP))
 """Any of them shows that a run, or a dry run, has made the folder."""
 UNREMARKABLE = (".snakemake", ".DS_Store")
-TABLE_FILES = (
-    *("verdict", "junit", "model-card", "images", "game", "simple_game"),
+TABLES = (
     *("summary", "grid", "attacks", "classes", "effort", "seeds", "epsilon", "differences", "before-after"),
-    *("seen", "table-1", "table-11", "sources", "pools", "distortion", "abstention"),
+    *("seen", "table-1", "table-11", "sources", "pools", "distortion", "abstention", "game", "simple_game"),
 )
-"""The names of all that we write into `tables/`, without their extensions."""
+PLOTS = ("epsilon.png", "epsilon.pdf", "effort.png", "effort.pdf")
+TABLE_FILES = (
+    *("verdict.json", "junit.xml", "model-card.md", "images.csv", "game.json", "simple_game.json", *PLOTS),
+    *(f"{table}.{suffix}" for table in TABLES for suffix in ("csv", "md", "tex")),
+)
+"""All that we write into `tables/`."""
 
 
 def last_run(results: Path) -> dict[str, Any]:
@@ -79,7 +85,7 @@ def lock(results: Path, name: str) -> AbstractContextManager[object]:
 def _reports(results: Path) -> Iterator[Path]:
     """The files with figures that we wrote. A user's own rules may have put others beside them."""
     yield from results.glob("report.html")
-    yield from (file for file in results.glob("tables/*") if file.stem in TABLE_FILES)
+    yield from (file for file in results.glob("tables/*") if file.name in TABLE_FILES)
     for stamp in results.glob(f"paper/*/{artifacts.STAMP}"):
         yield from filter(Path.is_file, stamp.parent.rglob("*"))
 

@@ -65,6 +65,8 @@ class Run:
         self.digest = digest(resolved(identity(self.plan.study)), self.plan.dataset.signature)
         self.waits = self.is_main and not dry
         """Whether it sees checkpoints finish. A dry run and a cluster's node go by those that are stored."""
+        if self.waits:
+            write_json(self.results / results_folder.GATE, settings.fail_below)
         if self.plan.search and not self.waits:
             self.plan.search.follow_stored(self.results)
         self.expired = self._expired() if self.is_main else set()

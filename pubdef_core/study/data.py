@@ -143,6 +143,8 @@ class DatasetInfo(Section):
     """Test images that are left out, as copies of training, validation or other test images."""
     untested: list[str] | None = None
     """The classes that have images, and no test image."""
+    fair_sample: int | None = None
+    """How many of the first test images it takes to meet the rare classes."""
     signature: str
     """Changes when the user's files do. It does not depend on where they lie."""
     missing: str | None = None

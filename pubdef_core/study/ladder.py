@@ -73,11 +73,14 @@ class Heat(NamedTuple):
     kept: int
 
 
-def heats(images: int, cells: int) -> list[Heat]:
-    """The rounds of a race of so many cells. One runs only where it is much shorter than the whole."""
+def heats(images: int, cells: int, fewest: int | None = None) -> list[Heat]:
+    """The rounds of a race of so many cells. One runs only where it is much shorter than the whole.
+
+    None has under `fewest` images, since it would drop an attack on a class that it has not seen.
+    """
     found = []
     for first, (share, least) in SCHEDULE.items():
-        if 3 * first <= images:
+        if 3 * first <= images and first >= (fewest or 0):
             found.append(Heat(first, min(cells, max(least, round(share * cells)))))
     return found
 

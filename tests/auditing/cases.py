@@ -153,7 +153,7 @@ class Audit:
             )
         except PubDefError as error:
             return Outcome(False, str(error))
-        return Outcome(result.passed, repr(result), result.verdict)
+        return Outcome(bool(result), repr(result), result.verdict)
 
     def options(self):
         """Those of the command, apart from the images and the model."""

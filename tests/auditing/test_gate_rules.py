@@ -178,7 +178,7 @@ def test_after_any_run_or_stop_each_file_that_we_did_not_make_is_where_it_was(mo
         "results/",
         *(f"results/images/{top}" for top in ("", "tables/", "paper/", "data/")),
     ]
-    theirs = [Path(place, name) for place in places for name in ("notes.txt", ".env")]
+    theirs = [Path(place, name) for place in places for name in ("summary.png", ".env")]
     for file in theirs:
         file.parent.mkdir(exist_ok=True)
         file.write_text("mine")
@@ -202,4 +202,4 @@ def test_after_any_run_or_stop_each_file_that_we_did_not_make_is_where_it_was(mo
 
 
 def test_every_table_of_ours_is_withdrawn_with_the_verdict():
-    assert CAPTIONS.keys() <= set(TABLE_FILES)
+    assert {f"{name}.csv" for name in CAPTIONS} <= set(TABLE_FILES)

@@ -122,6 +122,40 @@ def a_defense_made_from_an_own_model(world, sound, route):
     return study(defenses=defenses | ({"mine": mine} if is_listed else {}))
 
 
+@row(r"from same .* deployed fails: its worst case is")
+def a_source_with_the_deployed_weights(world, sound, _):
+    model = linear() if sound else linear(noise=25)
+    same = {"same": linear(1) if sound else model}
+    return Audit(model, sources={"theirs": linear(2, 15)} | same)
+
+
+class Denoiser(nn.Module):
+    """Its images have every 50th grey level. It rounds to those where a pixel is 20 or more off."""
+
+    def forward(self, x):
+        levels = (255 * x).round()
+        is_large = (levels % 50).minimum(50 - levels % 50).amax((1, 2, 3), keepdim=True) > 19
+        return torch.where(is_large, (levels / 50).round() * 50 / 255, x)
+
+
+@row(r"-at-0\.0745 from theirs .* deployed fails")
+def a_model_that_notices_only_large_perturbations(world, sound, _):
+    images, labels = even(140)
+    coarse = ((images / 50).round() * 50).astype(np.uint8)
+    np.savez("images.npz", x_test=coarse, y_test=labels)
+    model = linear() if sound else nn.Sequential(Denoiser(), linear())
+    audit = Audit(model, epsilon=19 if sound else 24, gate=45 if sound else 75)
+    return audit.on("images.npz", "--sweep", "10/255" if sound else "19/255")
+
+
+@row("a few of its images exceed the budget")
+def imported_images_of_which_one_is_over_the_budget(world, sound, _):
+    images = even(140)[0]
+    images[0, 0, 0] ^= 0 if sound else 128
+    np.save("imported.npy", images)
+    return study(imported={"elsewhere": "imported.npy"}, defenses={"mine": own(ancestor=False)})
+
+
 class Both(nn.Module):
     def __init__(self, first, second):
         super().__init__()
@@ -213,7 +247,21 @@ def an_export_in_another_folder_after_one_more_file(world, sound, _):
     return outcome
 
 
+@row(r"hardened, which this model may be, was trained on")
+def a_file_with_no_record_and_a_larger_test_share(world, sound, _):
+    command(*hardening())
+    audit = Audit(gate=10)
+    return audit.on(
+        "images", "--name", "other", *([] if sound else ["--test-share", 0.6]), results="results/other"
+    )
+
+
 # 3. No class hides behind the others.
+
+
+@row(r"Some classes have no test image")
+def the_first_batch_of_images_that_are_sorted_by_class(world, sound, _):
+    return Audit(test=pictures(np.arange(140) % (3 if sound else 1), 1)).by_call()
 
 
 @row("deployed fails: its worst case [^,]* where each class counts alike")
@@ -286,6 +334,23 @@ def a_truncated_checkpoint_after_a_pass(world, sound, _):
     weights = Path(model["weights"])
     weights.write_bytes(weights.read_bytes()[: None if sound else 300])
     return command(*words, *Audit().options())
+
+
+@row("unknown attack")
+def a_mistake_in_the_study_after_a_pass(world, sound, _):
+    defenses = {"mine": own(ancestor=False)}
+    assert study(defenses=defenses).passed
+    return study(defenses=defenses, attacks=["mpgd" if sound else "mpdg"])
+
+
+@row("mine fails: its worst case is")
+def a_gate_that_is_given_in_a_config_file(world, sound, _):
+    write_study(defenses={"mine": own(ancestor=False)})
+    Path("gate.yaml").write_text(f"fail_below: {45 if sound else 90}")
+    words = ["run", "images.yaml", "--cores", 1, "--configfile", Path("gate.yaml").resolve()]
+    run = launch.start("pubdef_core.cli", *words, cwd=Path.cwd())
+    said = run.communicate()[0]
+    return in_view("results/images", run.returncode, said)
 
 
 @row("mine fails: its worst case is")

@@ -74,7 +74,7 @@ def test_the_rungs_of_a_search_are_submitted(tmp_path):
     options = ["--profile", "slurm", *WITHOUT_WAITING]
     launch.finish(launch.start_run(project.study, project.results.parent, *options))
     assert verdict(project)["provisional"] is False
-    for attack in ("far+near/bilinear-dim@4", "near/mpgd@8"):
+    for attack in ("far+near/smooth-relu@4", "near/mpgd@8"):
         states = [job["JobState"] for job in submissions("attack_from_defense", f"escalated/{attack}")]
         assert states == ["COMPLETED"]
     assert not any(name.startswith("climb") for name in submitted()), "Decisions stay on the submitting host."

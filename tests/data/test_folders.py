@@ -79,7 +79,10 @@ def test_images_keep_their_labels_among_stray_files(tmp_path, prepare, monkeypat
 def test_split_folders(tmp_path, folders, sizes):
     save(tmp_path, *(f"{split}/{c}/{i}.png" for split, n in folders.items() for c in "ab" for i in range(n)))
     planned = dataset_info(DataSpec(folder=tmp_path)).sizes
-    assert (planned["train"], planned["validation"], planned["test"]) == sizes
+    train, validation, test = sizes
+    assert (planned["train"] + planned["validation"], planned["test"]) == (train + validation, test)
+    is_drawn = "val" not in folders and train > 0
+    assert planned["validation"] in (range(1, 7) if is_drawn else [validation])
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pubdef_core.data.dataset import Part
-from pubdef_core.data.splits import interleave, select_splits
+from pubdef_core.data.splits import fair_sample, interleave, select_splits
 from pubdef_core.errors import PubDefError
 from pubdef_core.study.data import DataSpec
+from pubdef_core.study.ladder import heats
 
 MIXED = np.random.default_rng(0).integers(10, size=1000)
 SORTED = np.repeat(np.arange(10), 100)
@@ -91,3 +92,12 @@ def test_own_validation_images_leave_the_training_images_whole():
 def test_a_size_beyond_the_data_names_its_key(train, key, size):
     with pytest.raises(PubDefError, match=f"data.{key}"):
         select(train, MIXED, **{key: size})
+
+
+@pytest.mark.parametrize(
+    ("counts", "first_heat"), [([1080, 1080, 20, 20], 200), ([550] * 4, 50), ([1] * 2000 + [2] * 100, 50)]
+)
+def test_no_race_begins_before_it_has_met_the_rare_classes(counts, first_heat):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    fewest = fair_sample(labels[interleave(labels)])
+    assert heats(len(labels), 20, fewest)[0].images == first_heat

@@ -195,4 +195,4 @@ def test_a_class_that_the_test_images_lack_is_no_refusal():
         replied({"abstain_answer": -1}, [0, -1, 2])
     labelling = Convention(answer="labels", classes=3, refusal=-1)
     with pytest.raises(PubDefError, match="label 2"):
-        labelling.scores(lambda x: torch.tensor([0, -1, 2]), torch.zeros(3, 1, 1, 3))
+        labelling.scores(nn.Flatten(0), torch.tensor([0.0, -1, 2]).view(3, 1, 1, 1))

@@ -99,8 +99,8 @@ def test_a_blind_spot_is_attacked_from_ensembles_too():
         attempts = climbed(planned(), lambda _, attempt: decoy if "decoy" in attempt.attack else 60)["mine"]
         return {attempt.attack for attempt in attempts if len(attempt.sources) > 1}
 
-    assert ensemble_attacks(decoy=59) == {"bilinear-dim"}
-    assert ensemble_attacks(decoy=40) == {"bilinear-dim", "mpgd-decoy-runner-up"}
+    assert ensemble_attacks(decoy=59) == {"smooth-relu"}
+    assert ensemble_attacks(decoy=40) == {"smooth-relu", "mpgd-decoy-runner-up"}
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -121,9 +121,9 @@ def test_the_verdict_on_a_model_comes_before_anything_is_trained_from_it():
 
 def test_a_longer_run_goes_on_from_the_shorter_and_a_heat_is_not_attacked_twice():
     stores = planned().made_by("generate_attack")
-    longest = next(job for path, job in stores.items() if path.name == "bilinear-dim@250.zarr")
+    longest = next(job for path, job in stores.items() if path.name == "smooth-relu@250.zarr")
     (shorter,) = longest["parts"]
-    assert shorter.name == "bilinear-dim@100.zarr" and longest.cost.passes == 150 * 200
+    assert shorter.name == "smooth-relu@100.zarr" and longest.cost.passes == 150 * 200
     whole = stores[Path("attacks/test/ancestor/dim.zarr")]
     assert whole["first"].name == "dim@first-50.zarr" and whole.cost.passes == 10 * 150
 
@@ -191,4 +191,4 @@ def test_the_work_that_is_left_includes_the_long_runs_whatever_the_figure_so_far
     (tmp_path / "search/1/progress.json").write_text(progress.model_dump_json())
     plan.search.follow_stored(tmp_path)
     assert plan.search.known[-1] == progress
-    assert any(path.name == "bilinear-dim@250.zarr" for path in plan.needed_for([PAGE]))
+    assert any(path.name == "smooth-relu@250.zarr" for path in plan.needed_for([PAGE]))

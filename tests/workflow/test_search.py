@@ -46,7 +46,7 @@ def verdict(project):
 def test_a_broken_model_ends_the_search_and_a_second_one_reuses_it(tmp_path):
     project = staged(tmp_path / "project", "60/255")
     listed = project.pending()
-    assert {"attacks/test/far/mpgd.zarr", "attacks/escalated/far+near/bilinear-dim@4.zarr"} <= listed
+    assert {"attacks/test/far/mpgd.zarr", "attacks/escalated/far+near/smooth-relu@4.zarr"} <= listed
 
     made = launch.made(project.run())
     assert {name for name in made if name.startswith("attacks")} == {"attacks/test/near/mpgd.zarr"}

@@ -24,6 +24,8 @@ STUCK = 5.0
 SURVIVING = {"linf": 0.95, "l2": 0.95}
 """The share of a source's clean accuracy above which an attack failed. Robust sources resist by design."""
 SURVIVING_ELSEWHERE = 0.5
+FEW_BEYOND = 50.0
+"""The percentage of imported images beyond the budget from which they are meant as a larger attack."""
 BY_CHANCE = 1e-3
 """The p-value below which one cell raises a doubt. It is fixed, so that more cells never lift one."""
 
@@ -255,7 +257,7 @@ def _looks_learnt(results: Results, scores: Predictions) -> bool:
 
     That shows in a service or a converted file too, which have lost the record of their training images.
     """
-    if not results.clean or results.facts.attacker_images:
+    if not results.clean:
         return False
     checksums = stored_checksums(results.clean.path)
     if len(checksums) != len(scores.labels):
@@ -278,7 +280,13 @@ def gaps(results: Results) -> list[str]:
         for path in failed
         if "models/" in path
     ]
-    return [*(results.facts.doubts or ()), *left_out]
+    overstepping = {
+        cell.source: f"{cell.source} is left out, since a few of its images exceed the budget. Clip them."
+        for scores in results.predictions.values()
+        for cell in scores.cells
+        if cell.distance is not None and 0 < (cell.clipped or 0) < FEW_BEYOND
+    }
+    return [*(results.facts.doubts or ()), *left_out, *overstepping.values()]
 
 
 def doubts(results: Results, name: str) -> list[str]:

@@ -220,6 +220,17 @@ def _copy(spec: ModelSpec, file: Path, folder: Path) -> Path:
     )
 
 
+def _files(spec: ModelSpec, file: Path) -> list[Path]:
+    """An ONNX file may keep its weights in others beside it."""
+    if not spec.answers_only:
+        return [file]
+    import onnx
+
+    tensors = onnx.load(file, load_external_data=False).graph.initializer
+    places = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return [file, *(file.parent / place for place in sorted(places))]
+
+
 def _preprocessing(declared: Declared, task: Task) -> Preprocessing:
     channels, height, width = declared.sides
     size = (height or task.shape[1], width or task.shape[2])
@@ -250,7 +261,9 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     if declared.name == processor.INPUT:
         for key, note in processor.beside(file).items():
             notes.setdefault(key, note)
-    model = Published(program, options, _preprocessing(declared, task), files=[file], batch=declared.batch)
+    model = Published(
+        program, options, _preprocessing(declared, task), files=_files(spec, file), batch=declared.batch
+    )
     with suppress(Exception):  # Some name their classes in their answers. `discover` tells of a failure.
         blank = torch.zeros(declared.shape[0] or 1, *task.shape)
         steps = ModelConfig(hub="file", options={}, task=task, preprocessing=model.preprocessing)
