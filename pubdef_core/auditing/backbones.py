@@ -165,7 +165,7 @@ class Sources:
     def add(self, name: str, keys: Keys) -> str:
         """Returns its name, which is none that the audit gives to a source of its own."""
         taken = name in _catalogue()["defaults"] or re.match("ancestor|sibling", name)
-        derived = re.search("-(finetuned|robust-small|robust-large|hardened)$", name)
+        derived = re.search("-(finetuned|robust-(small|medium|large|full)|hardened)$", name)
         if taken:
             name = f"source-{name}"
         if derived:

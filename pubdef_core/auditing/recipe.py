@@ -37,16 +37,20 @@ HARDENING = {
 ROBUST_TRAINING = {
     "method": "adversarial",
     "attack_steps": 1,
+    "attacked_share": 0.5,
     "ramp": 0.5,
     "batch_size": 32,
     "optimizer": "adamw",
-    "learning_rate": 0.0004,
+    "learning_rate": 0.001,
+    "warmup": 0.3,
     "freeze_batch_norm": True,
-    "min_crop_area": 0.6,
+    "shift": 2,
+    "min_crop_area": 1.0,
 }
-ROBUST_BUDGETS = {"small": 0.25, "large": 0.75}
-"""Shares of the audit's. A small one transfers best to a normal model, and a large one to a hardened one."""
-ROBUST_IMAGES = 4800
+ROBUST_BUDGETS = {"small": 0.25, "medium": 0.5, "large": 0.75, "full": 1.0}
+"""Shares of the audit's. A small one transfers best to a normal model, and a large one to a hardened one.
+Four short trainings give a stronger ensemble than two long ones."""
+ROBUST_IMAGES = 3000
 """About how many a robust source sees, in up to `ROBUST_EPOCHS`."""
 ROBUST_EPOCHS = 20
 
@@ -91,11 +95,14 @@ def _fine_tuned(picked: Sources, near: list[str]) -> dict[str, Keys]:
 
 
 def _trained_against_attacks(base: str, start: str, opponents: list[str], images: int) -> dict[str, Keys]:
-    """What an attacker makes of the source `base`, from `start`. Anyone can read our recipe for hardening."""
+    """What an attacker makes of the source `base`. Anyone can read our recipe for hardening.
+
+    That begins at `start`, which has been fine-tuned as the owner's model has.
+    """
     epochs = min(ROBUST_EPOCHS, math.ceil(ROBUST_IMAGES / images))
     sources: dict[str, Keys] = {}
     for size, share in ROBUST_BUDGETS.items():
-        own = {"init": start, "epsilon_share": share, "epochs": epochs, "validate_every": epochs}
+        own = {"init": base, "epsilon_share": share, "epochs": epochs, "validate_every": epochs}
         sources[f"{base}-robust-{size}"] = {"group": "linf", "stage": FURTHER, "train": ROBUST_TRAINING | own}
     hardening = HARDENING | {"init": start, "against": opponents}
     sources[f"{base}-{HARDENED}"] = {"group": "linf", "stage": HARDENED_SOURCE, "train": hardening}

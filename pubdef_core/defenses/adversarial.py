@@ -40,18 +40,19 @@ class Adversarial(Method):
         return threat if self.recipe.epsilon is None else replace(threat, epsilon=self.recipe.epsilon)
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
-        x, targets, recipe = x[:, 0], targets[:, 0], self.recipe
+        recipe = self.recipe
+        x = x[:, 0]
+        targets = targets[:, 0]
         share = min(1, state.progress / recipe.ramp) if recipe.ramp else 1
+        count = math.ceil(len(x) * (recipe.attacked_share or 1))
         with evaluating(self.model):
-            budget = around(x, self.threat(x[0].numel()), share)
+            budget = around(x[:count], self.threat(x[0].numel()), share)
+            labels = targets[:count].argmax(1)
             attacked = pgd(
-                self.model,
-                budget,
-                targets.argmax(1),
-                recipe.attack_steps,
-                state.generator,
-                stride=recipe.stride,
+                self.model, budget, labels, recipe.attack_steps, state.generator, stride=recipe.stride
             )
+        if count < len(x):
+            attacked = torch.cat([attacked, x[count:]]).contiguous(memory_format=torch.channels_last)
         if not recipe.clean_share:
             return cross_entropies(self.model(attacked), targets).mean()
         losses = (

@@ -135,9 +135,11 @@ class Adversarial(Trained):
     """The share of training over which epsilon grows from 0."""
     clean_share: Share = 0.0
     """The weight of the clean loss."""
+    attacked_share: Annotated[Share, Field(gt=0)] | None = None
+    """The share of each batch that is attacked, while the rest stays clean. By default all of it."""
 
     def passes(self, streams: int) -> float:
-        return self.attack_steps + 1 + (self.clean_share > 0)
+        return self.attack_steps * (self.attacked_share or 1) + 1 + (self.clean_share > 0)
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

@@ -86,7 +86,7 @@ def test_the_walk_through(world, capfd):
     )
     tiny = ["--train-size", "60", "--test-size", "60", "--epsilon", "16/255", "--cores", "1"]
     tiny += ["--set", "steps=2"]
-    first, harden, export, gate = commands("audit.md")
+    first, harden, export, gate = commands("audit.md")[:4]
     assert main([*first, *tiny]) == 0 and "--harden" in verdict("clothing")["advice"]
     alone = verdict("clothing")["defenses"]["deployed"]
     stored = {str(path.relative_to("results/clothing")) for path in Path().glob("results/*/attacks/test/*/*")}
