@@ -70,8 +70,8 @@ def test_one_more_source_or_attack_never_turns_a_fail_into_a_pass(seed):
 def test_in_a_search_one_more_source_does_not_raise_the_figure():
     sources = {}
     figures = []
-    for seed in (1, 2, 3):
-        sources[f"source-{seed}"] = linear(seed, noise=15)
+    for seed, noise in enumerate((20, 30, 5), 1):
+        sources[f"source-{seed}"] = linear(seed, noise)
         figures.append(
             Audit(test=even(60), sources=sources).by_call().verdict["defenses"]["deployed"]["worst"]
         )

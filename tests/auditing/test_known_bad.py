@@ -124,9 +124,8 @@ def a_defense_made_from_an_own_model(world, sound, route):
 
 @row(r"from same .* deployed fails: its worst case is")
 def a_source_with_the_deployed_weights(world, sound, _):
-    model = linear() if sound else linear(noise=25)
-    same = {"same": linear(1) if sound else model}
-    return Audit(model, sources={"theirs": linear(2, 15)} | same)
+    sources = {"theirs": linear(2, 15), "same": linear()}
+    return Audit(sources=sources, epsilon=19 if sound else 23)
 
 
 class Denoiser(nn.Module):
@@ -394,8 +393,9 @@ def prepare(picture):
 """
 
 
-@row("deployed fails: its worst case is")
+@row(r"models/theirs gets \d\d\.\d% of 140 clean images")
 def a_preprocessing_whose_file_has_changed(world, sound, _):
+    """The images are stored anew, and turned on their side they defeat the source too."""
     Path("own.py").write_text(TURNS)
     Path("angle.json").write_text("0")
     as_files("images", *even(140))
