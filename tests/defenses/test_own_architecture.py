@@ -105,7 +105,7 @@ def test_other_code_with_the_same_weights_is_another_model(toy, nets, tmp_path):
     """Predictions are kept by the digest."""
     recipe = {"method": "standard", "architecture": f"{nets}:Net", "epochs": 1}
     before = read_card(trained(toy, tmp_path / "a/model", recipe))
-    nets.write_text(NETS.replace("self.body(x))", "self.body(x)) * (1 if self.training else -1)"))
+    nets.write_text(NETS.replace("self.body(x))", "self.body(x)) + 0"))
     after = read_card(trained(toy, tmp_path / "b/model", recipe))
     assert before["weights_sha256"] == after["weights_sha256"] and before["digest"] != after["digest"]
 
