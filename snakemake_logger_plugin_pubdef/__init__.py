@@ -125,7 +125,7 @@ class LogHandler(LogHandlerBase):
         outlook = self.clock.outlook
         worst = outlook.worst and f"worst so far: {outlook.worst}"
         doing = " and ".join(outlook.doing(self.outputs.get(job, "")) for job in list(self.clock.running))
-        return " | ".join(filter(None, [worst, self._time_left(), doing]))
+        return " | ".join(filter(None, [worst, self._time_left(), doing or "planning the next jobs"]))
 
     def _briefly(self, record: logging.LogRecord) -> str | None:
         from pubdef_core.running.lifeline import INTERRUPTED

@@ -17,7 +17,7 @@ from pubdef_core.plan.needs import unmet_needs
 from pubdef_core.plan.plan import TASK, Plan
 from pubdef_core.plan.results import make_plan, plan_file
 from pubdef_core.plan.search import checkpoint_of, scores_of
-from pubdef_core.progress import say
+from pubdef_core.progress import say, status_line
 from pubdef_core.provenance import digest
 from pubdef_core.running import gpus, lifeline, results_folder, workers
 from pubdef_core.running.console import VERDICT
@@ -107,7 +107,8 @@ class Run:
             saved[str(TASK)] = {"spec": self.plan.study.data.settings(), "owner": owner.settings()}
         unchanged: list[Path] = []
         if saved and (self.results / TASK).exists():
-            unchanged = workers.probe(saved, self.results, self._preload(self.plan.jobs.values()))
+            with status_line(lambda: "checking whether the model or its images have changed"):
+                unchanged = workers.probe(saved, self.results, self._preload(self.plan.jobs.values()))
         return self._asked_anew() | (doubtful.keys() | images) - set(unchanged)
 
     def _asked_anew(self) -> set[Path]:
