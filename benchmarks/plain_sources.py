@@ -4,6 +4,7 @@ import hashlib
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -53,7 +54,8 @@ def with_new_head(backbone: str, classes: int) -> nn.Sequential:
     network = timm.create_model(backbone, pretrained=True, num_classes=0)
     statistics = timm.data.resolve_data_config(model=network)
     body = nn.Sequential(v2.Normalize(statistics["mean"], statistics["std"]), network)
-    head = nn.Linear(getattr(network, "head_hidden_size", network.num_features), classes)
+    features: Any = getattr(network, "head_hidden_size", None) or network.num_features
+    head = nn.Linear(features, classes)
     nn.init.zeros_(head.weight)
     return nn.Sequential(body, head).eval().to(memory_format=torch.channels_last)
 

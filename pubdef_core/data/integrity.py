@@ -92,7 +92,9 @@ class Budget:
 
 def measure_budget(store: Path, attributes: Mapping[str, Any], attacked: AttackStore | None) -> Budget:
     """From the perturbations themselves. The range of pixels is checked only with `attacked`."""
-    delta, allowed = Chunked(store, "delta"), AttackSpec(**attributes["attack"]).threat
+    delta = Chunked(store, "delta")
+    # A search gives its attacks names, such as pgd@50, that a study may not use.
+    allowed = AttackSpec(**attributes["attack"] | {"name": "stored"}).threat
     linf, l2, beyond, out_of_range = [], [], 0, 0
     for copy, block, *_ in delta.indices():
         values = delta.read(copy, block)[0]
