@@ -202,7 +202,7 @@ def test_the_page_and_the_records_agree_on_the_gate(tmp_path, threshold, passed)
         assert part in opening
     (suite,) = JUnitXml.fromfile(str(tmp_path / "tables/junit.xml"))
     assert (suite.tests, suite.failures, suite.skipped) == (6, passed is False, passed is None)
-    assert [case.is_passed for case in suite] == [passed is True, True, True, True, True]
+    assert [case.is_passed for case in suite] == [passed is True, *[True] * 5]
     images = pd.read_csv(tmp_path / "tables/images.csv")
     right = [100 * (images[f"{side}_answer"] == images["label"]).mean() for side in ("clean", "attacked")]
     assert right == [90, 42.5] == [verdict["defenses"]["deployed"][key] for key in ("clean", "worst")]
