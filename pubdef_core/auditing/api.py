@@ -80,20 +80,17 @@ def _outputs(model: Callable[[Tensor], Any], example: Tensor) -> int:
     return InferenceCopy(model, example, torch.float32, rewrite=False).classes
 
 
-def _untested(
-    model: Any, example: Tensor, task: Task, labels: np.ndarray, rule: Abstention | None
-) -> list[str]:
+def _untested(outputs: int, task: Task, labels: np.ndarray, rule: Abstention | None) -> list[str]:
     """The model's classes that no image has. ImageNet's thousand are seldom all there, and are let off."""
     if task.imagenet_indices:
         return []
-    classes = set(range(max(len(task.classes), _outputs(model, example))))
+    classes = set(range(max(len(task.classes), outputs)))
     missing = classes - set(labels.tolist()) - {rule.output if rule else None}
     return list(map(str, sorted(missing)))
 
 
-def _task(model: Callable[[Tensor], Any], example: Tensor, labels: np.ndarray) -> Task:
+def _task(outputs: int, example: Tensor, labels: np.ndarray) -> Task:
     """A module with a thousand outputs is taken to have ImageNet's classes."""
-    outputs = _outputs(model, example)
     if labels.min() < 0 or labels.max() >= (outputs or 100_000):
         raise PubDefError("labels must be indices of the model's outputs, from 0.")
     classes = range(outputs if outputs == 1000 else max(2, int(labels.max()) + 1))
@@ -193,7 +190,9 @@ def audit(
     # The caller may be inside no_grad, inference_mode or autocast, and none of them suits an attack.
     with torch.inference_mode(False), torch.enable_grad(), devices.autocast(device, torch.float32):
         example = torch.from_numpy(pixels[:1]).to(device) / 255
-        task, scratch = _task(model, example, y), backbone == "none"
+        outputs = _outputs(model, example)
+        task = _task(outputs, example, y)
+        scratch = backbone == backbones.SCRATCH
         rule = _abstention(model, spec, example, task)
         warnings = _check(model, task, pixels, y[order], device, accuracy, rule)
         weights, size = {}, None
@@ -214,7 +213,7 @@ def audit(
             shape=task.shape,
             sizes=sizes,
             copies=len(y) - len(order),
-            untested=_untested(model, example, task, y[order], rule) or None,
+            untested=_untested(outputs, task, y[order], rule) or None,
             fair_sample=fair_sample(y[order]),
             signature="",
         )

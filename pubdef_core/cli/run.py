@@ -134,10 +134,10 @@ def _command(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
 
 def _threshold(args: argparse.Namespace) -> float | None:
     """The gate, whether it is given as --fail-below or after --config."""
-    configured = [entry.partition("=")[2] for entry in args.config if entry.startswith("fail_below=")]
-    if args.fail_below is not None or not configured:
+    configured = _config(args).get("fail_below")
+    if args.fail_below is not None or configured is None:
         return args.fail_below
-    return validate(Settings, {"fail_below": configured[-1]}).fail_below
+    return validate(Settings, {"fail_below": configured}).fail_below
 
 
 def is_dry(args: argparse.Namespace) -> bool:

@@ -102,7 +102,9 @@ class Subject:
         pictures: Pictures | None,
         limit: int = IMAGES,
     ) -> None:
-        self.images, self.device, self.pictures = images[:limit], device, pictures
+        self.images = images[:limit]
+        self.device = device
+        self.pictures = pictures
         self.config, self.network = ModelConfig(hub="", options={}, task=task), model
         if isinstance(model, SingleModel):
             self.config, bare = model.config, {"preprocessing": Preprocessing(), "serving": None}
@@ -118,8 +120,10 @@ class Subject:
 
     def resizings(self, keys: Keys, kinds: Collection[str] = RESIZINGS) -> Iterator[tuple[str, Keys]]:
         """Other interpolations, if the pictures are resized under these keys."""
-        task, steps = self.config.task, self.config.preprocessing
-        size, moved = task.shape[1:], {}
+        task = self.config.task
+        steps = self.config.preprocessing
+        size = task.shape[1:]
+        moved = {}
         if "image_size" in keys:
             size = (keys["image_size"], keys["image_size"])
         elif steps.resize and steps.resize != size and len(set(steps.resize)) == 1 and not steps.crop:

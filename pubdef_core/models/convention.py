@@ -155,7 +155,8 @@ class Convention(Section):
         return self.alone or self.batch != (1, None)
 
     def _in_batches(self, x: Tensor, work: Callable[[Tensor], Tensor]) -> Tensor:
-        fewest, answers = self.batch[0], []
+        fewest = self.batch[0]
+        answers = []
         for part in x.split(self.most) if self.most else [x]:
             count = part.shape[0]
             if fewest > 1 and count < fewest:

@@ -263,7 +263,9 @@ def verify(
     if tried and is_short and (not keys or "interpolation" in keys):
         words, resizing, gain = _stated_way(tried, first, labels[:IMAGES], gap)
         if resizing:
-            said, keys, better = words, resizing, measured + gain
+            said = words
+            keys = resizing
+            better = measured + gain
     if record and not keys:
         with suppress(OSError):  # The cache may be read-only.
             record.parent.mkdir(parents=True, exist_ok=True)

@@ -47,7 +47,8 @@ def examples(scores: Predictions, cell: int, clean: ImageStore, count: int = 3) 
         before, after = store.originals(block)[offset].astype(float), store[sample].astype(float)
         delta = after - before
         answer = answers[sample]
-        label, classes = scores.labels[sample], [*clean.task.classes, *NO_CLASS_NAMES]
+        label = scores.labels[sample]
+        classes = [*clean.task.classes, *NO_CLASS_NAMES]
         pictures = before, 127.5 * (1 + delta / (np.abs(delta).max() or 1)), after
         first, second, third = map(data_address, pictures)
         found.append(Example(first, second, third, classes[label], classes[answer], bool(answer == label)))
