@@ -30,11 +30,12 @@ from benchmarks.bench import (
     trained_model,
     use_device,
 )
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.inputs.models.settings import ModelSpec
 from pubdef_core import attack, load_model
 from pubdef_core.data.stores import ImageStore
+from pubdef_core.data.task import Task
 from pubdef_core.devices import to_float
-from pubdef_core.study.data import DataSpec, Task
-from pubdef_core.study.models import ModelSpec
 from workflow_scripts.describe_data import describe_data
 from workflow_scripts.fetch_model import fetch_model
 from workflow_scripts.prepare_data import prepare_data

@@ -74,7 +74,7 @@ def run(name: str, folder: Path, options: Sequence[str]) -> None:
     }
     for step, words in commands.items():
         start = time.monotonic()
-        status = subprocess.run([sys.executable, "-m", "pubdef_core.cli", *words], cwd=folder).returncode
+        status = subprocess.run([sys.executable, "-m", "pubdef.cli", *words], cwd=folder).returncode
         row(step, f"status {status}", f"{time.monotonic() - start:.0f} s")
 
 

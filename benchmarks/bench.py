@@ -9,13 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.study.requests import TrainingRequest
+from pubdef_core.attacks.request import Request
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.data.layout import block_size
 from pubdef_core.data.stores import write_images
+from pubdef_core.data.task import Task
 from pubdef_core.devices import DEVICE_VARIABLE, job_device
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.data import DataSpec, Task
-from pubdef_core.study.requests import Request, TrainingConfig
-from pubdef_core.study.threats import Linf
+from pubdef_core.threats import Linf
 from workflow_scripts.generate_attack import generate_attack
 from workflow_scripts.train import train
 
@@ -59,7 +61,7 @@ def colour_images(root: Path, count: int, npz: Path | None) -> tuple[np.ndarray,
         with np.load(npz) as archive:
             images, labels = archive["x_train"].transpose(0, 3, 1, 2), archive["y_train"].ravel()
     else:
-        from pubdef_core.data.readers import read_dataset
+        from pubdef.inputs.data.readers import read_dataset
 
         part = read_dataset(DataSpec(name="fashion-mnist-demo")).parts["train"]
         grey = np.stack(
@@ -79,8 +81,8 @@ def image_store(path: Path, images: np.ndarray, labels: np.ndarray) -> Path:
     return path
 
 
-def config(images: Path, recipe: dict[str, Any], **options: Any) -> TrainingConfig:
-    return TrainingConfig(
+def config(images: Path, recipe: dict[str, Any], **options: Any) -> TrainingRequest:
+    return TrainingRequest(
         recipe=recipe,
         name="benchmark",
         seed=0,

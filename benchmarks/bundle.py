@@ -19,11 +19,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from benchmarks.gpu import BUNDLE, CHECKOUT, CUT
-from pubdef_core.data.readers import read_dataset
-from pubdef_core.data.readers.named import download as download_data
-from pubdef_core.downloads import cache_folder, download
-from pubdef_core.plan.results import plan_file
-from pubdef_core.study.data import DataSpec, Split
+from pubdef.downloads import cache_folder, download
+from pubdef.inputs.data.readers import read_dataset
+from pubdef.inputs.data.readers.named import download as download_data
+from pubdef.inputs.data.settings import DataSpec, Split
+from pubdef.plan.results import plan_file
 
 IMAGES: dict[Split, int] = {"train": 1100, "test": 100}
 LIMIT = 64 << 20

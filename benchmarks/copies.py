@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pubdef_core.data.copies import examine
-from pubdef_core.data.dataset import Part
-from pubdef_core.data.listing import image_files
-from pubdef_core.data.pixels import decode
-from pubdef_core.data.readers import read_dataset
-from pubdef_core.study.data import DataSpec
+from pubdef.inputs.data.copies import examine
+from pubdef.inputs.data.dataset import Part
+from pubdef.inputs.data.listing import image_files
+from pubdef.inputs.data.pixels import decode
+from pubdef.inputs.data.readers import read_dataset
+from pubdef.inputs.data.settings import DataSpec
 
 PLANTED = 100
 SHOWN = 40

@@ -37,7 +37,7 @@ def save_model(file: Path) -> None:
 
 def audit(photos: Path, folder: Path, cores: int) -> tuple[float, float]:
     """The seconds until the first attacked figure, and until the end."""
-    command = [sys.executable, "-m", "pubdef_core.cli", "audit", str(photos), "--cores", str(cores)]
+    command = [sys.executable, "-m", "pubdef.cli", "audit", str(photos), "--cores", str(cores)]
     command += ["--labels", str(photos / "labels.csv"), "--classes", "imagenet"]
     command += ["--timm", BACKBONE, "--weights", "mine.pt"]
     environment = os.environ | {"PUBDEF_CACHE": str(folder / "cache")}

@@ -13,13 +13,13 @@ import timm
 import torch
 from torch import nn
 
-from pubdef_core.models.architectures import build_architecture
+from pubdef.inputs.hubs import huyvnphan, released, robustbench
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef.study import catalogue
+from pubdef_core.data.task import Task
+from pubdef_core.models.architectures.build import build_architecture
 from pubdef_core.models.classifier import ModelConfig
 from pubdef_core.models.flops import count_gflop
-from pubdef_core.models.hubs import huyvnphan, released, robustbench
-from pubdef_core.study import catalogue
-from pubdef_core.study.data import Task
-from pubdef_core.study.models import ModelSpec
 
 SIDES = {"cifar10": 32, "cifar100": 32, "imagenet": 224}
 LARGE = (3, 224, 224)

@@ -12,11 +12,11 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.bench import row
-from pubdef_core.auditing import in_process
+from pubdef.audit import in_process
+from pubdef.inputs.data.settings import DatasetInfo
+from pubdef.plan.results import final_scores, make_plan
+from pubdef.study.schema import Study
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.plan.results import final_scores, make_plan
-from pubdef_core.study.data import DatasetInfo
-from pubdef_core.study.schema import Study
 
 SEARCH = {"search": "race", "escalate": True, "attacks": ["mpgd", "mpgd-decoy-runner-up"], "white_box": False}
 

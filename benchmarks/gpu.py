@@ -68,7 +68,7 @@ def main() -> int:
             "-c", f"import torch; print(torch.__version__, torch.ones(1, device='{options.device}'))"
         ):
             return 1
-        study = ["pubdef_core.cli", "run", CUT, "--results", options.results.resolve()]
+        study = ["pubdef.cli", "run", CUT, "--results", options.results.resolve()]
         study += ["--config", f"device={options.device}", "jobs_per_gpu=8"]
         # A stage that fails does not stop the others, since a GPU's time is scarce.
         passed = [succeeds("-m", *study), *(succeeds("-m", *line.split()) for line in STAGES[options.device])]

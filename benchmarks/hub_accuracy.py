@@ -16,10 +16,10 @@ from torch import Tensor
 from torchvision.transforms.functional import center_crop, resize, to_tensor
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 
-from pubdef_core.imagenet import imagenet_names
-from pubdef_core.models.folder import load_model
-from pubdef_core.study.data import Task
-from pubdef_core.study.models import ModelSpec
+from pubdef.inputs.imagenet import imagenet_names
+from pubdef.inputs.models.folder import load_model
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef_core.data.task import Task
 from workflow_scripts.fetch_model import fetch_model
 
 MODELS = [

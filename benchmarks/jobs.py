@@ -27,15 +27,16 @@ from benchmarks.bench import (
     trained_model,
     use_device,
 )
+from pubdef.jobs.losses import loss_for
+from pubdef.study.requests import Cell
 from pubdef_core import devices, load_attack, load_model
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses.loop import Trainer
 from pubdef_core.defenses.optimiser import make_optimiser
-from pubdef_core.defenses.pubdef import PubDef
+from pubdef_core.defenses.settings import StoredAttack
 from pubdef_core.devices import to_float
 from pubdef_core.models.inference import InferenceCopy
-from pubdef_core.study.requests import Cell, Stream
 from workflow_scripts.score import score
 
 STREAMS = 4
@@ -82,10 +83,13 @@ class Bench:
         )
 
     def epoch(self) -> None:
-        streams = [Stream(source="", attack="", weight=1, store=store) for store in self.stores["train"]]
+        stored_attacks = [
+            StoredAttack(source="", attack="", weight=1, store=store) for store in self.stores["train"]
+        ]
         recipe = {"method": "pubdef", "batch_size": self.options.batch_size, "learning_rate": 0.01}
         trainer = Trainer(
-            PubDef(load_model(self.model), config(self.images, recipe, streams=streams)), self.device
+            loss_for(load_model(self.model), config(self.images, recipe, stored_attacks=stored_attacks)),
+            self.device,
         )
         model = load_model(self.model).to(self.device).to(memory_format=torch.channels_last).train()
         optimiser = make_optimiser(model, trainer.recipe)

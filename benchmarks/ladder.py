@@ -12,15 +12,15 @@ import torch
 
 from benchmarks.bench import row
 from pubdef_core import load_model
+from pubdef_core.attacks.methods import ESCALATED
 from pubdef_core.attacks.perturb import perturb
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import job_device
-from pubdef_core.models.card import Policy
 from pubdef_core.models.ensemble import Ensemble
-from pubdef_core.study.attack_methods import ESCALATED
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.threats import Linf
+from pubdef_core.models.settings import Policy
+from pubdef_core.threats import Linf
 
 EPSILON = 8 / 255
 

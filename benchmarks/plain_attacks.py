@@ -22,9 +22,9 @@ from torch import Tensor, nn
 from benchmarks.bench import row
 from benchmarks.plain_gradients import smooth_relus
 from benchmarks.plain_sources import own_source, training_set
+from pubdef.study.schema import Study
 from pubdef_core import load_model
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.study.schema import Study
 
 ENSEMBLE = "own-0+own-2+own-4+own-6+own-8"
 BATCH = 50

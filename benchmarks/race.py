@@ -18,13 +18,13 @@ import yaml
 
 from benchmarks.attacks import peers
 from benchmarks.bench import row, timed, use_device
+from pubdef.inputs.data.splits import interleave
+from pubdef.study.ladder import heats
 from pubdef_core import load_model
-from pubdef_core.data.splits import interleave
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import to_float
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.significance import clearly_above
-from pubdef_core.study.ladder import heats
+from pubdef_core.evaluation.significance import clearly_above
 
 STUDY = Path(__file__).parent / "studies/race.yaml"
 BASELINE_IMAGES = 50
@@ -56,7 +56,7 @@ def replay(results: Path) -> None:
 
 def _run(study: Path, scratch: str) -> tuple[float, float]:
     """Seconds, and the worst case."""
-    start, command = time.monotonic(), [sys.executable, "-m", "pubdef_core.cli", "run", str(study)]
+    start, command = time.monotonic(), [sys.executable, "-m", "pubdef.cli", "run", str(study)]
     subprocess.run([*command, "--results", scratch, "--cores", "1"], check=True, capture_output=True)
     return time.monotonic() - start, pd.read_csv(f"{scratch}/race/tables/summary.csv")["worst"][0]
 

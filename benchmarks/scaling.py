@@ -45,7 +45,7 @@ def measure(count: int) -> dict[str, tuple[float, float]]:
     with tempfile.TemporaryDirectory() as scratch:
         study, results = write_study(Path(scratch), count), Path(scratch, "results")
         options = ["--results", str(results), "--cores", "1", "--config", "device=cpu", "work_ahead=false"]
-        subprocess.run([sys.executable, "-m", "pubdef_core.cli", "run", study, *options], check=True)
+        subprocess.run([sys.executable, "-m", "pubdef.cli", "run", study, *options], check=True)
         records = results / "study/benchmarks"
         jobs = pd.concat(
             [

@@ -19,13 +19,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks.bench import row, timed, use_device
+from pubdef.study.leaks import Effort
 from pubdef_core import attack, load_attack, load_model
 from pubdef_core.data.chunks import Chunked
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import to_float
 from pubdef_core.evaluation.predictions import majority
 from pubdef_core.models.ensemble import noisy_weights
-from pubdef_core.study.leaks import Effort
 
 AIMS = ("targeted", "untargeted")
 EFFORTS = (

@@ -7,8 +7,13 @@ from itertools import pairwise
 
 from pydantic.fields import FieldInfo
 
-from pubdef_core.study import ablations, attacks, data, defenses, leaks, models, schema, sources
-from pubdef_core.study.base import Section
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef.study import ablations, defenses, leaks, schema, sources
+from pubdef_core.attacks.settings import AttackSpec
+from pubdef_core.data.task import Decoding
+from pubdef_core.defenses import settings as core
+from pubdef_core.settings import Section
 
 HEADING = """\
 # Study keys
@@ -17,19 +22,19 @@ This page is made from the schema that checks a [study file](study.md). A dash m
 that its meaning gives the default."""
 SECTIONS: dict[str, list[type[Section]]] = {
     "The top level": [schema.Study],
-    "`data`": [data.DataSpec, data.Reading],
-    "A ready-made model": [models.ModelSpec],
+    "`data`": [DataSpec, Decoding],
+    "A ready-made model": [ModelSpec],
     "A source": [sources.Placed, sources.TrainedSource, sources.EnsembleSource, sources.LeakedSource],
-    "An attack": [attacks.AttackSpec],
+    "An attack": [AttackSpec],
     "`training_attacks`": [schema.TrainingAttacks],
-    "Any trained defense": [defenses.Training, defenses.Trained],
+    "Any trained defense": [defenses.Training, core.Training, defenses.Trained],
     "`pretrained`": [defenses.Pretrained],
-    "`adversarial`": [defenses.Adversarial],
-    "`pubdef`": [defenses.PubDef],
+    "`adversarial`": [core.Adversarial],
+    "`pubdef`": [defenses.PubDef, core.PubDef],
     "`pubdef-hardened`, besides those": [defenses.Hardened],
-    "`pubdef-at`, besides those": [defenses.PubDefAdversarial],
+    "`pubdef-at`, besides those": [defenses.PubDefAdversarial, core.PubDefAdversarial],
     "`custom`": [defenses.Custom],
-    "TRS and DVERGE": [defenses.EnsembleTraining, defenses.Trs, defenses.Dverge],
+    "TRS and DVERGE": [defenses.EnsembleTraining, defenses.Trs, core.Trs, defenses.Dverge, core.Dverge],
     "`ensemble-at` and `ensemble-adtrain`": [defenses.Retrained],
     "`pool`": [defenses.Pool],
     "`game`": [schema.Game],

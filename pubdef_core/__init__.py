@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from pubdef_core.errors import PubDefError
 
 if TYPE_CHECKING:
+    from pubdef.audit.api import audit
+    from pubdef.inputs.models.folder import load_model
     from pubdef_core.attacks.api import attack
-    from pubdef_core.auditing.api import audit
     from pubdef_core.data.stores import load_attack
     from pubdef_core.evaluation.game import solve_game
-    from pubdef_core.models.folder import load_model
 
 __all__ = ["PubDefError", "attack", "audit", "load_attack", "load_model", "solve_game"]
 __version__ = "0.1.0"
@@ -25,15 +25,15 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that planning a study never pays for torch.
 _HOMES = {
-    "attack": "attacks.api",
-    "audit": "auditing.api",
-    "load_attack": "data.stores",
-    "load_model": "models.folder",
-    "solve_game": "evaluation.game",
+    "attack": "pubdef_core.attacks.api",
+    "audit": "pubdef.audit.api",
+    "load_attack": "pubdef_core.data.stores",
+    "load_model": "pubdef.inputs.models.folder",
+    "solve_game": "pubdef_core.evaluation.game",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)

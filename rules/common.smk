@@ -9,14 +9,19 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from pubdef_core.errors import PubDefError, no_room
-from pubdef_core.plan.job import Cost, paths_in
-from pubdef_core.plan.papers.targets import NAMES as PAPER_TARGETS
-from pubdef_core.plan.papers.targets import Papers
-from pubdef_core.plan.results import SUMMARY, TABLES, job_for, naming
-from pubdef_core.running.console import closing_words
-from pubdef_core.running.results_folder import release_kept
-from pubdef_core.running.workflow import Run
+from pubdef_core.errors import PubDefError
+from pubdef_core.errors import no_room
+from pubdef.plan.job import Cost
+from pubdef.plan.job import paths_in
+from pubdef.plan.papers.targets import NAMES as PAPER_TARGETS
+from pubdef.plan.papers.targets import Papers
+from pubdef.plan.results import SUMMARY
+from pubdef.plan.results import TABLES
+from pubdef.plan.results import job_for
+from pubdef.plan.results import naming
+from pubdef.report.console import closing_words
+from pubdef.run.results_folder import release_kept
+from pubdef.run.workflow import Run
 
 STARTED = time.time()
 IMPORTED = bool(__name__)  # It is empty in the main Snakefile, and a module's name in a module.

@@ -13,7 +13,7 @@ from snakemake_interface_logger_plugins.common import LogEvent
 from pubdef_core.progress import say, status_line
 
 if TYPE_CHECKING:
-    from pubdef_core.running.narration import Outlook
+    from pubdef.run.narration import Outlook
 
 TAIL_LINES = 12
 QUIET_SECONDS = 30
@@ -40,7 +40,7 @@ class Clock:
         self.updates = outlook.updates
 
     def start(self, job: int, passes: float) -> None:
-        from pubdef_core.plan.estimate import JOB_PASSES  # Every Snakemake run imports this plugin.
+        from pubdef.plan.estimate import JOB_PASSES  # Every Snakemake run imports this plugin.
 
         if self.updates != self.outlook.updates:
             self.updates = self.outlook.updates
@@ -83,7 +83,7 @@ class LogHandler(LogHandlerBase):
         self.calm = self.table_only = self.failed = False
         self.preamble: list[str] | None = []
         """What Snakemake says before a run. If none follows, as under --unlock, it is what was asked for."""
-        from pubdef_core.running.narration import OUTLOOK
+        from pubdef.run.narration import OUTLOOK
 
         self.total = 0
         self.clock = Clock(OUTLOOK)
@@ -128,7 +128,7 @@ class LogHandler(LogHandlerBase):
         return " | ".join(filter(None, [worst, self._time_left(), doing or "planning the next jobs"]))
 
     def _briefly(self, record: logging.LogRecord) -> str | None:
-        from pubdef_core.running.lifeline import INTERRUPTED
+        from pubdef.run.lifeline import INTERRUPTED
 
         fields = vars(record)
         match fields.get("event"):

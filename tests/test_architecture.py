@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,46 +11,85 @@ import pytest
 
 import pubdef_core
 
-PACKAGE = Path(pubdef_core.__file__).parent
-LAYERS = ("study", "data", "models", "attacks", "defenses", "evaluation")
-MAY_IMPORT = {
-    **{layer: set(LAYERS[:number]) for number, layer in enumerate(LAYERS)},
-    "export": set(LAYERS),
-    "plan": {"study", "data", "models"},
-    "auditing": {*LAYERS, "plan", "running"},
-    "running": {"study", "data", "models", "plan"},
-    "cli": {*LAYERS, "export", "plan", "running", "auditing"},
-}
+ROOT = Path(pubdef_core.__file__).parents[1]
+FACE = ROOT / "pubdef_core/__init__.py"
+LAYERS = [
+    *("pubdef_core", "pubdef_core.data", "pubdef_core.models", "pubdef_core.attacks"),
+    *("pubdef_core.defenses", "pubdef_core.evaluation"),
+    *("pubdef", "pubdef.inputs", "pubdef.study", "pubdef.plan", "pubdef.jobs", "pubdef.report"),
+    *("pubdef.export", "workflow_scripts", "pubdef.run", "pubdef.audit", "pubdef.cli"),
+    *("snakemake_logger_plugin_pubdef", "snakemake"),
+]
+"""Each may name only those before it. A package's own name stands for the files at its top."""
+MODULE = re.compile(r"(pubdef|pubdef_core|workflow_scripts|snakemake)\.([\w.]*)")
 
 
-def imported(file):
-    """Every dotted name that a module imports, inside functions too."""
-    for node in ast.walk(ast.parse(file.read_bytes())):
+def layer_of(dotted):
+    return max((layer for layer in LAYERS if f"{dotted}.".startswith(f"{layer}.")), key=len, default=None)
+
+
+def named(code):
+    """The modules that it imports, inside functions too, and those that it spells as text."""
+    for node in ast.walk(ast.parse(code)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{file} has a relative import"
+            assert not node.level, "a relative import would escape this test"
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Constant) and MODULE.fullmatch(str(node.value)):
+            yield node.value
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+            yield from (word.value for word in node.args if isinstance(word, ast.Constant))
+
+
+def names_above(module, code):
+    above = LAYERS[LAYERS.index(layer_of(module)) + 1 :]
+    return [name for name in named(code) if layer_of(name) in above]
 
 
 def test_imports_point_one_way():
-    assert {file.parent.name for file in PACKAGE.glob("*/__init__.py")} == set(MAY_IMPORT)
-    wrong = []
-    for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
-        home = file.relative_to(PACKAGE).parts[0]
-        forbidden = MAY_IMPORT.keys() - MAY_IMPORT.get(home, set()) - {home}
-        prefixes = [f"pubdef_core.{layer}." for layer in forbidden]
-        prefixes += ["snakemake", "workflow_scripts"]
-        wrong += [f"{file}: {name}" for name in imported(file) if f"{name}.".startswith(tuple(prefixes))]
-    assert wrong == []
+    files = [
+        file for top in ("pubdef_core", "pubdef", "workflow_scripts") for file in ROOT.glob(f"{top}/**/*.py")
+    ]
+    folders = {".".join(file.relative_to(ROOT).parts[:-1][:2]) for file in files}
+    assert folders <= set(LAYERS)
+    wrong = {}
+    for file in set(files) - {FACE}:
+        module = ".".join(file.relative_to(ROOT).with_suffix("").parts)
+        found = names_above(module, file.read_bytes())
+        if module == "pubdef.run.workflow":  # It only has a job's process import this ahead of time.
+            found = [name for name in found if name != "snakemake.cli"]
+        if found:
+            wrong[module] = found
+    assert wrong == {}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import snakemake",
+        "def later():\n    from pubdef.plan import job",
+        "from pubdef import artifacts",
+        "import_module('pubdef')",
+        "import_module(f'workflow_scripts.{script}')",
+        "HOME = 'pubdef.inputs.hubs'",
+    ],
+)
+def test_any_way_of_reaching_up_from_the_core_is_seen(code):
+    assert names_above("pubdef_core.attacks.loop", code)
+
+
+def test_the_core_is_small():
+    files = (ROOT / "pubdef_core").rglob("*.py")
+    assert sum(len(file.read_bytes().splitlines()) for file in files) < 9000
 
 
 def test_planning_imports_no_torch_and_no_hub():
     code = (
-        "import sys, pubdef_core.running.workflow\n"
-        "from pubdef_core.locations import STUDIES\n"
-        "from pubdef_core.plan.results import plan_file\n"
-        "from pubdef_core.plan.papers.targets import Papers\n"
+        "import sys, pubdef.run.workflow\n"
+        "from pubdef.locations import STUDIES\n"
+        "from pubdef.plan.results import plan_file\n"
+        "from pubdef.plan.papers.targets import Papers\n"
         "assert Papers(plan_file(STUDIES / 'cifar10.yaml')).results\n"
         "print(*sys.modules)"
     )

@@ -8,26 +8,27 @@ import pytest
 import torch
 from torch import nn
 
+from pubdef.inputs.hubs.factory import call
+from pubdef.jobs.losses import loss_for
+from pubdef.study.requests import Cell
 from pubdef_core import PubDefError, attack, devices, load_attack, load_model
 from pubdef_core.attacks import surrogate
+from pubdef_core.attacks.methods import COMPOSITIONS
 from pubdef_core.attacks.perturb import perturb
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.data.feed import Batch, Feed
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses import inner
 from pubdef_core.defenses.loop import Trainer
 from pubdef_core.defenses.method import TrainingState
-from pubdef_core.defenses.registry import LOSSES
+from pubdef_core.defenses.settings import StoredAttack
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.models.card import Policy
 from pubdef_core.models.copying import WorkingCopy, is_quantised, plain_copy
 from pubdef_core.models.ensemble import Ensemble
-from pubdef_core.models.hubs.factory import call
 from pubdef_core.models.predict import Predictor
-from pubdef_core.study.attack_methods import COMPOSITIONS
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.requests import Cell, Stream
-from pubdef_core.study.threats import Linf
+from pubdef_core.models.settings import Policy
+from pubdef_core.threats import Linf
 from tests.toys import attack_store, config, fetched, grid_images, image_store, levels, small_network, trained
 from workflow_scripts.score import score
 
@@ -52,11 +53,11 @@ def never_waits(device):
 
 
 @pytest.fixture
-def streams(toy):
+def stored_attacks(toy):
     store = attack_store(
         toy / "stream.zarr", toy / "a", toy / "train.zarr", split="train", copies=2, crop=True
     )
-    return [Stream(source="a", attack="pgd", weight=1, store=store)] * 2
+    return [StoredAttack(source="a", attack="pgd", weight=1, store=store)] * 2
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -78,7 +79,7 @@ def test_an_attack_never_leaves_the_device(device, never_waits, method):
     + [{"method": "pubdef", "loss": loss} for loss in ("random", "sampled", "top-k", "dynamic-acc")],
     ids=lambda recipe: recipe.get("loss", recipe["method"]),
 )
-def test_a_training_step_never_leaves_the_device(device, never_waits, toy, streams, recipe):
+def test_a_training_step_never_leaves_the_device(device, never_waits, toy, stored_attacks, recipe):
     name, device = recipe["method"], torch.device(device)
     short = {"smoothness_steps": 1} if "trs" in name else {"distill_steps": 1} if "dverge" in name else {}
     model = (
@@ -90,11 +91,11 @@ def test_a_training_step_never_leaves_the_device(device, never_waits, toy, strea
     settings = config(
         toy,
         recipe | short | {"optimizer": "sgd", "augment": True, "cutmix": True},
-        streams=streams,
+        stored_attacks=stored_attacks,
         fixed=fixed,
         precision="auto",
     )
-    trainer = Trainer(LOSSES[name](model.to(device), settings), device)
+    trainer = Trainer(loss_for(model.to(device), settings), device)
     batch = Batch(
         *(part.to(device) for part in next(trainer.method.feed(trainer.images, torch.device("cpu")).epoch(0)))
     )
@@ -139,9 +140,13 @@ def test_the_gpu_is_fed_the_same_batches_resident_or_streamed(tmp_path, room):
 
 
 @pytest.mark.cuda
-def test_jobs_on_the_gpu_train_attack_and_score(toy, streams, tmp_path):
+def test_jobs_on_the_gpu_train_attack_and_score(toy, stored_attacks, tmp_path):
     model = trained(
-        toy, tmp_path / "model", {"method": "pubdef", "epochs": 4}, streams=streams, precision="auto"
+        toy,
+        tmp_path / "model",
+        {"method": "pubdef", "epochs": 4},
+        stored_attacks=stored_attacks,
+        precision="auto",
     )
     store = load_attack(attack_store(tmp_path / "b.zarr", toy / "b", toy / "validation.zarr"))
     cells = [Cell(source="b", attack="pgd", store=store.path)]
@@ -221,7 +226,7 @@ def test_the_older_matmul_switch_stays_readable_and_is_put_back_after_an_error(p
 
 
 @pytest.mark.parametrize("method", ["adversarial", "pubdef-at"])
-def test_validation_attacks_in_the_studys_precision(toy, streams, method, monkeypatch):
+def test_validation_attacks_in_the_studys_precision(toy, stored_attacks, method, monkeypatch):
     sources = []
 
     def unchanged(source, budget, *_, **__):
@@ -229,8 +234,8 @@ def test_validation_attacks_in_the_studys_precision(toy, streams, method, monkey
         return budget.start(devices.generator(torch.device("cpu"), 0))
 
     monkeypatch.setattr(inner, "pgd", unchanged)
-    settings = config(toy, {"method": method}, streams=streams, precision="float32")
-    loss = LOSSES[method](load_model(toy / "b"), settings)
+    settings = config(toy, {"method": method}, stored_attacks=stored_attacks, precision="float32")
+    loss = loss_for(load_model(toy / "b"), settings)
     loss.validate(ImageStore(settings.validation), torch.device("cpu"))
     assert sources and all(source.exact for source in sources)
 

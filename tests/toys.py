@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from torch import nn
 
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef.study.requests import Cell, TrainingRequest
+from pubdef_core.attacks.request import Request
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.data.layout import block_size, stored_training_shape
 from pubdef_core.data.stores import ImageStore, write_images
+from pubdef_core.data.task import Task
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.data import Task
-from pubdef_core.study.models import ModelSpec
-from pubdef_core.study.requests import Cell, Request, TrainingConfig
-from pubdef_core.study.threats import Linf
+from pubdef_core.threats import Linf
 from workflow_scripts.check_model import check_model
 from workflow_scripts.fetch_model import fetch_model
 from workflow_scripts.generate_attack import generate_attack
@@ -118,7 +119,7 @@ def config(root, recipe, name="model", **options):
     }
     paths = {"images": root / "train.zarr", "validation": root / "validation.zarr"}
     settings = {"seed": 0, "precision": "float32", "epsilon": 24 / 255, "validation_images": 64} | paths
-    return TrainingConfig(recipe=quick | recipe, name=name, **settings | options)
+    return TrainingRequest(recipe=quick | recipe, name=name, **settings | options)
 
 
 def trained(root, folder, recipe, **options):

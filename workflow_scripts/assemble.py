@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pubdef_core.artifacts import link_tree
+from pubdef.artifacts import link_tree
+from pubdef.inputs.models.card import member_folders, read_card
+from pubdef.inputs.models.folder import save_ensemble
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.card import Policy, member_folders, read_card
-from pubdef_core.models.folder import save_ensemble
+from pubdef_core.models.settings import Policy
 
 
 def assemble(
@@ -23,5 +24,9 @@ def assemble(
     if policy is None:
         link_tree(models[0], folder)
     else:
-        streams = [stream for model in models for stream in read_card(model)["provenance"].get("against", [])]
-        save_ensemble(models, policy, folder, {"against": sorted({tuple(stream) for stream in streams})})
+        stored_attacks = [
+            stream for model in models for stream in read_card(model)["provenance"].get("against", [])
+        ]
+        save_ensemble(
+            models, policy, folder, {"against": sorted({tuple(stream) for stream in stored_attacks})}
+        )

@@ -4,18 +4,19 @@ from pathlib import Path
 
 import numpy as np
 
-from pubdef_core.artifacts import write_json
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.inputs.models.card import read_card
+from pubdef.inputs.models.deployed import show_refusal
+from pubdef.inputs.models.folder import load_model
+from pubdef.inputs.models.function_predictor import predictor_of
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef.jobs.alternatives import IMAGES, MEASURED_ON, Pictures, Subject
+from pubdef.jobs.setup_check import complaint, uselessness, verify
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import job_device
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.alternatives import IMAGES, MEASURED_ON, Pictures, Subject
-from pubdef_core.models.card import read_card
-from pubdef_core.models.deployed import show_refusal
-from pubdef_core.models.folder import load_model
-from pubdef_core.models.predict import Predictor, example_from
-from pubdef_core.models.setup_check import complaint, uselessness, verify
-from pubdef_core.study.data import DataSpec
-from pubdef_core.study.models import ModelSpec
+from pubdef_core.files import write_json
+from pubdef_core.models.predict import example_from
 
 
 def check_model(
@@ -34,7 +35,7 @@ def check_model(
     clean, classifier, device = ImageStore(images), load_model(model), job_device()
     if "in_memory" not in read_card(model):  # A caller's model is left as it is.
         show_refusal(classifier)
-    count, predictor = min(len(clean), MEASURED_ON), Predictor(classifier, example_from(clean, device))
+    count, predictor = min(len(clean), MEASURED_ON), predictor_of(classifier, example_from(clean, device))
     predicted, labels, task = predictor.first(clean, count), clean.labels[:count], clean.task
     measured = float(100 * np.mean(predicted == labels))
     found = [*read_card(model)["provenance"].get("warnings", []), *predictor.warnings]

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pubdef_core.artifacts import link_tree, write_json
+from pubdef.artifacts import link_tree
+from pubdef.inputs.models.card import RECORD
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.models.card import RECORD
+from pubdef_core.files import write_json
 
 
 def standing(predictions: Predictions) -> dict[str, Any]:

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pubdef_core.artifacts import write_json
-from pubdef_core.evaluation.grid import balanced
+from pubdef.report.grid import balanced
+from pubdef.report.race import beaten
+from pubdef.report.results import Results
+from pubdef.study.climbing import PROGRESS, Outcome, Progress, advance
+from pubdef.study.facts import Facts
+from pubdef.study.ladder import Attempt, Ladder
+from pubdef.study.requests import Cell
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.evaluation.race import beaten
-from pubdef_core.study.climbing import PROGRESS, Outcome, Progress, advance
-from pubdef_core.study.facts import Facts
-from pubdef_core.study.ladder import Attempt, Ladder
-from pubdef_core.study.requests import Cell
-from workflow_scripts.report.results import Results
+from pubdef_core.files import write_json
 from workflow_scripts.tabulate import write_tables
 from workflow_scripts.write_page import write_report
 

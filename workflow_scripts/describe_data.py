@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pubdef_core.artifacts import write_json
-from pubdef_core.data.pixels import check_range
-from pubdef_core.data.prepare import task_of
-from pubdef_core.data.readers import read_dataset
-from pubdef_core.data.readers.named import download
-from pubdef_core.data.staleness import Rereading
+from pubdef.inputs.data.pixels import check_range
+from pubdef.inputs.data.prepare import task_of
+from pubdef.inputs.data.readers import read_dataset
+from pubdef.inputs.data.readers.named import download
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.inputs.data.staleness import Rereading
+from pubdef.inputs.models.settings import ModelSpec
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.study.data import DataSpec, Task
-from pubdef_core.study.models import ModelSpec
+from pubdef_core.data.task import Task
+from pubdef_core.files import write_json
 
 _RANGE_SAMPLE = 100
 """About how many files tell whether 16-bit images use their range."""
@@ -27,7 +28,7 @@ def describe_data(folder: Path, *, spec: DataSpec, owner: ModelSpec | None = Non
         check_range([dataset.root / file for file in files[:: max(1, len(files) // _RANGE_SAMPLE)]])
     task = task_of(dataset, spec, owner, check_all=True)
     write_json(
-        folder / "task.json", task.model_dump(mode="json", exclude=None if task.reading else {"reading"})
+        folder / "task.json", task.model_dump(mode="json", exclude=None if task.decoding else {"decoding"})
     )
 
 

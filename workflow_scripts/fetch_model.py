@@ -21,15 +21,16 @@ import torch
 import torch.nn.functional as F
 
 import pubdef_core
-from pubdef_core.artifacts import write_json
-from pubdef_core.locations import package_root
-from pubdef_core.models.card import BEHAVIOUR, read_card
-from pubdef_core.models.fetch import fetched
-from pubdef_core.models.folder import load_model, save_single
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.inputs.models.card import BEHAVIOUR, read_card
+from pubdef.inputs.models.fetch import fetched
+from pubdef.inputs.models.folder import load_model, save_single
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef.locations import package_root
+from pubdef.user_code import parse
+from pubdef_core.data.task import Task
+from pubdef_core.files import write_json
 from pubdef_core.provenance import file_digest
-from pubdef_core.study.data import DataSpec, Task
-from pubdef_core.study.models import ModelSpec
-from pubdef_core.user_code import parse
 
 
 def _download(folder: Path, *, spec: ModelSpec, task: Task) -> None:

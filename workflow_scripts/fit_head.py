@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pubdef_core.artifacts import link_tree
-from pubdef_core.data.learnt import learnt_from
+from pubdef.artifacts import link_tree
+from pubdef.inputs.data.learnt import learnt_from
+from pubdef.inputs.models.card import BEHAVIOUR, CARD, WEIGHTS, read_card
+from pubdef.inputs.models.folder import load_model, save_single
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import Batcher, job_device, to_float
-from pubdef_core.models.card import BEHAVIOUR, CARD, WEIGHTS, read_card
 from pubdef_core.models.classifier import SingleModel
-from pubdef_core.models.folder import load_model, save_single
 from pubdef_core.models.heads import FOLDS, HEAD, Headed, folds_of
 from pubdef_core.progress import track
 

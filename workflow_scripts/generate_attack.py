@@ -8,21 +8,23 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
+from pubdef.inputs.models.card import read_card
+from pubdef.inputs.models.deployed import load_deployed
+from pubdef.inputs.models.folder import load_model
+from pubdef.user_code import own_function
 from pubdef_core.attacks.attacker import Attacker, Columns
 from pubdef_core.attacks.fast_copies import PROBE_IMAGES
+from pubdef_core.attacks.request import Request
+from pubdef_core.attacks.writer import SHARD_NOTE, DeltaWriter
 from pubdef_core.data.chunks import Chunked
 from pubdef_core.data.crops import crop_and_flip, draw_crops, padding
 from pubdef_core.data.stores import AttackStore, ImageStore
-from pubdef_core.data.writer import SHARD_NOTE, DeltaWriter
 from pubdef_core.devices import job_device
-from pubdef_core.models.card import Policy, read_card
-from pubdef_core.models.deployed import load_deployed
 from pubdef_core.models.ensemble import Ensemble
-from pubdef_core.models.folder import load_model
 from pubdef_core.models.predict import example_from
+from pubdef_core.models.settings import Policy
 from pubdef_core.progress import track
 from pubdef_core.provenance import derive_seed, digest
-from pubdef_core.study.requests import Request
 
 
 def _all_counted(stores: Iterable[Path | None]) -> bool:
@@ -91,7 +93,8 @@ def generate_attack(
     folders = [model] if isinstance(model, Path) else model
     attacked, rule = load_deployed(folders[0]) if white_box else (_source(folders), None)
     probe = example_from(clean, device, PROBE_IMAGES)
-    attacker = Attacker(attacked, probe, request, white_box=white_box, abstention=rule)
+    function = own_function(request.attack.function) if request.attack.function else None
+    attacker = Attacker(attacked, probe, request, white_box=white_box, abstention=rule, function=function)
     counted = not request.for_training and _all_counted([first, *parts])
     writer = DeltaWriter(folder, request, clean, pack, counted=counted)
     source = attacker.source

@@ -6,12 +6,12 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from pubdef_core.data.listing import image_files
-from pubdef_core.data.pixels import file_shape, fit
+from pubdef.inputs.data.listing import image_files
+from pubdef.inputs.data.pixels import file_shape, fit
+from pubdef_core.attacks.request import Request
+from pubdef_core.attacks.writer import DeltaWriter
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.data.writer import DeltaWriter
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.requests import Request
 
 Reader = Callable[[slice], np.ndarray]
 """From rows of the test store to their uint8 NCHW counterparts."""

@@ -9,4 +9,4 @@ from pydantic import validate_call
 
 def paper_result(folder: Path, *, renderer: str, arguments: dict[str, Any]) -> None:
     """`renderer` is "module:function" under `papers`. A table need not wait for matplotlib."""
-    validate_call(resolve_name(f"workflow_scripts.papers.{renderer}"))(folder, **arguments)
+    validate_call(resolve_name(f"pubdef.report.papers.{renderer}"))(folder, **arguments)

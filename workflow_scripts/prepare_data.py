@@ -9,19 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from pubdef_core.data.copies import contents_of
-from pubdef_core.data.dataset import Picture
+from pubdef.inputs.data.copies import contents_of
+from pubdef.inputs.data.dataset import Picture
+from pubdef.inputs.data.learnt import store_checksums
+from pubdef.inputs.data.pixels import DEFAULT, WHITE, fit
+from pubdef.inputs.data.prepare import own_transform
+from pubdef.inputs.data.readers import read_dataset
+from pubdef.inputs.data.settings import DataSpec, Split
+from pubdef.inputs.data.splits import select_splits
+from pubdef.inputs.models.settings import ModelSpec
 from pubdef_core.data.layout import block_size, stored_training_shape
-from pubdef_core.data.learnt import store_checksums
-from pubdef_core.data.pixels import DEFAULT, WHITE, fit
-from pubdef_core.data.prepare import own_transform
-from pubdef_core.data.readers import read_dataset
-from pubdef_core.data.splits import select_splits
 from pubdef_core.data.stores import write_images
+from pubdef_core.data.task import Task
 from pubdef_core.errors import PubDefError
 from pubdef_core.progress import track
-from pubdef_core.study.data import DataSpec, Split, Task
-from pubdef_core.study.models import ModelSpec
 
 MAX_NAMED_FILES = 20_000
 """A store up to this size lists its images' file names. Every job that opens it reads the list."""
@@ -49,7 +50,7 @@ def prepare_data(
         attributes["files"] = [part.files[i] for i in index]
     own, white = own_transform(dataset, spec, owner, task.shape), spec.white_level or WHITE
     to_shape = partial(
-        fit, task=task.shape, stored=shape, white=white, reading=task.reading or DEFAULT, own=own
+        fit, task=task.shape, stored=shape, white=white, decoding=task.decoding or DEFAULT, own=own
     )
     blocks = _blocks(part.pictures(index, folder), len(index), to_shape, task, f"{split} images, block")
     if contents:

@@ -6,19 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pubdef_core.artifacts import replacing, write_json
+from pubdef.inputs.models.folder import load_target
+from pubdef.inputs.models.function_predictor import predictor_of
+from pubdef.report.queries import RECORD, block_file
 from pubdef_core.attacks.queries import Oracle, geoda, hop_skip_jump, square
 from pubdef_core.attacks.queries.oracle import Model
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import Batcher, exact_float32, job_device, to_float
-from pubdef_core.evaluation.queries import RECORD, block_file
+from pubdef_core.files import replacing, write_json
 from pubdef_core.models.classifier import Classifier
 from pubdef_core.models.ensemble import Ensemble
-from pubdef_core.models.folder import load_target
-from pubdef_core.models.predict import Predictor, example_from
+from pubdef_core.models.predict import example_from
 from pubdef_core.progress import track
 from pubdef_core.provenance import derive_seed
-from pubdef_core.study.threats import grey_levels
+from pubdef_core.threats import grey_levels
 
 HARD_LABEL = {"hop-skip-jump": hop_skip_jump, "geoda": geoda}
 FRESH_ANSWERS = 10
@@ -30,11 +31,11 @@ def _as_deployed(model: Classifier, example: Tensor) -> tuple[Model, bool]:
     if isinstance(model, Ensemble) and model.policy.is_random:
         model, batcher = model.to(example.device), Batcher(1024)
         return lambda x: torch.cat(batcher.map(lambda rows: model(x[rows]), len(x))), True
-    predictor = Predictor(model, example)
+    predictor = predictor_of(model, example)
 
     def answer(x: Tensor) -> Tensor:
         logits = torch.stack([member.logits(x) for member in predictor.members])
-        return predictor.combine(logits) if predictor.combine else logits[0]
+        return model.combine(logits) if isinstance(model, Ensemble) else logits[0]
 
     return answer, False
 

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pubdef_core.artifacts import write_json
+from pubdef.inputs.models.card import read_card
+from pubdef.study.defenses import PubDef, Recipe
+from pubdef.study.requests import TrainingRequest
+from pubdef_core.attacks.request import Request
+from pubdef_core.attacks.settings import AttackSpec
+from pubdef_core.defenses.settings import StoredAttack
 from pubdef_core.evaluation.predictions import Predictions, Scored
-from pubdef_core.models.card import read_card
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.defenses import PubDef, Recipe
-from pubdef_core.study.requests import Request, Stream, TrainingConfig
+from pubdef_core.files import write_json
 from workflow_scripts.generate_attack import generate_attack
 
 RESPONSE = "response.json"
@@ -41,7 +43,7 @@ class Responder:
         self,
         folder: Path,
         home: Path,
-        config: TrainingConfig,
+        config: TrainingRequest,
         scores: Predictions,
         models: Mapping[str, Path],
         attacks: Mapping[str, AttackSpec],
@@ -64,24 +66,26 @@ class Responder:
         )
         return relative
 
-    def stream(self, source: str, attack: str, weight: float) -> Stream:
+    def stream(self, source: str, attack: str, weight: float) -> StoredAttack:
         store = self.home / self._store(source, attack)
-        return Stream(
+        return StoredAttack(
             source=source, attack=attack, weight=weight, store=store, check=self.checks[source, attack]
         )
 
-    def swapped(self, old: str, new: str) -> list[Stream]:
-        return [self.stream(new, s.attack, s.weight) if s.source == old else s for s in self.config.streams]
+    def swapped(self, old: str, new: str) -> list[StoredAttack]:
+        return [
+            self.stream(new, s.attack, s.weight) if s.source == old else s for s in self.config.stored_attacks
+        ]
 
-    def extended(self, cell: Scored, share: float) -> list[Stream]:
+    def extended(self, cell: Scored, share: float) -> list[StoredAttack]:
         """The response takes `share` of the mix, on top of any that it has already."""
-        streams = list(self.config.streams)
-        weight = share / (1 - share) * sum(stream.weight for stream in streams)
-        for number, stream in enumerate(streams):
+        stored_attacks = list(self.config.stored_attacks)
+        weight = share / (1 - share) * sum(stream.weight for stream in stored_attacks)
+        for number, stream in enumerate(stored_attacks):
             if (stream.source, stream.attack) == (cell.source, cell.attack):
-                streams[number] = stream.model_copy(update={"weight": stream.weight + weight})
-                return streams
-        return [*streams, self.stream(cell.source, cell.attack, weight)]
+                stored_attacks[number] = stream.model_copy(update={"weight": stream.weight + weight})
+                return stored_attacks
+        return [*stored_attacks, self.stream(cell.source, cell.attack, weight)]
 
 
 def respond(
@@ -101,14 +105,14 @@ def respond(
     In the `first` round, `model` is the one that was trained in full, with whatever values tuning chose.
     """
     assert isinstance(recipe, PubDef)
-    scores, config = Predictions(predictions), TrainingConfig(**read_card(model)["provenance"]["course"])
+    scores, config = Predictions(predictions), TrainingRequest(**read_card(model)["provenance"]["course"])
     responder = Responder(folder, folder.with_suffix(""), config, scores, models, attacks, template)
     reason = f"No source does over {recipe.swap_threshold:g} points more harm than its group's."
     reason = reason if swap else "No attack that was scored is a transfer attack."
     changes: dict[str, Any] = {}
     if swap and (found := find_swap(scores, recipe.swap_threshold)):
         reason = f"{found[1]} does {found[2]:.1f} points more harm than {found[0]}, and takes its place."
-        changes = {"streams": responder.swapped(found[0], found[1])}
+        changes = {"stored_attacks": responder.swapped(found[0], found[1])}
     elif not swap and (worst := scores.worst_cell()):
         cell = scores.cells[worst]
         reason = f"{cell.attack} from {cell.source} left {scores.accuracy(worst):.1f}%, and joins the mix."
@@ -116,7 +120,7 @@ def respond(
         last = config.recipe
         gentle = {"epochs": recipe.round_epochs or max(1, last.epochs // 4), "learning_rate": last.rate / 5}
         changes = {
-            "streams": responder.extended(cell, recipe.response_share),
+            "stored_attacks": responder.extended(cell, recipe.response_share),
             "init": [model],
             "name": f"{config.name}+",
             "recipe": last.updated(gentle) if first else last,

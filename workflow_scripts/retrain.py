@@ -4,15 +4,15 @@ import json
 import os
 from pathlib import Path
 
-from pubdef_core.artifacts import link_tree
-from pubdef_core.models.card import RECORD
-from pubdef_core.study.requests import TrainingConfig
+from pubdef.artifacts import link_tree
+from pubdef.inputs.models.card import RECORD
+from pubdef.study.requests import TrainingRequest
 from workflow_scripts.respond import RESPONSE
 from workflow_scripts.train import train
 
 
 def retrain(folder: Path, *, model: Path, response: Path) -> None:
     if config := json.loads((response / RESPONSE).read_bytes())["course"]:
-        train(folder, config=TrainingConfig(**config))
+        train(folder, config=TrainingRequest(**config))
     elif int(os.environ.get("RANK", 0)) == 0:  # Under torchrun, one process does it for all.
         link_tree(model, folder, without=(RECORD,))

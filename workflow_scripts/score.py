@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from pubdef.inputs.data.learnt import refuse_learnt, stored_checksums
+from pubdef.inputs.models.folder import learnt_by
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef.jobs.asking import discard
+from pubdef.jobs.setup_check import uselessness, verify
+from pubdef.jobs.target import Target
+from pubdef.report import race
+from pubdef.study.requests import Cell
 from pubdef_core.attacks.surrogate import no_gradient_error
-from pubdef_core.data.learnt import refuse_learnt, stored_checksums
 from pubdef_core.data.stores import AttackStore, ImageStore
-from pubdef_core.evaluation import race
-from pubdef_core.evaluation.asking import discard
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
-from pubdef_core.evaluation.target import Target
 from pubdef_core.models.abstention import top_classes
-from pubdef_core.models.folder import learnt_by
-from pubdef_core.models.setup_check import uselessness, verify
-from pubdef_core.study.models import ModelSpec
-from pubdef_core.study.requests import Cell
 
 ANSWERS = "answers"
 """Where a scoring job keeps a function's answers until it has them all."""

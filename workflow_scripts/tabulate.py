@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pubdef_core.artifacts import write_json
-from pubdef_core.running.results_folder import PLOTS
-from pubdef_core.study.facts import Facts
-from pubdef_core.tables import FORMATS, write_csv, write_table, write_text
-from workflow_scripts.report.records import junit, model_card
-from workflow_scripts.report.results import Results, Sweep
-from workflow_scripts.report.verdict import verdict
+from pubdef.report.file_names import PLOTS
+from pubdef.report.records import junit, model_card
+from pubdef.report.results import Results, Sweep
+from pubdef.report.tables import FORMATS, write_csv, write_table, write_text
+from pubdef.report.verdict import verdict
+from pubdef.study.facts import Facts
+from pubdef_core.files import write_json
 
 
 def _draw(results: Results, folder: Path) -> None:
     tables = results.tables
     if results.sweep or len(tables["effort"]):
-        from workflow_scripts.report import figures  # Importing matplotlib takes a while.
+        from pubdef.report import figures  # Importing matplotlib takes a while.
 
         if results.sweep:
             figures.save_figure(figures.budget_curves(tables["epsilon"], results.facts), folder / "epsilon")

@@ -9,28 +9,30 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from pubdef_core.artifacts import link_tree, partial_path
+from pubdef.artifacts import link_tree
+from pubdef.inputs.data.learnt import learnt_from
+from pubdef.inputs.hubs.architecture import to_train
+from pubdef.inputs.models.card import CARD, OTHER_STATE, RECORD, WEIGHTS, member_folders
+from pubdef.inputs.models.folder import load_model, save_single, write_ensemble_card
+from pubdef.jobs.losses import loss_for
+from pubdef.study.defenses import EnsembleTraining
+from pubdef.study.requests import TrainingRequest
 from pubdef_core.attacks.surrogate import no_gradient_error
-from pubdef_core.data.learnt import learnt_from
 from pubdef_core.data.stores import ImageStore
+from pubdef_core.data.task import Task
 from pubdef_core.defenses import loop
 from pubdef_core.defenses.loop import Trainer
-from pubdef_core.defenses.registry import LOSSES
 from pubdef_core.devices import exact_float32, job_device
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.card import CARD, OTHER_STATE, RECORD, WEIGHTS, Policy, member_folders
+from pubdef_core.files import partial_path
+from pubdef_core.models.architectures.table import is_own
 from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
 from pubdef_core.models.convention import discover
 from pubdef_core.models.ensemble import Ensemble
-from pubdef_core.models.folder import load_model, save_single, write_ensemble_card
-from pubdef_core.models.hubs.architecture import to_train
 from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.predict import Predictor, example_from
+from pubdef_core.models.settings import Policy
 from pubdef_core.provenance import derive_seed
-from pubdef_core.study.architectures import is_own
-from pubdef_core.study.data import Task
-from pubdef_core.study.defenses import EnsembleTraining
-from pubdef_core.study.requests import TrainingConfig
 
 PER_CLASS = 100
 LOSS = 0.1
@@ -61,7 +63,7 @@ def _is_one_of_several() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
-def _starting_folders(config: TrainingConfig) -> list[Path | None]:
+def _starting_folders(config: TrainingRequest) -> list[Path | None]:
     """For each network to train, the saved model that it starts from."""
     recipe = config.recipe
     count = recipe.members if isinstance(recipe, EnsembleTraining) and recipe.method != "frozen-trs" else 1
@@ -75,7 +77,7 @@ def _starting_folders(config: TrainingConfig) -> list[Path | None]:
     return [folders[number % len(folders)] for number in range(count)]
 
 
-def _network(config: TrainingConfig, task: Task, start: Path | None, number: int, home: Path) -> SingleModel:
+def _network(config: TrainingRequest, task: Task, start: Path | None, number: int, home: Path) -> SingleModel:
     if start:
         model = load_model(start)
         if not isinstance(model, SingleModel):
@@ -113,7 +115,7 @@ def _save(network: SingleModel, start: Path | None, folder: Path, provenance: di
     save_single(network, folder, provenance)
 
 
-def train(folder: Path, *, config: TrainingConfig) -> None:
+def train(folder: Path, *, config: TrainingRequest) -> None:
     if (folder / CARD).exists() and not (folder / loop.FILE).exists():
         return  # Killed after its last step.
     device = job_device()
@@ -129,11 +131,11 @@ def train(folder: Path, *, config: TrainingConfig) -> None:
     if _is_one_of_several():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
 
-    trainer = Trainer(LOSSES[config.recipe.method](model.to(device), config), device)
+    trainer = Trainer(loss_for(model.to(device), config), device)
     with exact_float32(config.precision == "float32"):
         history = trainer.fit(folder)
     if trainer.rank == 0:
-        against = [[stream.source, stream.attack] for stream in config.streams] + [
+        against = [[stream.source, stream.attack] for stream in config.stored_attacks] + [
             [name, ""] for name in config.fixed
         ]
         provenance = {"course": config.settings(), "against": against, "history": history}

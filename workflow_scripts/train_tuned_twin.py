@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from pubdef_core.models.card import RECORD
-from pubdef_core.study.requests import TrainingConfig
+from pubdef.inputs.models.card import RECORD
+from pubdef.study.requests import TrainingRequest
 from workflow_scripts.train import train
 
 
-def train_tuned_twin(folder: Path, *, configs: Mapping[str, TrainingConfig], original: Path) -> None:
+def train_tuned_twin(folder: Path, *, configs: Mapping[str, TrainingRequest], original: Path) -> None:
     train(folder, config=configs[json.loads((original / RECORD).read_bytes())[-1]["chosen"]])

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from pubdef_core.artifacts import write_json
+from pubdef.report.grid import grid_frame
+from pubdef.report.tables import write_table
 from pubdef_core.evaluation.game import solve_game
-from pubdef_core.evaluation.grid import grid_frame
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.tables import write_table
+from pubdef_core.files import write_json
 
 SHOWN_IN_FULL = 8
 """A table with more attacks than this keeps only those that the attacker plays."""

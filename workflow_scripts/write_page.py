@@ -11,19 +11,19 @@ import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from pubdef.inputs.models.card import RECORD
+from pubdef.report import comparison, shading
+from pubdef.report.breakdowns import class_rows
+from pubdef.report.console import LADDER
+from pubdef.report.examples import examples
+from pubdef.report.grid import wilson
+from pubdef.report.published import published
+from pubdef.report.results import Results, Sweep
+from pubdef.report.sanity_checks import all_diagnostics
+from pubdef.report.tables import MISSING, readable, write_text
+from pubdef.report.verdict import verdict
+from pubdef.study.facts import Facts
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.evaluation.grid import wilson
-from pubdef_core.models.card import RECORD
-from pubdef_core.running.console import LADDER
-from pubdef_core.study.facts import Facts
-from pubdef_core.tables import MISSING, readable, write_text
-from workflow_scripts.report import comparison, shading
-from workflow_scripts.report.breakdowns import class_rows
-from workflow_scripts.report.examples import examples
-from workflow_scripts.report.published import published
-from workflow_scripts.report.results import Results, Sweep
-from workflow_scripts.report.sanity_checks import all_diagnostics
-from workflow_scripts.report.verdict import verdict
 from workflow_scripts.write_game import shown_attacks
 
 GALLERIES = 3
@@ -44,7 +44,7 @@ GROUP_NAMES = {"linf": "ℓ∞", "l2": "ℓ2"}
 def _environment(facts: Facts) -> Environment:
     headings = HEADINGS | {"paper_worst": f"worst, {comparison.attacks_counted(facts)}"}
     environment = Environment(
-        loader=PackageLoader("workflow_scripts.report"),
+        loader=PackageLoader("pubdef.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

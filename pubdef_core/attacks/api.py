@@ -8,13 +8,13 @@ from torch import Tensor, nn
 
 from pubdef_core import devices
 from pubdef_core.attacks.perturb import Perturbed, blend, perturb
+from pubdef_core.attacks.settings import AttackSpec, check_budget
 from pubdef_core.attacks.surrogate import Surrogate, no_gradient_error
 from pubdef_core.data.layout import block_size
 from pubdef_core.errors import PubDefError
 from pubdef_core.provenance import derive_seed
-from pubdef_core.study.attacks import AttackSpec, check_budget
-from pubdef_core.study.messages import validate
-from pubdef_core.study.threats import THREATS, Norm
+from pubdef_core.threats import THREATS, Norm
+from pubdef_core.validation import validate
 
 OPTIONS = (
     "decoy",

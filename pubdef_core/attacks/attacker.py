@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pubdef_core.attacks.external import AttackFunction
 from pubdef_core.attacks.perturb import Perturbed, blend, perturb
+from pubdef_core.attacks.request import Request
 from pubdef_core.attacks.surrogate import Surrogate, no_gradient_error
 from pubdef_core.data.layout import block_size
 from pubdef_core.devices import Batcher, is_out_of_memory, seeded, to_float
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.heads import by_fold
+from pubdef_core.models.settings import Abstention
 from pubdef_core.provenance import derive_seed
-from pubdef_core.study.models import Abstention
-from pubdef_core.study.requests import Request
 
 Columns = dict[str, np.ndarray]
 """A store's arrays for one block, by name."""
@@ -36,7 +37,9 @@ class Attacker:
         *,
         white_box: bool = False,
         abstention: Abstention | None = None,
+        function: AttackFunction | None = None,
     ) -> None:
+        self.function = function
         self.abstention = abstention
         self.request, self.white_box, self.device = request, white_box, probe.device
         self.source = Surrogate(model, probe, request.precision, request.attack)
@@ -61,6 +64,7 @@ class Attacker:
                 white_box=self.white_box,
                 start=start,
                 abstention=self.abstention,
+                function=self.function,
             )
         except PubDefError as error:
             # Where one image's pass finds no room, it may be the rest of the block that fills the memory.

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from pubdef_core.study.threats import ThreatModel
+from pubdef_core.threats import ThreatModel
 
 ROUNDING = 1e-3
 """In grey levels: more than float32 loses on a pixel, and far less than any real difference."""

@@ -1,14 +1,18 @@
 """Attacks that run another's code: a user's function, and AutoAttack."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pubdef_core.attacks.settings import AttackSpec, require_autoattack
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.extras import require_package
-from pubdef_core.user_code import own_function
+
+AttackFunction = Callable[..., Any]
+"""From a model, images, labels, epsilon and the attack's `options` to attacked images."""
 
 
 class Source(nn.Module):
@@ -26,10 +30,14 @@ class Source(nn.Module):
 
 
 def run_function(
-    attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, generator: torch.Generator
+    function: AttackFunction,
+    attack: AttackSpec,
+    source: Surrogate,
+    x: Tensor,
+    y: Tensor,
+    generator: torch.Generator,
 ) -> Tensor:
     """Its images, not yet held to the budget."""
-    function = own_function(str(attack.function))
     model = Source(source, generator)
 
     def batch(rows: slice) -> Tensor:
@@ -60,7 +68,7 @@ def autoattack(
     attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: int, generator: torch.Generator
 ) -> Tensor:
     """Its standard version, or for a model with several answers to an image the one for random models."""
-    require_package("pyautoattack", "AutoAttack")
+    require_autoattack()
     from pyautoattack import AutoAttack
 
     classes = source.members[0].classes

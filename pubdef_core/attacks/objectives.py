@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.abstention import lead_of_wrong
-from pubdef_core.study.models import Abstention
+from pubdef_core.models.settings import Abstention
 
 Objective = Callable[[Tensor, slice], Tensor]
 """From views (copy, image, C, H, W) of some rows of the block, to a value for each of those images."""

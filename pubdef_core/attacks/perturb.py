@@ -11,19 +11,19 @@ from torch import Tensor
 from pubdef_core import devices
 from pubdef_core.attacks.budget import around
 from pubdef_core.attacks.carlini_wagner import carlini_wagner
-from pubdef_core.attacks.external import autoattack, run_function
+from pubdef_core.attacks.external import AttackFunction, autoattack, run_function
 from pubdef_core.attacks.features import on_features
 from pubdef_core.attacks.loop import GradientAscent
+from pubdef_core.attacks.methods import COMPOSITIONS, FEATURE_ATTACKS
 from pubdef_core.attacks.objectives import Aim, on_logits, wrong_labels
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.attacks.surrogate import Surrogate, no_gradient_error
 from pubdef_core.attacks.transforms import TRANSFORMS, Served, Smoothing, Transform
 from pubdef_core.attacks.updates import UPDATES
 from pubdef_core.attacks.white_box import until_wrong
 from pubdef_core.devices import seeded
+from pubdef_core.models.settings import Abstention
 from pubdef_core.provenance import derive_seed
-from pubdef_core.study.attack_methods import COMPOSITIONS, FEATURE_ATTACKS
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.models import Abstention
 
 PATCHES = 4
 """`patches` cuts the image into this many along each side."""
@@ -100,11 +100,13 @@ def perturb(
     white_box: bool = False,
     start: Tensor | None = None,
     abstention: Abstention | None = None,
+    function: AttackFunction | None = None,
 ) -> Perturbed:
     """Attack one block: [0, 1] NCHW floats `x` with labels `y`. `attack` has been resolved.
 
     A gradient attack goes on from the attacked images `start`, if they are given.
     `abstention` is the rule of a model that is under white-box attack.
+    `function` is the one that `attack.function` names.
     """
     if source.no_gradient and attack.method != "noise":
         raise no_gradient_error("The model", source.no_gradient)
@@ -118,8 +120,8 @@ def perturb(
         if white_box and (abstention or source.answers_alike(x)):
             return Perturbed(*until_wrong(attack, source, x, y, generator, abstention))
         aims, none_stuck = _aims(attack, source, x, y, generator), torch.zeros_like(y, dtype=torch.bool)
-        if attack.function:
-            return _held(attack, x, run_function(attack, source, x, aims[0].labels, generator))
+        if function:
+            return _held(attack, x, run_function(function, attack, source, x, aims[0].labels, generator))
         if attack.method == "noise":
             return Perturbed(around(x, attack.threat).noise(generator), none_stuck)
         target = aims[0].labels if attack.target else None

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from pubdef_core.attacks.fast_copies import Compiled, Forward, freeze
 from pubdef_core.attacks.meter import Meter
+from pubdef_core.attacks.methods import PRUNED_VARIANTS
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.attacks.smooth_relu import SmoothBackward
 from pubdef_core.devices import Batcher, seeded
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.ensemble import Ensemble, log_mean_softmax, noisy_weights
 from pubdef_core.models.inference import InferenceCopy
-from pubdef_core.study.attack_methods import PRUNED_VARIANTS
-from pubdef_core.study.attacks import AttackSpec
 
 COMPILE_ABOVE = 3e12
 """Activations that a job must compute on a GPU before compiling repays its minute or so."""

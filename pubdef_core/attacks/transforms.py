@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pubdef_core.attacks.methods import TRANSFORM_COPIES
 from pubdef_core.models.serving import through
-from pubdef_core.study.attack_methods import TRANSFORM_COPIES
-from pubdef_core.study.base import Serving
+from pubdef_core.models.settings import Serving
 
 
 def normalise(gradient: Tensor) -> Tensor:

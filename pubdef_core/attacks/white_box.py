@@ -8,9 +8,9 @@ from torch import Tensor
 from pubdef_core.attacks.budget import around
 from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.objectives import Aim, on_logits, past_refusal
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.attacks.surrogate import Surrogate
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.models import Abstention
+from pubdef_core.models.settings import Abstention
 
 MARGIN = 0.5
 """In logits. An image stops only when it is wrong by more than bfloat16 could account for."""

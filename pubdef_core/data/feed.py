@@ -61,14 +61,14 @@ class Feed:
         batch_size: int,
         device: torch.device,
         *,
-        streams: Sequence[AttackStore] = (),
+        stored_attacks: Sequence[AttackStore] = (),
         copies: int | None = None,
         pick: Sequence[float] | None = None,
         appended: Sequence[AttackStore] = (),
         paired: bool = False,
     ) -> None:
         self.paired = paired
-        self.clean, self.device, self.streams, self.copies = clean, device, streams, copies
+        self.clean, self.device, self.stored_attacks, self.copies = clean, device, stored_attacks, copies
         self.pick = None if pick is None else np.divide(pick, sum(pick))
         self.units: list[tuple[AttackStore | None, int]] = [(None, block) for block in clean.blocks]
         self.units += [(store, block) for store in appended for block in store.blocks]
@@ -107,9 +107,9 @@ class Feed:
             appended_copy = copy_of(appended)
         elif stored != self.clean.task.shape:
             crops = draw_crops(rng, (count, *stored), self.clean.task.shape, shift=0, flip=False)
-        copies = [copy_of(store) for store in self.streams]
+        copies = [copy_of(store) for store in self.stored_attacks]
 
-        width = len(self.streams) + (not self.paired)
+        width = len(self.stored_attacks) + (not self.paired)
         origin = np.tile(np.arange(width), (count, 1))
         if self.pick is not None:
             drawn = rng.choice(len(self.pick), count, p=self.pick)
@@ -136,7 +136,7 @@ class Feed:
         else:
             first = self._keep((0, 0, block), clean())
         images = torch.stack(
-            ([] if self.paired else [first]) + [*map(attacked, self.streams, draws.copies)], 1
+            ([] if self.paired else [first]) + [*map(attacked, self.stored_attacks, draws.copies)], 1
         )
         if self.pick is None:
             return images
@@ -144,7 +144,7 @@ class Feed:
 
     def _room_for(self, draws: Draws) -> Tensor:
         """An empty tensor like the one that another process decodes."""
-        stores = [store for store in (draws.appended, *self.streams) if store is not None]
+        stores = [store for store in (draws.appended, *self.stored_attacks) if store is not None]
         has_floats = any(store.delta.array.dtype.kind == "f" for store in stores)
         channels, height, width = self.clean.task.shape
         shape = (*draws.origin.shape, channels * (1 + self.paired), height, width)
@@ -183,14 +183,14 @@ class Feed:
         # A new thread starts on GPU 0, whichever GPU its process has.
         enter = partial(torch.cuda.set_device, self.device) if self.side_stream else None
         with ThreadPoolExecutor(1, initializer=enter) as reader:
-            reading = reader.submit(self._load_window, windows.pop(), rng)
+            decoding = reader.submit(self._load_window, windows.pop(), rng)
             held: Batch | None = None
             for size in self.sizes:
                 while held is None or len(held.labels) < size:
-                    window = self._completed(*reading.result())
+                    window = self._completed(*decoding.result())
                     held = window if held is None else _join([held, window])
                     if windows:
-                        reading = reader.submit(self._load_window, windows.pop(), rng)
+                        decoding = reader.submit(self._load_window, windows.pop(), rng)
                 yield held.take(slice(size))
                 held = held.take(slice(size, None))
 

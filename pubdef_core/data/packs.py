@@ -9,7 +9,7 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from pubdef_core.artifacts import replacing
+from pubdef_core.files import replacing
 
 _ENTRY = struct.Struct("<QQ")
 _ABSENT = 2**64 - 1

@@ -12,8 +12,8 @@ import numpy as np
 from pubdef_core.data.chunks import Chunked, read_attributes, seal
 from pubdef_core.data.crops import crop_and_flip
 from pubdef_core.data.layout import block_size
+from pubdef_core.data.task import Task
 from pubdef_core.errors import DamagedArtifactError, PubDefError
-from pubdef_core.study.data import Task
 
 
 def write_images(

@@ -12,27 +12,26 @@ from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.objectives import Aim, on_logits
 from pubdef_core.attacks.updates import Sign
 from pubdef_core.data.stores import ImageStore
+from pubdef_core.defenses import settings
+from pubdef_core.defenses.config import TrainingConfig
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
 from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.devices import Batcher
 from pubdef_core.models.copying import plain_copy
-from pubdef_core.models.folder import load_model
 from pubdef_core.models.predict import Predictor
 from pubdef_core.provenance import derive_seed
-from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import TrainingConfig
-from pubdef_core.study.threats import ThreatModel
+from pubdef_core.threats import ThreatModel
 
 
 def fixed_models(config: TrainingConfig, like: nn.Module) -> list[nn.Module]:
     """The sources that a loss runs. A plain list hides them from the optimiser and from `train()`."""
-    return [plain_copy(load_model(path), next(like.parameters()).device) for path in config.fixed.values()]
+    return [plain_copy(source, next(like.parameters()).device) for source in config.fixed]
 
 
 class Adversarial(Method):
     def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         super().__init__(model, config)
-        assert isinstance(config.recipe, recipes.Adversarial)
+        assert isinstance(config.recipe, settings.Adversarial)
         self.recipe = config.recipe
 
     def threat(self, pixels: int) -> ThreatModel:

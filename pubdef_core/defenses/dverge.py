@@ -10,6 +10,8 @@ from pubdef_core.attacks.features import Tap
 from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.updates import Momentum
 from pubdef_core.data.stores import ImageStore
+from pubdef_core.defenses import settings
+from pubdef_core.defenses.config import TrainingConfig
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
 from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.devices import Batcher
@@ -17,8 +19,6 @@ from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.predict import Predictor
 from pubdef_core.models.tracing import Trace
 from pubdef_core.provenance import derive_seed
-from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import TrainingConfig
 
 
 def pre_activation_layers(member: nn.Module, example: Tensor) -> list[nn.Module]:
@@ -35,7 +35,7 @@ class Dverge(Method):
 
     def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         super().__init__(model, config)
-        assert isinstance(config.recipe, recipes.Dverge) and isinstance(model, Ensemble)
+        assert isinstance(config.recipe, settings.Dverge) and isinstance(model, Ensemble)
         self.recipe, self.threat, self.members = config.recipe, config.threat, list(model.members)
         example = next(model.parameters()).new_zeros(1, *model.task.shape)
         with evaluating(model):

@@ -16,8 +16,8 @@ from pubdef_core.attacks.updates import Sign
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import Batcher, to_float
 from pubdef_core.models.predict import Predictor
-from pubdef_core.study.base import Precision
-from pubdef_core.study.threats import ThreatModel
+from pubdef_core.settings import Precision
+from pubdef_core.threats import ThreatModel
 
 VALIDATION_IMAGES = 500
 

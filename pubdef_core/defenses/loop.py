@@ -12,7 +12,6 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from pubdef_core import devices
-from pubdef_core.artifacts import replacing
 from pubdef_core.data import augment
 from pubdef_core.data.crops import padding
 from pubdef_core.data.feed import Batch
@@ -22,6 +21,7 @@ from pubdef_core.defenses.method import Method, TrainingState
 from pubdef_core.defenses.optimiser import learning_rate, make_optimiser
 from pubdef_core.devices import to_float
 from pubdef_core.errors import PubDefError
+from pubdef_core.files import replacing
 from pubdef_core.models.inference import keep_gradients_channels_last
 from pubdef_core.progress import say, track
 from pubdef_core.provenance import derive_seed

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from pubdef_core.data.augment import corrupt
 from pubdef_core.data.feed import Feed
 from pubdef_core.data.stores import AttackStore, ImageStore
+from pubdef_core.defenses.config import TrainingConfig
 from pubdef_core.models.predict import Predictor, example_from
-from pubdef_core.study.requests import TrainingConfig
 
 
 @dataclass
@@ -70,5 +70,5 @@ class Retrained(Method):
     """Zhou et al.'s Ensemble-AdTrain: stored attacks join the training images."""
 
     def feed(self, clean: ImageStore, device: torch.device) -> Feed:
-        appended = [AttackStore(stream.store, clean) for stream in self.config.streams]
+        appended = [AttackStore(stream.store, clean) for stream in self.config.stored_attacks]
         return Feed(clean, self.config.recipe.batch_size, device, appended=appended)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pubdef_core.study.defenses import Training
+from pubdef_core.defenses.settings import Training
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:

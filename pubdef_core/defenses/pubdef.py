@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from pubdef_core.attacks.budget import around
 from pubdef_core.data.feed import Feed
 from pubdef_core.data.stores import AttackStore, ImageStore
+from pubdef_core.defenses import settings
+from pubdef_core.defenses.config import TrainingConfig
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
 from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.models.predict import Predictor
 from pubdef_core.provenance import derive_seed
-from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import TrainingConfig
 
 
 class OnStoredAttacks(Method):
@@ -25,17 +25,27 @@ class OnStoredAttacks(Method):
 
     def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         super().__init__(model, config)
-        self.shares = np.divide(weights := [stream.weight for stream in config.streams], sum(weights))
+        self.shares = np.divide(weights := [stream.weight for stream in config.stored_attacks], sum(weights))
         self.pick = list(self.shares) or None
         """The feed draws with these weights. With none, the image comes in every attack."""
 
     def feed(self, clean: ImageStore, device: torch.device) -> Feed:
-        streams = [AttackStore(stream.store, clean) for stream in self.config.streams]
+        stored_attacks = [AttackStore(stream.store, clean) for stream in self.config.stored_attacks]
         size, copies = self.config.recipe.batch_size, getattr(self.config.recipe, "copies", None)
-        return Feed(clean, size, device, streams=streams, copies=copies, pick=self.pick, paired=self.paired)
+        return Feed(
+            clean,
+            size,
+            device,
+            stored_attacks=stored_attacks,
+            copies=copies,
+            pick=self.pick,
+            paired=self.paired,
+        )
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
-        stores = [AttackStore(stream.check, validation) for stream in self.config.streams if stream.check]
+        stores = [
+            AttackStore(stream.check, validation) for stream in self.config.stored_attacks if stream.check
+        ]
         return [predictor.accuracy(store, self.config.validation_images) for store in stores]
 
 
@@ -47,7 +57,7 @@ class PubDef(OnStoredAttacks):
 
     def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         super().__init__(model, config)
-        assert isinstance(config.recipe, recipes.PubDef)
+        assert isinstance(config.recipe, settings.PubDef)
         self.recipe = config.recipe
         self.register_buffer("weights", torch.tensor(self.shares, dtype=torch.float32))
         self.register_buffer("average", torch.full_like(self.weights, 1 / (len(self.shares) + 1)))
@@ -96,7 +106,7 @@ class PubDef(OnStoredAttacks):
 
     def summarise(self, accuracies: Sequence[float]) -> float:
         """The paper's code weights the streams. The hardened model answers for its worst one."""
-        if isinstance(self.recipe, recipes.Hardened):
+        if self.recipe.method == "pubdef-hardened":
             return min(accuracies)
         return float(np.average(accuracies, weights=self.shares))
 
@@ -108,7 +118,7 @@ class PubDefAdversarial(OnStoredAttacks):
 
     def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         super().__init__(model, config)
-        assert isinstance(config.recipe, recipes.PubDefAdversarial)
+        assert isinstance(config.recipe, settings.PubDefAdversarial)
         self.recipe = config.recipe
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:

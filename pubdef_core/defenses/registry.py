@@ -1,7 +1,6 @@
-"""Each `method` of a study, and the loss that it names."""
+"""The name of each built-in method, and its loss."""
 
 from pubdef_core.defenses.adversarial import Adversarial, EnsembleAdversarial
-from pubdef_core.defenses.custom import Custom
 from pubdef_core.defenses.dverge import Dverge
 from pubdef_core.defenses.method import Corruption, Method, Retrained
 from pubdef_core.defenses.pubdef import PubDef, PubDefAdversarial
@@ -15,7 +14,6 @@ LOSSES: dict[str, type[Method]] = {
     "pubdef": PubDef,
     "pubdef-hardened": PubDef,
     "pubdef-at": PubDefAdversarial,
-    "custom": Custom,
     "trs": Trs,
     "trs-at": Trs,
     "frozen-trs": Trs,

@@ -11,14 +11,14 @@ from pubdef_core.attacks.budget import Box, around
 from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.updates import Sign
 from pubdef_core.data.stores import ImageStore
+from pubdef_core.defenses import settings
 from pubdef_core.defenses.adversarial import fixed_models
+from pubdef_core.defenses.config import TrainingConfig
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
 from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.devices import Batcher
 from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.predict import Predictor
-from pubdef_core.study import defenses as recipes
-from pubdef_core.study.requests import TrainingConfig
 
 
 def input_gradient(model: nn.Module, x: Tensor, targets: Tensor, *, trainable: bool) -> tuple[Tensor, Tensor]:
@@ -33,7 +33,7 @@ class Trs(Method):
 
     def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         super().__init__(model, config)
-        assert isinstance(config.recipe, recipes.Trs)
+        assert isinstance(config.recipe, settings.Trs)
         self.recipe, self.threat = config.recipe, config.threat
         self.members: Sequence[nn.Module] = list(model.members) if isinstance(model, Ensemble) else [model]
         self.fixed = fixed_models(config, model)

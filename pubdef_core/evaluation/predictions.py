@@ -8,9 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pubdef_core.data.chunks import Chunked, read_attributes, seal
-from pubdef_core.models.card import Policy
-from pubdef_core.study.base import Section
-from pubdef_core.study.models import Abstention
+from pubdef_core.models.settings import Abstention, Policy
+from pubdef_core.settings import Section
 
 Threat = Literal["clean", "transfer", "white-box", "leaked", "unbounded", "twin"]
 OUTCOMES = ("right", "refused", "wrong")

@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pubdef_core.data.task import Task
+from pubdef_core.models.architectures.table import is_own
 from pubdef_core.models.convention import Convention, eval_mode
 from pubdef_core.models.serving import through
+from pubdef_core.models.settings import Abstention, Serving
 from pubdef_core.models.train_mode import answers_otherwise, keeps_statistics, train_mode
-from pubdef_core.study.architectures import is_own
-from pubdef_core.study.base import Section, Serving
-from pubdef_core.study.data import Task
-from pubdef_core.study.models import Abstention
+from pubdef_core.settings import Section
 
 RESIZING: dict[str, dict[str, Any]] = {
     "bilinear": {"mode": "bilinear", "antialias": True},

@@ -15,8 +15,8 @@ from pubdef_core.devices import is_out_of_memory, seeded
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.batches import depends_on_batch, require_answers
 from pubdef_core.models.last_layer import logits_behind, recorded, two_logits, two_probabilities
-from pubdef_core.study.base import Section
-from pubdef_core.study.models import AnswerKind
+from pubdef_core.models.settings import AnswerKind
+from pubdef_core.settings import Section
 
 ANSWER_NAMES = (
     "logits",

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pubdef_core.models.card import Policy
 from pubdef_core.models.classifier import Classifier
+from pubdef_core.models.settings import Policy
 
 
 def log_mean_softmax(logits: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,13 @@ from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.devices import Batcher, exact_float32, seeded, to_float
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.abstention import NEEDS_SCORES, answers_of
-from pubdef_core.models.batches import ALONE, depends_on_batch
-from pubdef_core.models.convention import LABEL_PROBES
+from pubdef_core.models.batches import ALONE
 from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.heads import by_fold
 from pubdef_core.models.inference import InferenceCopy
-from pubdef_core.models.refusals import RefusingReplies
-from pubdef_core.models.replies import Replies
+from pubdef_core.models.settings import Abstention
 from pubdef_core.provenance import derive_seed
-from pubdef_core.study.models import Abstention
 
-FUNCTION_BATCH = 64
 REPEATS = 5
 """Answers to one image that must agree for a model to count as deterministic."""
 RANDOM = (
@@ -41,10 +37,10 @@ def _classes(logits: Tensor) -> Tensor:
 
 
 class Predictor:
-    """Any callable from [0, 1] NCHW floats to logits, probabilities, one of either, or labels.
+    """Runs a copy of a module in eval mode. It may give logits, probabilities, one of either, or labels.
 
-    A module is copied and run in eval mode; any other callable is only called. `example` holds an image or
-    more on the device to use, and `usual` is a batch size at which the model is known to work.
+    `example` holds an image or more on the device to use, and `usual` is a batch size at which the model is
+    known to work.
     """
 
     def __init__(
@@ -56,17 +52,21 @@ class Predictor:
         usual: int | None = None,
         abstention: Abstention | None = None,
     ) -> None:
-        self.model, self.example, self.device, self.seed = model, example[:1], example.device, seed
-        self.combine = model.combine if isinstance(model, Ensemble) else None
-        modules = (
-            model.members if isinstance(model, Ensemble) else [model] if isinstance(model, nn.Module) else []
-        )
-        self.members = [
-            InferenceCopy(member, self.example, torch.float32, usual=usual, scores=True) for member in modules
-        ]
+        self.model = model
+        self.example = example[:1]
+        self.device = example.device
+        self.seed = seed
         self.abstention = abstention
-        self._replies = RefusingReplies(abstention) if abstention else Replies()
-        self._batcher = Batcher(usual or FUNCTION_BATCH)
+        self.members = [
+            InferenceCopy(network, self.example, torch.float32, usual=usual, scores=True)
+            for network in self._networks()
+        ]
+
+    def _networks(self) -> list[nn.Module]:
+        if isinstance(self.model, Ensemble):
+            return list(self.model.members)
+        assert isinstance(self.model, nn.Module)
+        return [self.model]
 
     def _answers(self, member: InferenceCopy, x: Tensor) -> Tensor:
         scores = member(x)
@@ -77,19 +77,20 @@ class Predictor:
             raise PubDefError(NEEDS_SCORES)
         return answers_of(scores, self.abstention, sigmoids=any(way.sigmoids for way in member.conventions))
 
-    def _rows(self, images: np.ndarray) -> np.ndarray:
-        def batches(batcher: Batcher, work: Callable[[Tensor], Any]) -> list[Any]:
-            return batcher.map(lambda rows: work(to_float(images[rows], self.device)), len(images))
+    def _in_batches(self, batcher: Batcher, work: Callable[[Tensor], Any], images: np.ndarray) -> list[Any]:
+        return batcher.map(lambda rows: work(to_float(images[rows], self.device)), len(images))
 
-        if not self.members:
-            batcher = Batcher(1) if self.is_alone else self._batcher
-            read = batches(batcher, lambda x: self._replies.read(self.model(x), len(x)))
-            return self._replies.settle(np.concatenate(read, 1))[None]
-        if not self.combine:
+    def _rows(self, images: np.ndarray) -> np.ndarray:
+        if not isinstance(self.model, Ensemble):
             (only,) = self.members
-            return torch.cat(batches(only.batcher, lambda x: self._answers(only, x)))[None].cpu().numpy()
-        logits = torch.stack([torch.cat(batches(member.batcher, member)) for member in self.members])
-        return _classes(torch.cat([logits, self.combine(logits)[None]])).cpu().numpy()
+            answers = self._in_batches(only.batcher, partial(self._answers, only), images)
+            return torch.cat(answers)[None].cpu().numpy()
+        each = [torch.cat(self._in_batches(member.batcher, member, images)) for member in self.members]
+        logits = torch.stack(each)
+        return _classes(torch.cat([logits, self.model.combine(logits)[None]])).cpu().numpy()
+
+    def _answer_to_example(self) -> np.ndarray:
+        return torch.cat([member(self.example)[0] for member in self.members]).cpu().numpy()
 
     @torch.no_grad()
     def __call__(self, images: np.ndarray) -> np.ndarray:
@@ -103,14 +104,8 @@ class Predictor:
     @torch.no_grad()
     def is_random(self) -> bool:
         """It asks the model about the example a few times."""
-
-        def answer() -> np.ndarray:
-            if not self.members:
-                return self._replies.read(self.model(self.example.clone()), 1)
-            return torch.cat([member(self.example)[0] for member in self.members]).cpu().numpy()
-
         with seeded(0, self.device):
-            first, *others = (answer() for _ in range(REPEATS))
+            first, *others = (self._answer_to_example() for _ in range(REPEATS))
         return not all(
             first.shape == other.shape and np.allclose(first, other, 1e-4, 1e-4, equal_nan=True)
             for other in others
@@ -119,16 +114,7 @@ class Predictor:
     @cached_property
     def is_alone(self) -> bool:
         """Whether it gets one image at a time, because its answers depend on the rest of the batch."""
-        if self.members:
-            return any(convention.alone for member in self.members for convention in member.conventions)
-
-        def answer(x: Tensor) -> Tensor:
-            return torch.from_numpy(self._replies.read(self.model(x), len(x)).T).nan_to_num()
-
-        try:
-            return depends_on_batch(answer, self.example, LABEL_PROBES)
-        except Exception:  # It may take only its usual batch. Any other fault comes again when it is scored.
-            return False
+        return any(convention.alone for member in self.members for convention in member.conventions)
 
     @property
     def warnings(self) -> list[str]:

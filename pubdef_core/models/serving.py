@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from pubdef_core.study.base import Serving
+from pubdef_core.models.settings import Serving
 
 _LUMA = (0.299, 0.587, 0.114)
 

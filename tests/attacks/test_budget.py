@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from pubdef_core import PubDefError, attack
-from pubdef_core.study.attack_methods import COMPOSITIONS, LABEL_FREE
-from pubdef_core.study.threats import grey_levels
+from pubdef_core.attacks.methods import COMPOSITIONS, LABEL_FREE
+from pubdef_core.threats import grey_levels
 from tests.toys import grid_images, levels, small_network
 
 DERIVED = ["noise", "mpgd-reversed", "mpgd-shrunken", "mpgd-mixed", "pgd-decoy-random", "pgd-joint-runner-up"]

@@ -6,10 +6,10 @@ from torch import nn
 
 from pubdef_core.attacks.fast_copies import Compiled
 from pubdef_core.attacks.perturb import perturb
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.models.inference import InferenceCopy
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.threats import Linf
+from pubdef_core.threats import Linf
 from tests.toys import grid_images, small_network
 
 

@@ -7,8 +7,10 @@ from torch import nn
 
 from pubdef_core import attack
 from pubdef_core.attacks.features import Tap
+from pubdef_core.attacks.methods import COMPOSITIONS
 from pubdef_core.attacks.objectives import log_cross_entropy, wrong_labels
 from pubdef_core.attacks.perturb import perturb
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.attacks.surrogate import Surrogate
 from pubdef_core.attacks.transforms import (
     Admix,
@@ -19,9 +21,7 @@ from pubdef_core.attacks.transforms import (
     Smoothing,
 )
 from pubdef_core.attacks.updates import checkpoints
-from pubdef_core.study.attack_methods import COMPOSITIONS
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.threats import Linf
+from pubdef_core.threats import Linf
 from tests.toys import grid_images, levels, linear_model, small_network
 
 WEIGHT = torch.randn(2, 3, 6, 6, generator=torch.Generator().manual_seed(0))

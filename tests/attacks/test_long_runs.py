@@ -3,14 +3,15 @@
 import numpy as np
 import torch
 
+from pubdef.inputs.models.card import read_card
 from pubdef_core import load_attack
 from pubdef_core.attacks.perturb import perturb
+from pubdef_core.attacks.request import Request
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.attacks.surrogate import Surrogate
-from pubdef_core.models.card import Policy, read_card
 from pubdef_core.models.ensemble import Ensemble
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.requests import Request
-from pubdef_core.study.threats import Linf
+from pubdef_core.models.settings import Policy
+from pubdef_core.threats import Linf
 from tests.toys import levels, linear_model
 from workflow_scripts.generate_attack import generate_attack
 

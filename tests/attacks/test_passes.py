@@ -5,11 +5,12 @@ import shutil
 import numpy as np
 import pytest
 
+from pubdef.study.function_cost import expected_passes
 from pubdef_core import load_attack
+from pubdef_core.attacks.request import Request
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.data.chunks import Chunked
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.requests import Request
-from pubdef_core.study.threats import Linf
+from pubdef_core.threats import Linf
 from tests.toys import attack_store, image_store, scores_of
 from workflow_scripts.generate_attack import generate_attack
 
@@ -168,4 +169,4 @@ def test_shards_keep_their_count(toy, tmp_path, has_older_shard):
     ],
 )
 def test_a_plan_goes_by_a_functions_steps(ideas, function, options, expected):
-    assert AttackSpec(function=f"{ideas}:{function}", options=options).passes == expected
+    assert expected_passes(AttackSpec(function=f"{ideas}:{function}", options=options)) == expected

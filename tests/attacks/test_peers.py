@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from pubdef_core import attack
 from pubdef_core.attacks import budget
-from pubdef_core.models.architectures import build_architecture
+from pubdef_core.models.architectures.build import build_architecture
 from tests.toys import grid_images, levels, small_network
 
 EPSILON, STEP = 8 / 255, 2 / 255
@@ -49,7 +49,7 @@ def test_the_same_pixels_as_torchattacks(no_random_start, method, theirs, option
 
 
 def test_nesterov_and_scale_copies_match_torchattacks(no_random_start, monkeypatch):
-    from pubdef_core.study.attack_methods import COMPOSITIONS, Composition
+    from pubdef_core.attacks.methods import COMPOSITIONS, Composition
 
     monkeypatch.setitem(
         COMPOSITIONS, "ni-si-ti-dim", Composition("", transforms=("scale",), update="nesterov")

@@ -6,11 +6,11 @@ from torch import nn
 
 from pubdef_core.attacks.external import Source
 from pubdef_core.attacks.perturb import perturb
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.attacks.surrogate import Surrogate
-from pubdef_core.models.card import Policy
 from pubdef_core.models.ensemble import Ensemble
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.threats import Linf
+from pubdef_core.models.settings import Policy
+from pubdef_core.threats import Linf
 from tests.toys import levels, linear_model, small_network
 
 X = torch.full((8, 1, 16, 16), 128 / 255)

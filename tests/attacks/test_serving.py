@@ -7,10 +7,11 @@ import pytest
 import torch
 from PIL import Image
 
+from pubdef.study.added_attacks import attack_through
 from pubdef_core import PubDefError, attack, load_attack
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.models.serving import serve, through
-from pubdef_core.study.attacks import AttackSpec, attack_through
-from pubdef_core.study.base import Serving
+from pubdef_core.models.settings import Serving
 from tests import odd_models
 from tests.toys import attack_store, fetched, grid_images, scores_of, store_of
 

@@ -14,8 +14,8 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
+from pubdef.cli import main
 from pubdef_core import PubDefError, audit
-from pubdef_core.cli import main
 
 PATTERNS = np.random.default_rng(0).normal(0, 25, (3, 8, 8))
 NETS = """

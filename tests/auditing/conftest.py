@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from pubdef_core.auditing import backbones
+from pubdef.audit import backbones
 
 CLASSES = ["bolt", "nut", "washer"]
 NETS = """

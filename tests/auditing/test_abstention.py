@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 import torch
 
+from pubdef.cli import main
+from pubdef.plan.results import plan_file
+from pubdef.study.climbing import Outcome, attempts_on
+from pubdef.study.ladder import Attempt, Ladder, Rung
 from pubdef_core import load_attack
-from pubdef_core.cli import main
-from pubdef_core.plan.results import plan_file
-from pubdef_core.study.climbing import Outcome, attempts_on
-from pubdef_core.study.ladder import Attempt, Ladder, Rung
 from tests.auditing.cases import Audit, Reviewing, even, linear, saved, study, write_study
 from tests.workflow import in_process
 
@@ -24,7 +24,7 @@ BELOW = {"abstain_below": 0.8}
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     in_process.install(monkeypatch)
-    monkeypatch.setattr("pubdef_core.plan.ladder.FURTHER_LENGTHS", (3,))
+    monkeypatch.setattr("pubdef.plan.ladder.FURTHER_LENGTHS", (3,))
     monkeypatch.setenv("PUBDEF_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
 

@@ -14,10 +14,10 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from pubdef.audit import backbones
+from pubdef.cli import main, run
+from pubdef.inputs.models import ancestry
 from pubdef_core import PubDefError, audit, load_model
-from pubdef_core.auditing import backbones
-from pubdef_core.cli import main, run
-from pubdef_core.models import ancestry
 from pubdef_core.models.heads import by_fold, folds_of
 from tests.auditing.conftest import NETS, fit, pictures, tensors
 from tests.manual import commands
@@ -163,7 +163,7 @@ def test_the_call_leaves_the_working_folder_and_the_callers_settings_alone(world
 
 def test_more_sources_and_hints_never_raise_the_worst_case(world, monkeypatch):
     """By more than the race's error, which docs/speed.md states."""
-    monkeypatch.setattr("pubdef_core.plan.ladder.FURTHER_LENGTHS", (3,))  # The longer ones take minutes.
+    monkeypatch.setattr("pubdef.plan.ladder.FURTHER_LENGTHS", (3,))  # The longer ones take minutes.
     (root, model), (x, y), rng = world, tensors(*pictures(60, 2)), random.Random(0)
     torch.manual_seed(0)
     layers = (

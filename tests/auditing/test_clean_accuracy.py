@@ -17,18 +17,18 @@ from torch import nn
 from torchvision import datasets
 from torchvision import transforms as T
 
+from pubdef.audit import make_study
+from pubdef.audit.backbones import Sources
+from pubdef.audit.study_file import as_text
+from pubdef.cli import audit_options
+from pubdef.inputs.models.checkpoints import load_state, read_state
+from pubdef.inputs.models.labels import DATASET_CLASSES
+from pubdef.plan.results import SUMMARY, plan_file
 from pubdef_core import PubDefError, audit
-from pubdef_core.auditing import make_study
-from pubdef_core.auditing.backbones import Sources
-from pubdef_core.auditing.study_file import as_text
-from pubdef_core.cli import audit_options
 from pubdef_core.data.stores import ImageStore
+from pubdef_core.data.task import Task
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.models.architectures import build_architecture
-from pubdef_core.models.checkpoints import load_state, read_state
-from pubdef_core.models.labels import DATASET_CLASSES
-from pubdef_core.plan.results import SUMMARY, plan_file
-from pubdef_core.study.data import Task
+from pubdef_core.models.architectures.build import build_architecture
 from workflow_scripts.describe_data import describe_data
 from workflow_scripts.fetch_model import fetch_model
 from workflow_scripts.prepare_data import prepare_data
@@ -100,7 +100,7 @@ def onnx_file(model, notes=(), shape=(3, 32, 32), **names):
 
 def factory(real_data):
     Path("nets.py").write_text(
-        "from pubdef_core.models.architectures import build_architecture\n"
+        "from pubdef_core.models.architectures.build import build_architecture\n"
         "def build():\n    return build_architecture('resnet20', (3, 32, 32), 10)\n"
     )
     return f"--factory nets.py:build --weights {real_data}/weights/resnet20-12fca82f.th"

@@ -13,23 +13,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from pubdef_core.data.copies import Contents
-from pubdef_core.data.dataset import Part
-from pubdef_core.data.learnt import store_checksums
-from pubdef_core.data.readers import read_dataset
-from pubdef_core.data.splits import lots_of, select_splits, splits_of
+from pubdef.inputs.data.copies import Contents
+from pubdef.inputs.data.dataset import Part
+from pubdef.inputs.data.learnt import store_checksums
+from pubdef.inputs.data.readers import read_dataset
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.inputs.data.splits import lots_of, select_splits, splits_of
+from pubdef.report.file_names import TABLE_FILES
+from pubdef.report.results import CAPTIONS, Results
+from pubdef.report.verdict import verdict
+from pubdef.run import workers
+from pubdef.study.facts import Facts
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
-from pubdef_core.running import workers
-from pubdef_core.running.results_folder import TABLE_FILES
-from pubdef_core.study.data import DataSpec
-from pubdef_core.study.facts import Facts
 from tests import toys
 from tests.auditing.cases import Audit, Rounding, as_files, even, linear, saved, study
 from tests.report.planted import cell, plant, white_box
 from tests.workflow import in_process
-from workflow_scripts.report.results import CAPTIONS, Results
-from workflow_scripts.report.verdict import verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 seeds = st.integers(0, 2**32)
@@ -38,7 +38,7 @@ seeds = st.integers(0, 2**32)
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     in_process.install(monkeypatch)
-    monkeypatch.setattr("pubdef_core.plan.ladder.FURTHER_LENGTHS", ())
+    monkeypatch.setattr("pubdef.plan.ladder.FURTHER_LENGTHS", ())
 
 
 @given(seeds)

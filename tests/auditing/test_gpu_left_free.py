@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import torch
 
-from pubdef_core.cli import main, run
+from pubdef.cli import main, run
 
 
 def test_the_command_never_starts_cuda(world, monkeypatch):

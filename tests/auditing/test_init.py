@@ -6,12 +6,13 @@ import pytest
 import torch
 from torch import nn
 
-from pubdef_core.auditing import backbones
-from pubdef_core.cli import main
-from pubdef_core.data.readers import read_dataset
-from pubdef_core.plan.estimate import work_left
-from pubdef_core.plan.results import plan_file
-from pubdef_core.study.data import DataSpec, Task
+from pubdef.audit import backbones
+from pubdef.cli import main
+from pubdef.inputs.data.readers import read_dataset
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.plan.estimate import work_left
+from pubdef.plan.results import plan_file
+from pubdef_core.data.task import Task
 
 
 @pytest.fixture
@@ -52,13 +53,13 @@ def test_it_splits_class_folders_and_gives_the_attacker_as_many_images_as_the_ow
     assert plan.dataset.sizes == pytest.approx(sizes, abs=12) and sum(plan.dataset.sizes.values()) == 150
     assert plan.study.sources["ancestor"].timm == str(world[0] / "base")
     hardened = plan.jobs[Path("defenses/hardened")]["config"]
-    assert {stream.source for stream in hardened.streams} == {"ancestor", "ancestor-finetuned"}
+    assert {stream.source for stream in hardened.stored_attacks} == {"ancestor", "ancestor-finetuned"}
 
     names = ("robust-small", "robust-large", "hardened")
     small, large, twin = (plan.jobs[Path(f"models/ancestor-{name}")]["config"] for name in names)
     assert small.images == large.images == twin.images == hardened.images
     assert (small.recipe.epsilon, large.recipe.epsilon) == pytest.approx((2 / 255, 6 / 255))
-    assert twin.streams == hardened.streams and twin.init[0].parts[0] == "models"
+    assert twin.stored_attacks == hardened.stored_attacks and twin.init[0].parts[0] == "models"
     assert Path("twins/defenses/hardened") not in plan.jobs
 
 

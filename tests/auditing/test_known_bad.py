@@ -16,9 +16,9 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from pubdef_core import downloads
-from pubdef_core.auditing import backbones
-from pubdef_core.cli import main
+from pubdef import downloads
+from pubdef.audit import backbones
+from pubdef.cli import main
 from tests.auditing import conftest
 from tests.auditing.cases import (
     Audit,
@@ -347,7 +347,7 @@ def a_gate_that_is_given_in_a_config_file(world, sound, _):
     write_study(defenses={"mine": own(ancestor=False)})
     Path("gate.yaml").write_text(f"fail_below: {45 if sound else 90}")
     words = ["run", "images.yaml", "--cores", 1, "--configfile", Path("gate.yaml").resolve()]
-    run = launch.start("pubdef_core.cli", *words, cwd=Path.cwd())
+    run = launch.start("pubdef.cli", *words, cwd=Path.cwd())
     said = run.communicate()[0]
     return in_view("results/images", run.returncode, said)
 
@@ -374,7 +374,7 @@ def a_kill_while_a_second_model_is_hardened(world, sound, _):
     weights = (hardened / "weights.safetensors").read_bytes()
     record = Path("results/images/.pubdef/last-run.json")
     before = record.read_text()
-    run = launch.start("pubdef_core.cli", *words, cwd=Path.cwd())
+    run = launch.start("pubdef.cli", *words, cwd=Path.cwd())
     while record.read_text() == before and run.poll() is None:
         time.sleep(0.02)
     launch.kill_group(run)
@@ -440,7 +440,7 @@ def hub(world, monkeypatch):
     in_process.install(monkeypatch)
     monkeypatch.setattr(downloads, "_snapshot", lambda name, *_: world[0] / name.removeprefix("public/"))
     monkeypatch.setattr(backbones, "_ways_to_use", lambda backbone, *_: [{"timm": backbone.name}])
-    monkeypatch.setattr("pubdef_core.plan.ladder.FURTHER_LENGTHS", ())
+    monkeypatch.setattr("pubdef.plan.ladder.FURTHER_LENGTHS", ())
 
 
 def outcomes(case, world, sound, variant):

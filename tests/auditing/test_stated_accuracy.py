@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from pubdef.inputs.data.pixels import fit
+from pubdef.jobs.setup_check import complaint
 from pubdef_core import PubDefError, audit, load_model
-from pubdef_core.data.pixels import fit
-from pubdef_core.models.setup_check import complaint
-from pubdef_core.study.data import Reading
+from pubdef_core.data.task import Decoding
 from tests import odd_models
 from tests.auditing.test_clean_accuracy import advice, clean, folder, no_sources, onnx_file  # noqa: F401
 from tests.toys import checked, fetched, store_of
@@ -66,10 +66,10 @@ def test_an_owner_who_shrinks_as_opencv_does():
 @pytest.mark.parametrize(("channels", "height", "width"), [(3, 8, 11), (1, 40, 50)])
 def test_aliased_resizing_is_torchs_without_antialiasing(channels, height, width):
     picture = np.random.default_rng(0).integers(0, 256, (29, 37, channels), np.uint8)
-    shape, reading = (channels, height, width), Reading(interpolation="bilinear-aliased")
+    shape, decoding = (channels, height, width), Decoding(interpolation="bilinear-aliased")
     given = torch.from_numpy(picture).permute(2, 0, 1)[None].double()
     wanted = F.interpolate(given, (height, width), mode="bilinear")[0].numpy()
-    assert np.abs(fit(picture, task=shape, stored=shape, reading=reading) - wanted).max() < 0.501
+    assert np.abs(fit(picture, task=shape, stored=shape, decoding=decoding) - wanted).max() < 0.501
 
 
 def test_a_model_that_resizes_stored_images_keeps_its_own_interpolation(tmp_path):

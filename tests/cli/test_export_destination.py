@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
+from pubdef.export.destination import new_folder
 from pubdef_core.errors import PubDefError
-from pubdef_core.export.destination import new_folder
 
 KILLED = """
 import os, sys
 from pathlib import Path
-from pubdef_core.export.destination import new_folder
+from pubdef.export.destination import new_folder
 
 def rename_and_die(source, target):
     os.rename(source, target)

@@ -14,13 +14,13 @@ import transformers
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from pubdef.cli import export
+from pubdef.inputs.models.folder import save_ensemble, save_single
+from pubdef.inputs.models.settings import ModelSpec
 from pubdef_core import load_model
-from pubdef_core.cli import export
+from pubdef_core.data.task import Task
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.card import Policy
-from pubdef_core.models.folder import save_ensemble, save_single
-from pubdef_core.study.data import Task
-from pubdef_core.study.models import ModelSpec
+from pubdef_core.models.settings import Policy
 from tests.toys import attack_store, fetched, scores_of
 from workflow_scripts.fetch_model import fetch_model
 
@@ -157,7 +157,7 @@ def test_sigterm_leaves_nothing_and_the_retry_works(tmp_path, monkeypatch, exist
         (tmp_path / "out").mkdir()
     before = set(tmp_path.rglob("*"))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pubdef_core.export.model.write_json", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr("pubdef.export.model.write_json", lambda *_: signal.raise_signal(signal.SIGTERM))
         exported(model, "--weights-only")
     assert set(tmp_path.rglob("*")) == before
     assert (exported(model, "--weights-only") / "export.json").exists()

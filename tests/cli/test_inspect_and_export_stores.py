@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pubdef.cli import export, inspect
 from pubdef_core import load_attack
-from pubdef_core.cli import export, inspect
+from pubdef_core.attacks.request import Request
+from pubdef_core.attacks.settings import AttackSpec
+from pubdef_core.attacks.writer import DeltaWriter
 from pubdef_core.data.stores import ImageStore, write_images
-from pubdef_core.data.writer import DeltaWriter
+from pubdef_core.data.task import Task
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.data import Task
-from pubdef_core.study.requests import Request
-from pubdef_core.study.threats import Linf
+from pubdef_core.threats import Linf
 
 CLASSES = ["=1+1", '../a, "b"', "café"]
 CLEAN, ATTACK = Path("data/test.zarr"), Path("attacks/test/normal-a/pgd.zarr")

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from pubdef_core.cli import main, plan, timing
+from pubdef.cli import main, plan, timing
+from pubdef.locations import STUDIES
+from pubdef.plan.estimate import Work, work_left
+from pubdef.plan.results import plan_file
 from pubdef_core.errors import PubDefError
-from pubdef_core.locations import STUDIES
-from pubdef_core.plan.estimate import Work, work_left
-from pubdef_core.plan.results import plan_file
 from tests.manual import DOCS
 
 STORE = "attacks/test/normal-a/pgd.zarr"

@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from pubdef_core.data import copies
-from pubdef_core.data.copies import contents_of, contents_of_array, distinct_rows
-from pubdef_core.data.info import dataset_info
-from pubdef_core.data.readers import read_dataset
-from pubdef_core.data.splits import select_splits, splits_of
+from pubdef.inputs.data import copies
+from pubdef.inputs.data.copies import contents_of, contents_of_array, distinct_rows
+from pubdef.inputs.data.info import dataset_info
+from pubdef.inputs.data.readers import read_dataset
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.inputs.data.splits import select_splits, splits_of
+from pubdef.plan.results import make_plan
+from pubdef.study.schema import Study
 from pubdef_core.errors import PubDefError
-from pubdef_core.plan.results import make_plan
-from pubdef_core.study.data import DataSpec
-from pubdef_core.study.schema import Study
 
 
 @pytest.fixture(autouse=True)

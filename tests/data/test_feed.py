@@ -42,33 +42,39 @@ def test_an_epoch_holds_every_image_once_in_a_seeded_order(stores):
 
 
 def test_streams_stay_with_their_image_and_follow_their_weights(stores):
-    clean, streams = stores
+    clean, stored_attacks = stores
     images, labels, origin = map(
-        torch.cat, zip(*Feed(clean, 128, CPU, streams=streams, pick=[3, 1]).epoch(0), strict=True)
+        torch.cat,
+        zip(*Feed(clean, 128, CPU, stored_attacks=stored_attacks, pick=[3, 1]).epoch(0), strict=True),
     )
     assert (images[:, 1].int() - images[:, 0]).abs().max() == 24
     assert (origin[:, 1] == 1).float().mean() == pytest.approx(0.75, abs=0.03)
     known = dict(zip((image.tobytes() for image in clean.images.read_all()), clean.labels, strict=True))
     assert [known[image.numpy().tobytes()] for image in images[:, 0]] == labels.tolist()
-    second = {row for block in clean.blocks for copy in (0, 1) for row in rows(streams[1].read(block, copy))}
+    second = {
+        row for block in clean.blocks for copy in (0, 1) for row in rows(stored_attacks[1].read(block, copy))
+    }
     assert set(rows(images[origin[:, 1] == 2, 1])) <= second
 
 
 def test_with_a_weight_for_the_clean_image_each_comes_once(stores):
-    clean, streams = stores
-    batches = Feed(clean, 128, CPU, streams=streams, pick=[1, 3, 0]).epoch(0)
+    clean, stored_attacks = stores
+    batches = Feed(clean, 128, CPU, stored_attacks=stored_attacks, pick=[1, 3, 0]).epoch(0)
     images, _, origin = map(torch.cat, zip(*batches, strict=True))
     assert images.shape[:2] == (len(clean), 1) and origin.float().mean() == pytest.approx(0.75, abs=0.03)
     assert set(rows(images[origin == 0])) < set(rows(clean.images.read_all()))
 
 
 def test_copies_limits_which_stored_copies_are_used(stores):
-    clean, streams = stores
+    clean, stored_attacks = stores
     for copies, only_first in ((1, True), (None, False)):
         images = torch.cat(
-            [batch.images for batch in Feed(clean, 512, CPU, streams=streams[:1], copies=copies).epoch(0)]
+            [
+                batch.images
+                for batch in Feed(clean, 512, CPU, stored_attacks=stored_attacks[:1], copies=copies).epoch(0)
+            ]
         )
-        assert (rows(images[:, 1]) == rows(streams[0][:])) is only_first
+        assert (rows(images[:, 1]) == rows(stored_attacks[0][:])) is only_first
 
 
 def test_stored_crops_replay_exactly(toy, tmp_path):

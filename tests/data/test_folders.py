@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pubdef_core.data import shapes
-from pubdef_core.data.info import dataset_info
-from pubdef_core.data.pixels import file_shape, fit
-from pubdef_core.data.readers import read_dataset
+from pubdef.inputs.data import shapes
+from pubdef.inputs.data.info import dataset_info
+from pubdef.inputs.data.pixels import file_shape, fit
+from pubdef.inputs.data.readers import read_dataset
+from pubdef.inputs.data.settings import DataSpec
 from pubdef_core.data.stores import ImageStore
+from pubdef_core.data.task import Decoding, Task
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.data import DataSpec, Reading, Task
 from workflow_scripts.describe_data import describe_data
 from workflow_scripts.prepare_data import prepare_data
 
@@ -153,9 +154,11 @@ def test_large_training_images_keep_a_margin(tmp_path, prepare):
 
 def test_a_training_image_that_is_read_whole_gets_a_mirrored_margin(tmp_path):
     Image.fromarray(noise(100, 150)).save(file := tmp_path / "a.png")
-    shape, reading = (3, 70, 70), Reading(crop="stretch")
-    stored = fit(file, task=shape, stored=(3, 80, 80), reading=reading)
-    np.testing.assert_array_equal(stored[:, 5:75, 5:75], fit(file, task=shape, stored=shape, reading=reading))
+    shape, decoding = (3, 70, 70), Decoding(crop="stretch")
+    stored = fit(file, task=shape, stored=(3, 80, 80), decoding=decoding)
+    np.testing.assert_array_equal(
+        stored[:, 5:75, 5:75], fit(file, task=shape, stored=shape, decoding=decoding)
+    )
 
 
 @pytest.mark.parametrize(
@@ -185,7 +188,7 @@ def test_exif_rotation(tmp_path, name):
     Image.fromarray(np.rot90(upright)).save(tmp_path / name, exif=exif)
     assert file_shape(tmp_path / name, upright=True) == (3, 32, 16)
     assert file_shape(tmp_path / name)[1:] == Image.open(tmp_path / name).convert("RGB").size[::-1]
-    pixels = fit(tmp_path / name, task=(3, 32, 16), stored=(3, 32, 16), reading=Reading(upright=True))
+    pixels = fit(tmp_path / name, task=(3, 32, 16), stored=(3, 32, 16), decoding=Decoding(upright=True))
     np.testing.assert_allclose(pixels.transpose(1, 2, 0).astype(int), upright, atol=16)
 
 

@@ -12,15 +12,16 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, random_split
 
+from pubdef.inputs.data import saving
+from pubdef.inputs.data.copies import contents_of
+from pubdef.inputs.data.info import dataset_info
+from pubdef.inputs.data.pixels import decode
+from pubdef.inputs.data.readers import function, read_dataset
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.inputs.data.splits import splits_of
+from pubdef.inputs.models.folder import learnt_by
 from pubdef_core import PubDefError
-from pubdef_core.data import saving
-from pubdef_core.data.copies import contents_of
-from pubdef_core.data.info import dataset_info
-from pubdef_core.data.pixels import decode
-from pubdef_core.data.readers import function, read_dataset
-from pubdef_core.data.splits import splits_of
-from pubdef_core.models.folder import learnt_by
-from pubdef_core.study.data import DataSpec, Reading
+from pubdef_core.data.task import Decoding
 from tests.auditing.cases import Audit, as_files, command, even, linear, saved, write_study
 from tests.workflow import in_process
 
@@ -99,7 +100,7 @@ def test_pictures_keep_their_size_their_transparency_and_their_turn(handing):
     turned.getexif()[0x0112] = 6
     pictures = [turned, Image.new("L", (300, 20), 9), Image.new("RGBA", (4, 4))]
     dataset = read_dataset(handing(lambda: list(zip(pictures, range(3), strict=True))))
-    way = Reading(upright=True, background="white")
+    way = Decoding(upright=True, background="white")
     read = [decode(dataset.root / file, way) for file in dataset.parts["test"].files]
     assert [image.size for image in read] == [(9, 7), (300, 20), (4, 4)]
     assert read[2].getpixel((0, 0)) == (255, 255, 255)
@@ -206,7 +207,7 @@ def test_it_is_split_and_rid_of_copies_as_a_folder_of_the_same_images_is(handing
 @pytest.mark.filterwarnings("ignore")
 def test_an_audit_calls_it_for_each_command_and_sees_a_change(handing, monkeypatch):
     in_process.install(monkeypatch)
-    monkeypatch.setattr("pubdef_core.plan.ladder.FURTHER_LENGTHS", ())
+    monkeypatch.setattr("pubdef.plan.ladder.FURTHER_LENGTHS", ())
     images, labels = even(140)
     calls = []
 
@@ -258,7 +259,7 @@ def test_planning_calls_it_in_another_process_from_its_own_folder():
         write_study(defenses={"mine": mine})
         Path("study.yaml").write_text("extends: images.yaml\ndata: {function: 'own.py:load'}")
     code = (
-        "import sys, pathlib; from pubdef_core.plan.results import plan_file\n"
+        "import sys, pathlib; from pubdef.plan.results import plan_file\n"
         "plan = plan_file(pathlib.Path('project/study.yaml').resolve())\n"
         "print(plan.sizes['test'], 'torch' in sys.modules)"
     )

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pubdef_core.data.info import dataset_info
+from pubdef.inputs.data.info import dataset_info
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.inputs.imagenet import imagenet_index, imagenet_names, imagenet_wnids
 from pubdef_core.errors import PubDefError
-from pubdef_core.imagenet import imagenet_index, imagenet_names, imagenet_wnids
-from pubdef_core.study.data import DataSpec
 
 
 def save_npz(path, value=0):
@@ -71,7 +71,7 @@ def test_a_folder_is_signed_by_its_images_wherever_it_lies(tmp_path):
 @pytest.mark.parametrize("large", [False, True])
 def test_an_image_of_the_same_size_and_time_changes_the_signature(tmp_path, monkeypatch, large):
     monkeypatch.setenv("PUBDEF_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("pubdef_core.data.listing.ALWAYS_READ", 0 if large else 1 << 20)
+    monkeypatch.setattr("pubdef.inputs.data.listing.ALWAYS_READ", 0 if large else 1 << 20)
     spec = DataSpec(folder=save_folder(tmp_path / "images"))
     before, old = dataset_info(spec).signature, (file := spec.folder / "cat" / "a.png").stat()
     assert dataset_info(spec).signature == before and (tmp_path / "cache/signatures").exists() == large
@@ -85,10 +85,11 @@ def test_planning_and_preparing_import_no_torch(tmp_path):
     script = """
 import sys
 from pathlib import Path
-from pubdef_core.data.info import dataset_info
+from pubdef.inputs.data.info import dataset_info
 from workflow_scripts.describe_data import describe_data
 from workflow_scripts.prepare_data import prepare_data
-from pubdef_core.study.data import DataSpec, Task
+from pubdef.inputs.data.settings import DataSpec
+from pubdef_core.data.task import Task
 for name in ("cifar10", "imagenet"):
     dataset_info(DataSpec(name=name))
 for keys in ({"name": "fashion-mnist-demo"}, {"npz": "a.npz", "classes": "imagenet"}, {"folder": "pets"}):

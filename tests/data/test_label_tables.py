@@ -1,10 +1,10 @@
 import pytest
 from PIL import Image
 
-from pubdef_core.data.info import dataset_info
-from pubdef_core.data.readers import read_dataset
+from pubdef.inputs.data.info import dataset_info
+from pubdef.inputs.data.readers import read_dataset
+from pubdef.inputs.data.settings import DataSpec
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.data import DataSpec
 
 
 @pytest.fixture

@@ -5,14 +5,15 @@ import pytest
 import xarray as xr
 import zarr
 
+from pubdef.export import integrity
 from pubdef_core import PubDefError, load_attack
-from pubdef_core.data import integrity, writer
+from pubdef_core.attacks import writer
+from pubdef_core.attacks.request import Request
+from pubdef_core.attacks.settings import AttackSpec
+from pubdef_core.attacks.writer import DeltaWriter
 from pubdef_core.data.layout import STORE_FILES, files_per_unit
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.data.writer import DeltaWriter
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.requests import Request
-from pubdef_core.study.threats import Linf
+from pubdef_core.threats import Linf
 from tests.toys import image_store
 from workflow_scripts.generate_attack import generate_attack
 

@@ -13,13 +13,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pubdef.inputs.data.info import dataset_info
+from pubdef.inputs.data.readers import demo, read_dataset
+from pubdef.inputs.data.readers.named import PUBLISHED
+from pubdef.inputs.data.settings import DataSpec
 from pubdef_core.data.chunks import Chunked
-from pubdef_core.data.info import dataset_info
-from pubdef_core.data.readers import demo, read_dataset
-from pubdef_core.data.readers.named import PUBLISHED
 from pubdef_core.data.stores import ImageStore
+from pubdef_core.data.task import Task
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.data import DataSpec, Task
 from workflow_scripts.describe_data import describe_data
 from workflow_scripts.prepare_data import prepare_data
 
@@ -208,7 +209,7 @@ def mirror(tmp_path, monkeypatch):
         monkeypatch.setattr(MNIST, "resources", [(name, md5(served / name)) for name, _ in MNIST.resources])
         monkeypatch.setenv("PUBDEF_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr("pubdef_core.downloads.PAUSES", (0, 0))
+        monkeypatch.setattr("pubdef.downloads.PAUSES", (0, 0))
         publish(monkeypatch, "mnist", train=20, test=20)
         yield served
         server.shutdown()

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pubdef_core.data.dataset import Part
-from pubdef_core.data.splits import fair_sample, interleave, select_splits
+from pubdef.inputs.data.dataset import Part
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.inputs.data.splits import fair_sample, interleave, select_splits
+from pubdef.study.ladder import heats
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.data import DataSpec
-from pubdef_core.study.ladder import heats
 
 MIXED = np.random.default_rng(0).integers(10, size=1000)
 SORTED = np.repeat(np.arange(10), 100)

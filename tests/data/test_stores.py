@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
+from pubdef.study.requests import Cell
 from pubdef_core import PubDefError, load_attack, load_model
 from pubdef_core.data.stores import ImageStore, write_images
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.study.requests import Cell
 from tests.toys import attack_store
 from workflow_scripts.score import score
 

@@ -7,6 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from pubdef.jobs.losses import loss_for
+from pubdef.locations import WORKFLOW
+from pubdef.study.defenses import METHODS, Training
 from pubdef_core import attack, load_attack, load_model
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses.loop import Trainer
@@ -14,11 +17,9 @@ from pubdef_core.defenses.method import TrainingState
 from pubdef_core.defenses.optimiser import learning_rate
 from pubdef_core.defenses.pubdef import PubDef
 from pubdef_core.defenses.registry import LOSSES
+from pubdef_core.defenses.settings import StoredAttack
 from pubdef_core.defenses.trs import input_gradient
 from pubdef_core.devices import to_float
-from pubdef_core.locations import WORKFLOW
-from pubdef_core.study.defenses import METHODS, Training
-from pubdef_core.study.requests import Stream
 from tests.toys import attack_store, config, image_store, trained
 
 CPU = torch.device("cpu")
@@ -39,26 +40,28 @@ def stream(root, toy, source, **options):
     check = attack_store(
         root / f"{source}-check.zarr", toy / source, root / "validation.zarr", split="validation"
     )
-    return Stream(source=source, attack="pgd", weight=1, store=store, check=check)
+    return StoredAttack(source=source, attack="pgd", weight=1, store=store, check=check)
 
 
 def test_every_trained_method_has_a_loss():
-    assert set(METHODS) - set(LOSSES) == {"pool", "pretrained"}
+    assert set(METHODS) - set(LOSSES) == {"custom", "pool", "pretrained"}
 
 
 @pytest.mark.parametrize("images", [9, 1])
-@pytest.mark.parametrize("method", LOSSES)
+@pytest.mark.parametrize("method", [*LOSSES, "custom"])
 def test_nine_images_at_batch_size_eight_and_a_single_image(toy, tmp_path, method, images):
     image_store(tmp_path / "train.zarr", images), image_store(tmp_path / "validation.zarr", images)
-    streams = (
+    stored_attacks = (
         [stream(tmp_path, toy, "a", copies=2, crop=True)] if "pubdef" in method or "adtrain" in method else []
     )
     fixed = {"a": toy / "a"} if method in ("frozen-trs", "ensemble-at") else {}
     recipe = {"method": method, "batch_size": 8, "epochs": 1, "augment": True, "cutmix": True}
     if method == "custom":
-        streams = [stream(tmp_path, toy, "a")]
+        stored_attacks = [stream(tmp_path, toy, "a")]
         recipe |= {"loss": f"{WORKFLOW}/examples/defense/ideas.py:consistency", "cutmix": False}
-    model = load_model(trained(tmp_path, tmp_path / "model", recipe, streams=streams, fixed=fixed))
+    model = load_model(
+        trained(tmp_path, tmp_path / "model", recipe, stored_attacks=stored_attacks, fixed=fixed)
+    )
     assert model(torch.rand(2, 1, 8, 8)).isfinite().all()
     assert len(getattr(model, "members", [model])) == (3 if method.startswith(("trs", "dverge")) else 1)
 
@@ -72,8 +75,10 @@ def test_batch_norm_can_keep_its_statistics(toy, tmp_path, method, frozen):
 
 
 def pubdef_loss(toy, losses, errors=None, weights=(1, 1, 1), **recipe):
-    streams = [Stream(source="a", attack="pgd", weight=weight, store=toy) for weight in weights]
-    method = PubDef(torch.nn.Identity(), config(toy, {"method": "pubdef", **recipe}, streams=streams))
+    stored_attacks = [StoredAttack(source="a", attack="pgd", weight=weight, store=toy) for weight in weights]
+    method = PubDef(
+        torch.nn.Identity(), config(toy, {"method": "pubdef", **recipe}, stored_attacks=stored_attacks)
+    )
     return method.attack_loss(torch.tensor(losses), torch.tensor(errors or losses)).item()
 
 
@@ -96,11 +101,16 @@ def test_pubdef_losses_by_hand(toy, recipe, expected):
 
 @pytest.mark.parametrize("recipe", [{}, {"per": "batch"}, {"loss": "top-k"}, {"loss": "dynamic-acc"}])
 def test_pubdef_resists_the_attack_that_it_trained_on(toy, validation, recipe):
-    streams, name = [stream(toy, toy, "a", copies=2)], "-".join(recipe.values())
+    stored_attacks, name = [stream(toy, toy, "a", copies=2)], "-".join(recipe.values())
     defended = load_model(
-        trained(toy, toy / f"pubdef-{name}", {"method": "pubdef", "epochs": 4, **recipe}, streams=streams)
+        trained(
+            toy,
+            toy / f"pubdef-{name}",
+            {"method": "pubdef", "epochs": 4, **recipe},
+            stored_attacks=stored_attacks,
+        )
     )
-    attacked = to_float(load_attack(streams[0].check)[:])
+    attacked = to_float(load_attack(stored_attacks[0].check)[:])
     assert (
         accuracy(defended, attacked, validation[1])
         > accuracy(load_model(toy / "b"), attacked, validation[1]) + 0.05
@@ -156,7 +166,7 @@ def test_dverge_lowers_transfer_between_members(toy, validation, independent, tm
 
 def test_frozen_trs_leaves_the_public_models_untouched(toy, validation):
     recipe = {"method": "frozen-trs", "smoothness_steps": 1, "learning_rate": 0.003}
-    method = LOSSES["frozen-trs"](load_model(toy / "b"), config(toy, recipe, fixed={"a": toy / "a"}))
+    method = loss_for(load_model(toy / "b"), config(toy, recipe, fixed={"a": toy / "a"}))
     before = mean_cosine([method.model, method.fixed[0]], *validation)
     trainer = Trainer(method, CPU)
     trainer.epoch(0), trainer.epoch(1)
@@ -206,16 +216,19 @@ def test_large_images_train_from_crops_of_a_larger_store(tmp_path):
         image_store(tmp_path / "validation.zarr", 4, shape=shape),
     )
     trained(tmp_path, tmp_path / "a", {"method": "standard", "epochs": 1})
-    streams = [stream(tmp_path, tmp_path, "a", steps=1)]
+    stored_attacks = [stream(tmp_path, tmp_path, "a", steps=1)]
     model = load_model(
         trained(
             tmp_path,
             tmp_path / "b",
             {"method": "pubdef", "epochs": 1, "augment": True, "jitter": 0.1},
-            streams=streams,
+            stored_attacks=stored_attacks,
         )
     )
-    assert load_attack(streams[0].store)[0].shape == shape and model(torch.rand(1, *shape)).shape == (1, 4)
+    assert load_attack(stored_attacks[0].store)[0].shape == shape and model(torch.rand(1, *shape)).shape == (
+        1,
+        4,
+    )
 
 
 @pytest.mark.parametrize(
@@ -236,10 +249,10 @@ def test_schedules(schedule, expected):
 def test_the_white_box_step_is_held_at_zero_and_then_ramped(toy, tmp_path, progress, levels):
     image_store(tmp_path / "train.zarr", 8), image_store(tmp_path / "validation.zarr", 8)
     recipe, seen = {"method": "pubdef-at", "ramp": [0.2, 0.6]}, []
-    settings = config(tmp_path, recipe, streams=[stream(tmp_path, toy, "a")]).model_copy(
+    settings = config(tmp_path, recipe, stored_attacks=[stream(tmp_path, toy, "a")]).model_copy(
         update={"epsilon": 8 / 255}
     )
-    method = LOSSES["pubdef-at"](load_model(toy / "a"), settings)
+    method = loss_for(load_model(toy / "a"), settings)
     method.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].detach()))
     grey = torch.full((2, 1, 2, 8, 8), 128 / 255)
     method(grey, torch.eye(4)[:2, None], TrainingState(progress, torch.Generator(), 0))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pubdef_core.models.card import read_card
+from pubdef.inputs.models.card import read_card
 from tests.toys import store_of, trained
 
 

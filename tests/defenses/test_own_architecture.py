@@ -5,8 +5,8 @@ import shutil
 import pytest
 import torch
 
+from pubdef.inputs.models.card import read_card
 from pubdef_core import PubDefError, load_model
-from pubdef_core.models.card import read_card
 from tests.toys import attack_store, scores_of, trained
 
 NETS = """

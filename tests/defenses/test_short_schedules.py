@@ -1,13 +1,13 @@
 import pytest
 import torch
 
+from pubdef.inputs.models.card import read_card
+from pubdef.jobs.losses import loss_for
+from pubdef.study.defenses import Training
 from pubdef_core import load_model
 from pubdef_core.defenses.loop import Trainer
-from pubdef_core.defenses.method import Method
 from pubdef_core.defenses.optimiser import Muon, learning_rate, orthogonalise
 from pubdef_core.models.architectures.airbench import Whitening
-from pubdef_core.models.card import read_card
-from pubdef_core.study.defenses import Training
 from tests.toys import config, grid_images, small_network, trained
 
 
@@ -53,7 +53,7 @@ def test_the_linear_schedule_falls_to_zero():
 
 def test_label_smoothing_spreads_its_share_over_all_classes(toy):
     run = config(toy, {"method": "standard", "label_smoothing": 0.2})
-    trainer = Trainer(Method(load_model(toy / "a"), run), torch.device("cpu"))
+    trainer = Trainer(loss_for(load_model(toy / "a"), run), torch.device("cpu"))
     batch = next(trainer.feed.epoch(0))
     targets = trainer.prepare(batch, torch.Generator())[1][:, 0]
     torch.testing.assert_close(targets, 0.05 + 0.8 * torch.eye(4)[batch.labels])

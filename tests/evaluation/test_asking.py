@@ -5,10 +5,10 @@ import pytest
 import requests
 import torch
 
+from pubdef.inputs.models.replies import Replies
+from pubdef.jobs.asking import BATCH
 from pubdef_core import PubDefError, load_attack, load_model
-from pubdef_core.evaluation.asking import BATCH
-from pubdef_core.models.replies import Replies
-from pubdef_core.study.data import Task
+from pubdef_core.data.task import Task
 from tests import odd_models
 from tests.toys import attack_store, fetched, scores_of, store_of
 
@@ -130,7 +130,7 @@ def test_imagenets_names_and_indices():
 def test_a_busy_service_is_asked_again_and_its_key_is_not_printed(
     audit, monkeypatch, status, failures, calls
 ):
-    monkeypatch.setattr("pubdef_core.evaluation.asking.PAUSES", (0,) * 4)
+    monkeypatch.setattr("pubdef.jobs.asking.PAUSES", (0,) * 4)
 
     def answer(images):
         if len(audit.shown) <= failures:

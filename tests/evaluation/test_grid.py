@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import pytest
 from scipy.stats import binomtest
 
-from pubdef_core.evaluation.grid import grid_frame, summary_frame, wilson
+from pubdef.report import breakdowns
+from pubdef.report.grid import grid_frame, summary_frame, wilson
 from pubdef_core.evaluation.predictions import Stopped
 from tests.report.planted import cell, plant, right, white_box
-from workflow_scripts.report import breakdowns
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 1), (0, 50), (81, 263), (1000, 1000)])

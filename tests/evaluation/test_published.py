@@ -1,7 +1,7 @@
 import pytest
 
+from pubdef.report.published import published
 from pubdef_core.errors import PubDefError
-from workflow_scripts.report.published import published
 
 
 def values(table, dataset):

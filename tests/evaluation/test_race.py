@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from pubdef_core.evaluation.grid import source_cells
+from pubdef.report.grid import source_cells
+from pubdef.report.race import beaten, stopped
+from pubdef.report.sanity_checks import masking_sources
 from pubdef_core.evaluation.predictions import Stopped
-from pubdef_core.evaluation.race import beaten, stopped
-from pubdef_core.significance import paired_interval
+from pubdef_core.evaluation.significance import paired_interval
 from tests.report.planted import cell, plant
-from workflow_scripts.report.sanity_checks import masking_sources
 
 
 def test_a_cell_is_beaten_only_by_a_clearly_lower_one_of_the_same_attacker(tmp_path):

@@ -4,12 +4,14 @@ import json
 
 import pytest
 
+from pubdef.inputs.models.card import RECORD, read_card
+from pubdef.study.defenses import PubDef
+from pubdef.study.requests import TrainingRequest
 from pubdef_core import load_attack
-from pubdef_core.models.card import RECORD, read_card
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.defenses import PubDef
-from pubdef_core.study.requests import Request, Stream, TrainingConfig
-from pubdef_core.study.threats import Linf
+from pubdef_core.attacks.request import Request
+from pubdef_core.attacks.settings import AttackSpec
+from pubdef_core.defenses.settings import StoredAttack
+from pubdef_core.threats import Linf
 from tests.report.planted import cell, plant, white_box
 from tests.toys import attack_store, trained
 from workflow_scripts.choose import choose
@@ -30,9 +32,9 @@ def start(toy, check, tmp_path_factory):
     """PubDef against a/pgd, with the epochs and the rate that tuning might have chosen."""
     folder = tmp_path_factory.mktemp("start")
     store = attack_store(folder / "a.zarr", toy / "a", toy / "train.zarr", split="train")
-    streams = [Stream(source="a", attack="pgd", weight=3, store=store, check=check)]
+    stored_attacks = [StoredAttack(source="a", attack="pgd", weight=3, store=store, check=check)]
     recipe = {"method": "pubdef", "epochs": 8, "learning_rate": 0.005, "batch_size": 256, "validate_every": 8}
-    return trained(toy, folder / "model", recipe, streams=streams)
+    return trained(toy, folder / "model", recipe, stored_attacks=stored_attacks)
 
 
 @pytest.fixture
@@ -53,20 +55,20 @@ def answer(toy, check, tmp_path):
         )
         folder = (tmp_path / f"{name}.partial").rename(tmp_path / name)
         response = json.loads((folder / RESPONSE).read_bytes())
-        return response["reason"], response["course"] and TrainingConfig(**response["course"])
+        return response["reason"], response["course"] and TrainingRequest(**response["course"])
 
     return answer
 
 
 def mix(config):
-    return {f"{stream.source}/{stream.attack}": stream.weight for stream in config.streams}
+    return {f"{stream.source}/{stream.attack}": stream.weight for stream in config.stored_attacks}
 
 
 def test_the_best_response_joins_the_mix_and_training_goes_on(start, answer, tmp_path):
     reason, config = answer(start, {"a/pgd": 80, "b/pgd": 60, "b/pgd-reversed": 40})
     assert reason == "pgd-reversed from b left 40.0%, and joins the mix."
     assert mix(config) == {"a/pgd": 3, "b/pgd-reversed": 1}
-    store = load_attack(config.streams[1].store)
+    store = load_attack(config.stored_attacks[1].store)
     assert (store.attributes["source"], store.attributes["split"], len(store)) == ("b", "train", 256)
     assert (config.init, config.recipe.epochs, config.recipe.rate) == ([start], 2, 0.001)
 

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 
+from pubdef.inputs.models.folder import save_single, weights_identity
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef.jobs import target as scoring
+from pubdef.jobs.setup_check import complaint
+from pubdef.study.requests import Cell
 from pubdef_core import PubDefError, load_attack, load_model
 from pubdef_core.devices import to_float
-from pubdef_core.evaluation import target as scoring
 from pubdef_core.evaluation.predictions import Predictions, chance_of_correct, majority
-from pubdef_core.models.card import Policy
 from pubdef_core.models.classifier import SingleModel
-from pubdef_core.models.folder import save_single, weights_identity
-from pubdef_core.models.setup_check import complaint
-from pubdef_core.study.models import ModelSpec
-from pubdef_core.study.requests import Cell
+from pubdef_core.models.settings import Policy
 from tests.toys import attack_store
 from workflow_scripts.assemble import assemble
 from workflow_scripts.check_model import check_model

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from pubdef.inputs.models.card import WEIGHTS
+from pubdef.report.papers.zhou_spread import weight_spread
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.card import WEIGHTS
-from workflow_scripts.papers.zhou_spread import weight_spread
 
 
 def pool(folder, layers):

@@ -3,11 +3,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from pubdef.report.papers.subspace import cosine_by_group, explained_variance
 from pubdef_core.data.chunks import Chunked, seal
 from pubdef_core.data.stores import AttackStore, ImageStore, write_images
+from pubdef_core.data.task import Task
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.data import Task
-from workflow_scripts.papers.subspace import cosine_by_group, explained_variance
 
 SHAPE, COUNT, BLOCK, PIXELS = (2, 3, 5), 503, 500, 30
 

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from safetensors.numpy import save_file
 
+from pubdef.report.papers import zhou, zhou_spread
+from pubdef.report.papers import zhou_measures as leaks
 from pubdef_core.data.chunks import Chunked
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
-from workflow_scripts.papers import zhou, zhou_spread
-from workflow_scripts.papers import zhou_measures as leaks
 
 COLUMN = "confidence-0"
 RIGHT, WRONG = [0, 0, 0, 0], [1, 1, 1, 1]

@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 import yaml
 
+from pubdef.locations import STUDIES, WORKFLOW
+from pubdef.plan.papers.targets import Papers
+from pubdef.plan.papers.zhou import TARGETS
+from pubdef.plan.results import plan_file
+from pubdef.report.published import published
 from pubdef_core.errors import PubDefError
-from pubdef_core.locations import STUDIES, WORKFLOW
-from pubdef_core.plan.papers.targets import Papers
-from pubdef_core.plan.papers.zhou import TARGETS
-from pubdef_core.plan.results import plan_file
-from workflow_scripts.report.published import published
 
 
 def study(folder, **leaks):

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import torch
 
+from pubdef.inputs.hubs import metadata
+from pubdef.inputs.models.replies import Replies
+from pubdef.inputs.models.settings import ModelSpec
 from pubdef_core import PubDefError, load_model
-from pubdef_core.models.hubs import metadata
-from pubdef_core.models.replies import Replies
-from pubdef_core.study.data import Task
-from pubdef_core.study.models import ModelSpec
+from pubdef_core.data.task import Task
 from workflow_scripts.fetch_model import fetch_model
 
 TASK = Task(classes=["cat", "dog", "label"], shape=(3, 1, 1))

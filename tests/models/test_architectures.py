@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from pubdef_core.models.architectures import build_architecture
+from pubdef_core.models.architectures.build import build_architecture
+from pubdef_core.models.architectures.table import ARCHITECTURES
 from pubdef_core.models.architectures.wide_resnet import Block
-from pubdef_core.study.architectures import ARCHITECTURES
 
 LARGE = {"wrn-28-10", "wrn-34-10", "resnet50", "densenet121", "inception-v3"}
 

@@ -6,11 +6,11 @@ import torch
 import transformers
 from pydantic import TypeAdapter
 
-from pubdef_core.models.architectures import build_architecture
-from pubdef_core.models.fetch import find_layer
-from pubdef_core.study.base import Name
-from pubdef_core.study.catalogue import entries, gflop, read
-from pubdef_core.study.models import ModelSpec
+from pubdef.inputs.models.fetch import find_layer
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef.study.catalogue import entries, gflop, read
+from pubdef_core.models.architectures.build import build_architecture
+from pubdef_core.settings import Name
 
 
 def paper_sources(dataset: str) -> list[str]:

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from pubdef.inputs.models.folder import load_target
+from pubdef.jobs.setup_check import uselessness
 from pubdef_core import PubDefError, load_attack, load_model
-from pubdef_core.models.card import Policy
-from pubdef_core.models.folder import load_target
-from pubdef_core.models.setup_check import uselessness
+from pubdef_core.models.settings import Policy
 from tests import odd_models
 from tests.toys import attack_store, checked, fetched, scores_of, store_of, trained
 from workflow_scripts.assemble import assemble

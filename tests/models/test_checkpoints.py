@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from pubdef.inputs.models.checkpoints import collecting_notes, load_state, read_state
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.checkpoints import collecting_notes, load_state, read_state
 
 
 def network(outputs=2):

@@ -9,12 +9,12 @@ import transformers
 from PIL import Image
 from torch import nn
 
+from pubdef.inputs.data.pixels import fit
+from pubdef.inputs.hubs import file as file_hub
+from pubdef.inputs.models.fetch import fetched
+from pubdef.inputs.models.settings import ModelSpec
 from pubdef_core import PubDefError
-from pubdef_core.data.pixels import fit
-from pubdef_core.models.fetch import fetched
-from pubdef_core.models.hubs import file as file_hub
-from pubdef_core.study.data import Reading, Task
-from pubdef_core.study.models import ModelSpec
+from pubdef_core.data.task import Decoding, Task
 
 onnx = pytest.importorskip("onnx")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -68,7 +68,7 @@ def test_an_export_of_ultralytics_names_its_size_its_crop_and_its_classes(name, 
     file = saved(tmp_path / name, ULTRALYTICS)
     config = model_of(file).config
     assert config.preprocessing.resize == (8, 8) and config.outputs == [2, 1, 0]
-    assert published(file).reading == Reading(crop="centre", crop_share=1)
+    assert published(file).decoding == Decoding(crop="centre", crop_share=1)
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.torchscript"])
@@ -80,7 +80,7 @@ def test_statistics_and_resizing_in_timms_words(name, white, tmp_path):
     red = torch.tensor([1.0, 0, 0]).view(1, 3, 1, 1).expand(1, *TASK.shape)
     torch.testing.assert_close(model_of(file)(red), torch.tensor([[-1, -0.5, 2]]))
     assert published(file).shape[1:] == (8, 10)
-    assert published(file).reading == Reading(crop="centre", crop_share=0.875, interpolation="nearest")
+    assert published(file).decoding == Decoding(crop="centre", crop_share=0.875, interpolation="nearest")
 
 
 def test_the_owners_keys_go_before_the_files(tmp_path):
@@ -132,7 +132,7 @@ def test_an_onnx_export_of_transformers_sees_what_its_processor_gives(family, tm
     wanted = processor(Image.fromarray(picture), return_tensors="pt")["pixel_values"]
 
     shape = (3, *published(file).shape[1:])
-    pixels = fit(picture, task=shape, stored=shape, reading=published(file).reading)
+    pixels = fit(picture, task=shape, stored=shape, decoding=published(file).decoding)
     model = model_of(file, TASK.model_copy(update={"shape": shape}))
     torch.testing.assert_close(model.preprocess(torch.tensor(pixels)[None] / 255), wanted, rtol=0, atol=0.04)
     assert model.config.outputs == [2, 1, 0]

@@ -3,7 +3,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from pubdef_core import downloads
+from pubdef import downloads
 from pubdef_core.errors import PubDefError
 
 WHOLE, HALF, PAGE, ABSENT = (200, b"weights", 7), (200, b"wei", 7), (200, b"<html>", 6), (404, b"", 0)

@@ -12,11 +12,11 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 
+from pubdef.inputs.models.labels import DATASET_CLASSES
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef.report.grid import summary_frame
+from pubdef.study.loading import load_study
 from pubdef_core import PubDefError, load_attack, load_model
-from pubdef_core.evaluation.grid import summary_frame
-from pubdef_core.models.labels import DATASET_CLASSES
-from pubdef_core.study.loading import load_study
-from pubdef_core.study.models import ModelSpec
 from tests import odd_models
 from tests.odd_models import Odd, onnx_file
 from tests.toys import attack_store, fetched, scores_of, store_of

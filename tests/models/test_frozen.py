@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from pubdef_core.attacks.surrogate import Surrogate
-from pubdef_core.models.architectures import build_architecture
+from pubdef_core.models.architectures.build import build_architecture
 from pubdef_core.models.inference import InferenceCopy
 from pubdef_core.models.tracing import Trace
 from tests.toys import grid_images, small_network

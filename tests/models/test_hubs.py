@@ -11,15 +11,15 @@ import timm
 import torch
 from safetensors.torch import save_file
 
+from pubdef.inputs.hubs import huyvnphan
+from pubdef.inputs.hubs.clip import ZeroShot
+from pubdef.inputs.models.card import read_card
+from pubdef.inputs.models.folder import load_model
+from pubdef.inputs.models.labels import DATASET_CLASSES
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef_core.data.task import Task
 from pubdef_core.errors import PubDefError
-from pubdef_core.models.architectures import build_architecture
-from pubdef_core.models.card import read_card
-from pubdef_core.models.folder import load_model
-from pubdef_core.models.hubs import huyvnphan
-from pubdef_core.models.hubs.clip import ZeroShot
-from pubdef_core.models.labels import DATASET_CLASSES
-from pubdef_core.study.data import Task
-from pubdef_core.study.models import ModelSpec
+from pubdef_core.models.architectures.build import build_architecture
 from workflow_scripts.fetch_model import fetch_model
 
 CIFAR = Task(classes=DATASET_CLASSES["cifar10"], shape=(3, 32, 32))
@@ -77,7 +77,7 @@ def test_real_checkpoints(fetch, real_data, tmp_path, name, file, statistics, ac
     predicted = torch.cat([model(batch).argmax(1) for batch in x.split(50)]).numpy()
     assert 100 * (predicted == y).mean() == pytest.approx(accuracy, abs=0.15)
     (tmp_path / "nets.py").write_text(
-        "from pubdef_core.models.architectures import build_architecture\n"
+        "from pubdef_core.models.architectures.build import build_architecture\n"
         f"def build():\n    return build_architecture('{name}', (3, 32, 32), 10)\n"
     )
     torch.testing.assert_close(fetch(factory=f"{tmp_path}/nets.py:build", **keys)(X), model(X))
@@ -221,7 +221,7 @@ def test_the_released_wrn_normalises_twice(fetch, tmp_path):
 @pytest.mark.slow
 def test_clip(fetch, tmp_path):
     open_clip = pytest.importorskip("open_clip")
-    from pubdef_core.models.hubs.clip import PROMPTS
+    from pubdef.inputs.hubs.clip import PROMPTS
 
     network = open_clip.create_model("RN50-quickgelu").eval()
     save_file(network.state_dict(), tmp_path / "clip.safetensors")
@@ -238,7 +238,7 @@ def test_clip(fetch, tmp_path):
 def test_robustbench_from_its_own_cache(fetch, tmp_path):
     if not find_spec("robustbench"):
         pytest.skip("needs the robustbench extra")
-    from pubdef_core.models.hubs.robustbench import _zoo
+    from pubdef.inputs.hubs.robustbench import _zoo
 
     name = "cifar10/corruptions/Modas2021PRIMEResNet18"
     network, file = _zoo()[name]["model"]().eval(), tmp_path / "cache" / "robustbench" / f"{name}.pt"

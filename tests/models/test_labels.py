@@ -1,9 +1,9 @@
 import pytest
 
+from pubdef.inputs.imagenet import imagenet_names
+from pubdef.inputs.models.labels import DATASET_CLASSES, match_classes
+from pubdef_core.data.task import Task
 from pubdef_core.errors import PubDefError
-from pubdef_core.imagenet import imagenet_names
-from pubdef_core.models.labels import DATASET_CLASSES, match_classes
-from pubdef_core.study.data import Task
 
 NAMES = imagenet_names()
 WITH_TWO_CRANES = [name.partition(" (")[0] for name in NAMES]

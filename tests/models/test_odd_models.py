@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from pubdef.inputs.models.function_predictor import predictor_of
+from pubdef.report.grid import grid_frame, summary_frame
 from pubdef_core import PubDefError, attack, load_attack, load_model
 from pubdef_core.attacks import attacker
-from pubdef_core.evaluation.grid import grid_frame, summary_frame
 from pubdef_core.models import predict
-from pubdef_core.models.predict import RANDOM, Predictor
+from pubdef_core.models.predict import RANDOM
 from tests import odd_models
 from tests.toys import attack_store, checked, fetched, scores_of, store_of, trained
 
@@ -99,9 +100,9 @@ def test_a_predictor_takes_it_as_a_module_or_as_a_function(name):
     if name == "Session":
         pytest.importorskip("onnxruntime")
     model = getattr(odd_models, name)()
-    assert (Predictor(model, X)(PIXELS)[-1] == LABELS).all()
+    assert (predictor_of(model, X)(PIXELS)[-1] == LABELS).all()
     if name not in ("half_precision", "one_image_at_a_time", "squeezing"):
-        predictor = Predictor(lambda x: model(x), X)
+        predictor = predictor_of(lambda x: model(x), X)
         assert (predictor(PIXELS)[-1] == LABELS).all() and not predictor.is_random
 
 

@@ -10,13 +10,14 @@ import torch
 import transformers
 from PIL import Image
 
+from pubdef.export.model import export_model
+from pubdef.inputs.data.settings import DataSpec
+from pubdef.inputs.data.transforms import Transform, transform_of
+from pubdef.inputs.models.settings import ModelSpec
+from pubdef.user_code import own_function
 from pubdef_core import PubDefError, load_model
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.data.transforms import Transform, transform_of
-from pubdef_core.export.model import export_model
-from pubdef_core.study.data import DataSpec, Reading, Task
-from pubdef_core.study.models import ModelSpec
-from pubdef_core.user_code import own_function
+from pubdef_core.data.task import Decoding, Task
 from workflow_scripts.describe_data import describe_data, unchanged_data
 from workflow_scripts.fetch_model import fetch_model
 from workflow_scripts.prepare_data import prepare_data
@@ -167,13 +168,13 @@ def test_our_answers_are_the_owners_on_every_image(photos, tmp_path, make, name)
 @pytest.mark.parametrize("mode", ["center", "squash"])
 def test_the_keys_that_an_export_records_give_the_same_pixels(photos, tmp_path, mode):
     first = stored(tmp_path / "a", photos, ModelSpec(**from_timm(tmp_path, mode)), image_size=40)
-    again = stored(tmp_path / "b", photos, None, image_size=40, **first.task.reading.settings())
+    again = stored(tmp_path / "b", photos, None, image_size=40, **first.task.decoding.settings())
     assert first.attributes == again.attributes
 
 
 def test_a_way_that_no_keys_describe_is_not_guessed(photos, tmp_path):
     spec = ModelSpec(**from_timm(tmp_path, "border"))
-    assert stored(tmp_path / "a", photos, spec, image_size=40).task.reading == Reading(crop="own")
+    assert stored(tmp_path / "a", photos, spec, image_size=40).task.decoding == Decoding(crop="own")
     with pytest.raises(PubDefError, match="'preprocess'"):
         stored(tmp_path / "b", photos, None, image_size=40, crop="own")
     with pytest.raises(PubDefError, match=r"data.image_size to \[40, 40\]"):

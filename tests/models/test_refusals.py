@@ -9,19 +9,21 @@ import torch
 from onnx import TensorProto, helper
 from torch import nn
 
+from pubdef.inputs.models.abstention_rule import rule_of, with_refusal
+from pubdef.inputs.models.deployed import load_deployed
+from pubdef.inputs.models.function_predictor import predictor_of
+from pubdef.inputs.models.refusals import RefusingReplies
+from pubdef.inputs.models.settings import ModelSpec
 from pubdef_core import PubDefError
 from pubdef_core.attacks.perturb import perturb
+from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.attacks.surrogate import Surrogate
-from pubdef_core.models.abstention import answers_of, lead_of_wrong, rule_of, top_classes, with_refusal
+from pubdef_core.data.task import Task
+from pubdef_core.models.abstention import answers_of, lead_of_wrong, top_classes
 from pubdef_core.models.convention import Convention
-from pubdef_core.models.deployed import load_deployed
-from pubdef_core.models.predict import Predictor
-from pubdef_core.models.refusals import RefusingReplies
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.data import Task
-from pubdef_core.study.messages import validate
-from pubdef_core.study.models import Abstention, ModelSpec
-from pubdef_core.study.threats import Linf
+from pubdef_core.models.settings import Abstention
+from pubdef_core.threats import Linf
+from pubdef_core.validation import validate
 from tests.auditing.cases import Reviewing, even, linear
 from workflow_scripts.fetch_model import fetch_model
 
@@ -90,7 +92,7 @@ def test_a_rule_that_cannot_hold_is_refused(keys, reply, says):
         replied(keys, reply)
 
 
-class Reading(nn.Module):
+class Decoding(nn.Module):
     """Its three pixels are its logits, from −8 to 8."""
 
     def __init__(self, last):
@@ -105,11 +107,11 @@ def scored(folder, logits, **keys):
     fetch_model(folder / "saved", spec=validate(ModelSpec, keys), task=PETS)
     model, rule = load_deployed(folder / "saved")
     images = (255 * (np.array(logits, np.float32) + 8) / 16).reshape(-1, *PETS.shape)
-    return Predictor(model, torch.rand(1, *PETS.shape), abstention=rule)(images)[0].clip(min=-1).tolist()
+    return predictor_of(model, torch.rand(1, *PETS.shape), abstention=rule)(images)[0].clip(min=-1).tolist()
 
 
 def traced(folder, last):
-    torch.jit.trace(Reading(last), torch.rand(2, *PETS.shape)).save(folder / "model.pt")
+    torch.jit.trace(Decoding(last), torch.rand(2, *PETS.shape)).save(folder / "model.pt")
     return str(folder / "model.pt")
 
 

@@ -12,12 +12,12 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from pubdef.inputs.models import folder as model_folder
+from pubdef.inputs.models.card import CARD, WEIGHTS, read_card
+from pubdef.inputs.models.settings import ModelSpec
 from pubdef_core import PubDefError, load_model
-from pubdef_core.models import folder as model_folder
-from pubdef_core.models.card import CARD, WEIGHTS, read_card
+from pubdef_core.data.task import Task
 from pubdef_core.provenance import file_digest
-from pubdef_core.study.data import Task
-from pubdef_core.study.models import ModelSpec
 from workflow_scripts.fetch_model import fetch_model, is_unchanged
 
 TASK = Task(classes=["a", "b", "c"], shape=(3, 8, 8))

@@ -14,11 +14,11 @@ import pytest
 import torch
 from torch import nn
 
+from pubdef.credentials import hide, reveal, scrub
+from pubdef.inputs.hubs.factory import call
+from pubdef.inputs.models.settings import ModelSpec
 from pubdef_core import PubDefError, load_model
-from pubdef_core.credentials import hide, reveal, scrub
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.models.hubs.factory import call
-from pubdef_core.study.models import ModelSpec
 from tests.toys import fetched, image_store
 from workflow_scripts.fetch_model import is_unchanged
 

@@ -7,14 +7,14 @@ import pytest
 import torch
 import torchvision
 
+from pubdef.export.model import export_model
+from pubdef.inputs.models.card import read_card
+from pubdef.inputs.models.function_predictor import predictor_of
 from pubdef_core import PubDefError, attack, load_attack, load_model
-from pubdef_core.export.model import export_model
+from pubdef_core.data.task import Task
 from pubdef_core.models.batches import ALONE
-from pubdef_core.models.card import read_card
 from pubdef_core.models.classifier import ModelConfig, SingleModel
 from pubdef_core.models.convention import discover
-from pubdef_core.models.predict import Predictor
-from pubdef_core.study.data import Task
 from tests import odd_models, served_models
 from tests.toys import attack_store, checked, fetched, scores_of, store_of, trained
 
@@ -101,7 +101,7 @@ def test_a_sigmoid_that_cannot_be_seen_is_inverted(images, tmp_path):
 def test_scoring_keeps_the_ties_of_the_served_answer():
     model = odd_models.Odd(lambda network, x: (network(x) + 60).sigmoid(), served_models.confident())
     served = model(X).argmax(1).numpy()
-    assert (served != LABELS).any() and (Predictor(model, X)(PIXELS)[-1] == served).all()
+    assert (served != LABELS).any() and (predictor_of(model, X)(PIXELS)[-1] == served).all()
 
 
 @pytest.mark.parametrize("name", [*TRAIN_MODES, "sigmoids", "scripted_softmax"])
@@ -147,7 +147,7 @@ def test_so_is_that_of_a_model_in_memory(is_module):
     model = odd_models.Odd(lambda network, x: network(x).mean((2, 3))[:, :1] - 0.7, network)
     pixels = (PIXELS // 4 + 150 * (LABELS % 2)[:, None, None, None]).astype(np.uint8)
     assert (model(torch.from_numpy(pixels) / 255)[:, 0] > 0).tolist() == (LABELS % 2 == 1).tolist()
-    predictor = Predictor(model if is_module else lambda x: model(x), X)
+    predictor = predictor_of(model if is_module else lambda x: model(x), X)
     assert not predictor(pixels).any() and predictor.warnings == [ALONE]
 
 

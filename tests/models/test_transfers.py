@@ -15,10 +15,10 @@ import numpy as np
 import pytest
 import requests
 
-from pubdef_core import downloads, transfers
-from pubdef_core.data.readers import named
+from pubdef import downloads, transfers
+from pubdef.inputs.data.readers import named
+from pubdef.inputs.data.settings import DataSpec
 from pubdef_core.errors import PubDefError
-from pubdef_core.study.data import DataSpec
 
 PIECE = 1 << 19
 """A whole number of our chunks and of gdown's, so that every byte sent reaches the disk."""

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pubdef.report.papers import ablations, defenses, game, heat_maps
+from pubdef.report.papers.ablations import by_membership, over_repeats, variant_frame
+from pubdef.study.ablations import Variant
+from pubdef.study.facts import Facts
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
-from pubdef_core.study.ablations import Variant
-from pubdef_core.study.facts import Facts
-from workflow_scripts.papers import ablations, defenses, game, heat_maps
-from workflow_scripts.papers.ablations import by_membership, over_repeats, variant_frame
 from workflow_scripts.respond import find_swap
 
 

@@ -3,11 +3,11 @@
 import pandas as pd
 import pytest
 
-from pubdef_core.study.departures import departures
-from pubdef_core.study.facts import facts_of
-from pubdef_core.study.loading import load_study
+from pubdef.report.papers.defenses import table_1
+from pubdef.study.departures import departures
+from pubdef.study.facts import facts_of
+from pubdef.study.loading import load_study
 from tests.report.planted import cell, plant
-from workflow_scripts.papers.defenses import table_1
 
 
 @pytest.fixture

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+from pubdef.locations import STUDIES
+from pubdef.plan import attacks
+from pubdef.plan.papers import ablations as draws
+from pubdef.plan.papers.sitawarin import TARGETS
+from pubdef.plan.papers.targets import Papers
+from pubdef.plan.results import SUMMARY, make_plan, plan_file
 from pubdef_core.errors import PubDefError
-from pubdef_core.locations import STUDIES
-from pubdef_core.plan import attacks
-from pubdef_core.plan.papers import ablations as draws
-from pubdef_core.plan.papers.sitawarin import TARGETS
-from pubdef_core.plan.papers.targets import Papers
-from pubdef_core.plan.results import SUMMARY, make_plan, plan_file
 
 GROUPS = {"normal": list("abcdef"), "linf": ["g", "h"], "l2": ["i"]}
 
@@ -123,7 +123,7 @@ def test_each_ablation_trains_against_the_right_sources(planned):
 
     def rows(target):
         configs = ((variant.row, course_of(plan, variant)) for variant in variants(plan, target))
-        return [(row, "".join(stream.source for stream in config.streams)) for row, config in configs]
+        return [(row, "".join(stream.source for stream in config.stored_attacks)) for row, config in configs]
 
     assert rows("table_9") == [
         ("without-normal", "gi"),
@@ -138,7 +138,7 @@ def test_each_ablation_trains_against_the_right_sources(planned):
 
 def test_only_more_copies_need_new_stores(planned):
     plan = planned()
-    stores = {v.row: course_of(plan, v).streams[0].store.name for v in variants(plan, "copies")}
+    stores = {v.row: course_of(plan, v).stored_attacks[0].store.name for v in variants(plan, "copies")}
     assert stores == {"copies-4": "pgd.zarr", "copies-1": "pgd.zarr", "copies-8": "pgd@8-copies.zarr"}
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import torch
 
+from pubdef.inputs.models.folder import save_ensemble, save_single
+from pubdef.report.grid import GRID_COLUMNS
+from pubdef.report.queries import block_file, query_frame, query_rows
 from pubdef_core.data.stores import write_images
-from pubdef_core.evaluation.grid import GRID_COLUMNS
-from pubdef_core.evaluation.queries import block_file, query_frame, query_rows
-from pubdef_core.models.architectures import build_architecture
-from pubdef_core.models.card import Policy
+from pubdef_core.data.task import Task
+from pubdef_core.models.architectures.build import build_architecture
 from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleModel
-from pubdef_core.models.folder import save_ensemble, save_single
-from pubdef_core.study.data import Task
+from pubdef_core.models.settings import Policy
 from tests import odd_models
 from tests.toys import fetched, scores_of, store_of
 from workflow_scripts import query as querying
@@ -101,5 +101,5 @@ def test_an_answer_outside_the_datas_classes_is_wrong_as_it_is_in_the_grid(tmp_p
 
 
 def test_results_are_read_without_torch():
-    code = "import sys, pubdef_core.evaluation.queries; sys.exit('torch' in sys.modules)"
+    code = "import sys, pubdef.report.queries; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from pubdef.inputs.models.card import read_card
+from pubdef.plan.papers.sitawarin import TARGETS
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.models.card import read_card
-from pubdef_core.plan.papers.sitawarin import TARGETS
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pubdef_core.plan.results import plan_file
+from pubdef.plan.results import plan_file
 
 BASE = """\
 data: {name: mnist, public_size: 1000}

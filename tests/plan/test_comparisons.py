@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from pubdef.locations import STUDIES
+from pubdef.plan.papers.targets import Papers
+from pubdef.plan.results import SUMMARY, plan_file
+from pubdef.report.results import Results
+from pubdef.study.facts import Facts
+from pubdef.study.schema import Study
 from pubdef_core import PubDefError
-from pubdef_core.locations import STUDIES
-from pubdef_core.plan.papers.targets import Papers
-from pubdef_core.plan.results import SUMMARY, plan_file
-from pubdef_core.study.facts import Facts
-from pubdef_core.study.schema import Study
 from tests.report.planted import cell, plant
-from workflow_scripts.report.results import Results
 
 
 @pytest.fixture

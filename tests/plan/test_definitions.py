@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from pubdef.inputs.data.settings import DatasetInfo
+from pubdef.locations import STUDIES
+from pubdef.plan.papers.targets import Papers
+from pubdef.plan.results import make_plan, plan_file
+from pubdef.study.identity import resolved
+from pubdef.study.loading import ready_studies
+from pubdef.study.requests import TrainingRequest
+from pubdef.study.schema import Study
 from pubdef_core import PubDefError
-from pubdef_core.locations import STUDIES
-from pubdef_core.plan.papers.targets import Papers
-from pubdef_core.plan.results import make_plan, plan_file
-from pubdef_core.study.data import DatasetInfo
-from pubdef_core.study.identity import resolved
-from pubdef_core.study.loading import ready_studies
-from pubdef_core.study.requests import TrainingConfig
-from pubdef_core.study.schema import Study
 
 
 @pytest.mark.parametrize("name", ready_studies())
@@ -23,7 +23,7 @@ def test_a_ready_study_plans_offline_and_reads_back_as_nodes_and_scripts_get_it(
     plan = plan_file(STUDIES / f"{name}.yaml")
     assert make_plan(Study(**plan.study.settings()), DatasetInfo(**plan.dataset.settings())).jobs == plan.jobs
     for job in plan.made_by("train").values():
-        assert TrainingConfig(**resolved(job["config"])) == job["config"]
+        assert TrainingRequest(**resolved(job["config"])) == job["config"]
 
 
 @pytest.mark.parametrize(
@@ -34,8 +34,8 @@ def test_a_benchmarks_study_plans(file):
 
 
 def mix(plan):
-    streams = plan.jobs[Path("defenses/pubdef")]["config"].streams
-    return {f"{stream.source}/{stream.attack}": stream.weight for stream in streams}
+    stored_attacks = plan.jobs[Path("defenses/pubdef")]["config"].stored_attacks
+    return {f"{stream.source}/{stream.attack}": stream.weight for stream in stored_attacks}
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from pubdef.study.code_identity import code_identity
+from pubdef.study.defenses import Training
+from pubdef.study.identity import resolved
 from pubdef_core import PubDefError
-from pubdef_core.study.code_identity import code_identity
-from pubdef_core.study.defenses import Training
-from pubdef_core.study.identity import resolved
 
 
 def settings(plan):

@@ -3,8 +3,8 @@ import csv
 import numpy as np
 import pandas as pd
 
-from pubdef_core.tables import write_table
-from workflow_scripts.report.figures import heat_map, save_figure
+from pubdef.report.figures import heat_map, save_figure
+from pubdef.report.tables import write_table
 
 
 def test_text_stays_text_and_numbers_stay_numbers(tmp_path):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from pubdef.report.ranking import attacks_frame, differences_frame
+from pubdef.report.sanity_checks import worst_is_above
+from pubdef.report.tables import readable
 from pubdef_core.evaluation.predictions import Stopped
-from pubdef_core.significance import Lowest, compare_lowest
-from pubdef_core.tables import readable
+from pubdef_core.evaluation.significance import Lowest, compare_lowest
 from tests.report.planted import cell, plant, right, white_box
-from workflow_scripts.report.ranking import attacks_frame, differences_frame
-from workflow_scripts.report.sanity_checks import worst_is_above
 
 
 def test_every_two_defenses_are_compared_once(tmp_path):

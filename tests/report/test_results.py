@@ -15,16 +15,16 @@ import pytest
 from junitparser import JUnitXml
 from PIL import Image
 
+from pubdef.plan.results import TABLES
+from pubdef.report.console import closing_words
+from pubdef.report.queries import RECORD, block_file
+from pubdef.study.facts import Facts, facts_of
+from pubdef.study.schema import Study
 from pubdef_core import __version__
-from pubdef_core.artifacts import write_json
 from pubdef_core.data.chunks import Chunked, seal
 from pubdef_core.data.stores import ImageStore, write_images
-from pubdef_core.evaluation.queries import RECORD, block_file
-from pubdef_core.plan.results import TABLES
-from pubdef_core.running.console import closing_words
-from pubdef_core.study.data import Task
-from pubdef_core.study.facts import Facts, facts_of
-from pubdef_core.study.schema import Study
+from pubdef_core.data.task import Task
+from pubdef_core.files import write_json
 from tests.report.planted import N, cell, plant, white_box
 from workflow_scripts.tabulate import tabulate
 from workflow_scripts.write_game import play, write_game

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from pubdef_core.evaluation.grid import balanced, wilson
+from pubdef.report.console import in_words
+from pubdef.report.grid import balanced, wilson
+from pubdef.report.results import Results
+from pubdef.report.sanity_checks import worst_is_above
+from pubdef.report.verdict import images_needed, judge, shortfall, verdict
+from pubdef.study.facts import Facts
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
-from pubdef_core.running.console import in_words
-from pubdef_core.study.facts import Facts
 from tests.report.planted import N, cell, plant, right, white_box
-from workflow_scripts.report.results import Results
-from workflow_scripts.report.sanity_checks import worst_is_above
-from workflow_scripts.report.verdict import images_needed, judge, shortfall, verdict
 
 
 @pytest.fixture

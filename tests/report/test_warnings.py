@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from pubdef_core.significance import chance_of_gain
+from pubdef.report.sanity_checks import diagnostics
+from pubdef_core.evaluation.significance import chance_of_gain
 from tests.report.planted import cell, plant, white_box
-from workflow_scripts.report.sanity_checks import diagnostics
 
 DECOY = (cell("a", "decoy"), 80)
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pubdef_core.study.attacks import AttackSpec
-from pubdef_core.study.threats import Linf
+from pubdef_core.attacks.settings import AttackSpec
+from pubdef_core.threats import Linf
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from pubdef_core.plan.results import PAGE, make_plan
-from pubdef_core.study.climbing import Outcome, Progress, advance
-from pubdef_core.study.data import DatasetInfo
-from pubdef_core.study.ladder import Heat, heats
-from pubdef_core.study.schema import Study
+from pubdef.inputs.data.settings import DatasetInfo
+from pubdef.plan.results import PAGE, make_plan
+from pubdef.study.climbing import Outcome, Progress, advance
+from pubdef.study.ladder import Heat, heats
+from pubdef.study.schema import Study
 
 OWN = {"method": "pretrained", "model": {"factory": "nets:build"}, "ancestor": "ancestor"}
 SOURCES = {

@@ -2,8 +2,8 @@
 
 import pytest
 
+from pubdef.study.code_identity import code_identity
 from pubdef_core.provenance import digest, file_digest
-from pubdef_core.study.code_identity import code_identity
 
 IDEAS = '''"""My attack and my loss."""
 

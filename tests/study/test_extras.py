@@ -4,9 +4,9 @@ from importlib.machinery import PathFinder
 
 import pytest
 
+from pubdef.inputs.models import extras
+from pubdef.inputs.models.settings import ModelSpec
 from pubdef_core.errors import PubDefError
-from pubdef_core.study import extras
-from pubdef_core.study.models import ModelSpec
 
 NEW = "cifar10/Linf/Wang2023Better_WRN-70-16"
 
@@ -74,7 +74,7 @@ def test_an_archive_at_hand_needs_no_gdown(site):
 def test_the_check_imports_no_torch():
     code = (
         "import contextlib, sys\n"
-        "from pubdef_core.study.extras import ModelSpec, PubDefError, require_packages\n"
+        "from pubdef.inputs.models.extras import ModelSpec, PubDefError, require_packages\n"
         "with contextlib.suppress(PubDefError):\n"
         f"    require_packages([ModelSpec(robustbench='{NEW}')])\n"
         "assert not {'torch', 'robustbench', 'gdown', 'requests'} & sys.modules.keys()"

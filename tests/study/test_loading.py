@@ -2,9 +2,9 @@
 
 import pytest
 
+from pubdef.study.loading import MAX_BYTES, find_study, load_study
 from pubdef_core import PubDefError
-from pubdef_core.study.attack_methods import PAPER_ATTACKS
-from pubdef_core.study.loading import MAX_BYTES, find_study, load_study
+from pubdef_core.attacks.methods import PAPER_ATTACKS
 
 LEAST = """\
 data: {name: cifar10}

@@ -5,8 +5,9 @@ import runpy
 
 import pytest
 
-from pubdef_core.plan.results import plan_file
-from pubdef_core.study import attack_methods, defenses
+from pubdef.plan.results import plan_file
+from pubdef.study import defenses
+from pubdef_core.attacks import methods as attack_methods
 from tests.manual import DOCS, commands
 from tests.workflow import launch
 
@@ -47,5 +48,5 @@ def test_the_walk_through_of_a_paper_at_the_smoke_studys_size(tmp_path):
     for words in commands("reproduce.md"):
         local = words[: words.index("--profile")] if "--profile" in words else words
         tiny = [word.replace("cifar10", "smoke") for word in local]
-        launch.finish(launch.start("pubdef_core.cli", *tiny, cwd=tmp_path))
+        launch.finish(launch.start("pubdef.cli", *tiny, cwd=tmp_path))
     assert "pubdef" in (tmp_path / "results/smoke/paper/table_1/table.md").read_text()

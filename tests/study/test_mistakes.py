@@ -2,8 +2,8 @@
 
 import pytest
 
+from pubdef.plan.results import plan_file
 from pubdef_core import PubDefError
-from pubdef_core.plan.results import plan_file
 
 # fmt: off
 MISTAKES = [

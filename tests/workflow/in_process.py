@@ -9,13 +9,13 @@ from contextlib import chdir
 from itertools import takewhile
 from unittest.mock import patch
 
-from pubdef_core.artifacts import remove
+from pubdef.artifacts import remove
+from pubdef.plan.results import PAGE
+from pubdef.report.console import closing_words
+from pubdef.run import lifeline, workers
+from pubdef.run.results_folder import release_kept
+from pubdef.run.workflow import Run
 from pubdef_core.errors import PubDefError
-from pubdef_core.plan.results import PAGE
-from pubdef_core.running import lifeline, workers
-from pubdef_core.running.console import closing_words
-from pubdef_core.running.results_folder import release_kept
-from pubdef_core.running.workflow import Run
 from workflow_scripts.fetch_model import unchanged
 
 

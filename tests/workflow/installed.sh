@@ -24,7 +24,7 @@ import sys
 from pathlib import Path
 
 import pubdef_core
-from pubdef_core.locations import WORKFLOW
+from pubdef.locations import WORKFLOW
 
 assert sys.argv[1] not in sys.path, "The checkout can be imported."
 for path in (Path(pubdef_core.__file__), WORKFLOW):

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psutil
 
-from pubdef_core.locations import WORKFLOW
+from pubdef.locations import WORKFLOW
 from pubdef_core.provenance import file_digest
 
 PATIENCE = 1800
@@ -54,7 +54,7 @@ def finish(process, status=0):
 
 def start_run(study, results, *arguments, cwd=None, **options):
     results.mkdir(parents=True, exist_ok=True)
-    command = ["pubdef_core.cli", "run", study, "--results", results, *arguments]
+    command = ["pubdef.cli", "run", study, "--results", results, *arguments]
     return start(*command, cwd=cwd or results, **options)
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from pubdef.inputs.models.card import read_card
+from pubdef.locations import WORKFLOW
 from pubdef_core import load_attack
 from pubdef_core.data.stores import ImageStore
-from pubdef_core.locations import WORKFLOW
-from pubdef_core.models.card import read_card
 from tests.manual import commands
 from tests.workflow import launch
 from tests.workflow.project import MODEL, PATTERNS, SOURCE, STUDY, Project
@@ -52,7 +52,7 @@ def table(project, name):
 def test_the_examples_run_from_outside_the_checkout(tmp_path, kind, column, name):
     shutil.copytree(WORKFLOW / "examples", tmp_path / "examples")
     (typed,) = (words for words in commands("extend.md") if kind in words[1])
-    launch.finish(launch.start("pubdef_core.cli", *typed, cwd=tmp_path))
+    launch.finish(launch.start("pubdef.cli", *typed, cwd=tmp_path))
     grid = pd.read_csv(tmp_path / f"results/my-{kind}/tables/grid.csv")
     rows = grid[(grid[column] == name) & (grid.threat == "transfer")]
     assert len(rows) >= 3 and rows.accuracy.between(20, 80).all() and not rows.clipped.any()
@@ -61,7 +61,7 @@ def test_the_examples_run_from_outside_the_checkout(tmp_path, kind, column, name
 def test_the_comparison_ends_with_the_ranking_and_the_paired_test(tmp_path):
     shutil.copytree(WORKFLOW / "examples", tmp_path / "examples")
     (typed,) = (words for words in commands("extend.md") if "comparison" in words[1])
-    launch.finish(launch.start("pubdef_core.cli", *typed, cwd=tmp_path))
+    launch.finish(launch.start("pubdef.cli", *typed, cwd=tmp_path))
     results = tmp_path / "results/my-comparison"
     attacks = pd.read_csv(results / "tables/attacks.csv").query("defense == 'mine'").set_index("attack")
     assert attacks.backward_passes.to_dict() == {"mpgd": 2, "mpgd-decoy-runner-up": 2, "noisy-margin": 20}
@@ -197,7 +197,7 @@ def test_a_function_is_asked_anew_in_every_run_and_can_only_be_a_target(fresh):
     served = {"served": {"method": "pretrained", "model": {"predict": "client.py:predict", "accuracy": 0}}}
     fresh.change(defenses=served, white_box=True)
     assert "served is sent 60 images" in launch.finish(
-        launch.start("pubdef_core.cli", "plan", fresh.study, cwd=fresh.folder)
+        launch.start("pubdef.cli", "plan", fresh.study, cwd=fresh.folder)
     )
     fresh.run()
     assert sum(map(int, (fresh.folder / "asked").read_text().split())) == 60

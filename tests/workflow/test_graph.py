@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pandas as pd
 
-from pubdef_core.locations import WORKFLOW
+from pubdef.locations import WORKFLOW
 from tests.workflow import launch
 from tests.workflow.project import Project
 

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from pubdef_core.locations import STUDIES, WORKFLOW
-from pubdef_core.plan.needs import unmet_needs
-from pubdef_core.plan.results import plan_file
+from pubdef.locations import STUDIES, WORKFLOW
+from pubdef.plan.needs import unmet_needs
+from pubdef.plan.results import plan_file
 from tests.workflow import launch
 
 STUDY = """

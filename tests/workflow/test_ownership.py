@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from pubdef_core.artifacts import complete_partial, is_whole, partial_path
-from pubdef_core.running import gpus
+from pubdef.artifacts import complete_partial, is_whole
+from pubdef.run import gpus
+from pubdef_core.files import partial_path
 
 
 @pytest.mark.parametrize(("fingerprint", "found"), [("same", True), ("other", False)])
@@ -35,7 +36,7 @@ def test_places_fill_idle_devices_first_and_are_all_or_none(tmp_path: Path) -> N
 
 
 def test_each_job_gets_its_own_gpu_and_a_killed_one_frees_it(tmp_path: Path) -> None:
-    code = "import os; from pubdef_core.running import gpus; gpus.visible_gpus = lambda: '35'; "
+    code = "import os; from pubdef.run import gpus; gpus.visible_gpus = lambda: '35'; "
     code += "gpus.occupy(1, 1); "
     code += "print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); input()"
     variables = {"TMPDIR": str(tmp_path)}

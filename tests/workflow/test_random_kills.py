@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pubdef_core.artifacts import STAMP
+from pubdef.artifacts import STAMP
 from tests.workflow import launch
 
 pytestmark = pytest.mark.slow

@@ -11,11 +11,11 @@ import pandas as pd
 import pytest
 import torch
 
+from pubdef.artifacts import STAMP
+from pubdef.cli import main
+from pubdef.inputs.models.card import CARD
 from pubdef_core import load_attack, load_model
-from pubdef_core.artifacts import STAMP
-from pubdef_core.cli import main
 from pubdef_core.evaluation.predictions import Predictions
-from pubdef_core.models.card import CARD
 from tests.workflow.project import Project
 
 

@@ -7,8 +7,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from pubdef_core.running import workers
-from pubdef_core.running.workflow import Run
+from pubdef.run import workers
+from pubdef.run.workflow import Run
 from tests.workflow import launch
 
 WITH_ONNX = """

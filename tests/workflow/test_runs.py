@@ -19,9 +19,10 @@ import pytest
 import xarray as xr
 from filelock import FileLock
 
-from pubdef_core.artifacts import STAMP, partial_path
+from pubdef.artifacts import STAMP
+from pubdef.locations import WORKFLOW
 from pubdef_core.defenses.loop import FILE, save_checkpoint
-from pubdef_core.locations import WORKFLOW
+from pubdef_core.files import partial_path
 from tests.workflow import launch
 from tests.workflow.project import CLASSES, MODEL, PATTERNS, SOURCE, STUDY, TITLE, Project
 
@@ -114,8 +115,8 @@ def test_a_second_run_does_nothing_even_moved_reinstalled_and_set_otherwise(
     project: Project, tmp_path: Path
 ) -> None:
     install = tmp_path / "site-packages"
-    workflow = shutil.copytree(launch.WORKFLOW / "pubdef_core", install / "pubdef_core") / "workflow"
-    for package in ("snakemake_logger_plugin_pubdef", "workflow_scripts"):
+    workflow = shutil.copytree(launch.WORKFLOW / "pubdef", install / "pubdef") / "workflow"
+    for package in ("pubdef_core", "snakemake_logger_plugin_pubdef", "workflow_scripts"):
         shutil.copytree(launch.WORKFLOW / package, install / package, copy_function=shutil.copy)
     for name in ("rules", "studies", "profiles"):
         shutil.copytree(launch.WORKFLOW / name, workflow / name, copy_function=shutil.copy)

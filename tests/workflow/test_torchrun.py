@@ -10,10 +10,10 @@ import psutil
 import pytest
 from safetensors.numpy import load_file
 
-from pubdef_core.artifacts import partial_path
+from pubdef.inputs.models.card import WEIGHTS, read_card
+from pubdef.locations import WORKFLOW
 from pubdef_core.defenses.loop import FILE
-from pubdef_core.locations import WORKFLOW
-from pubdef_core.models.card import WEIGHTS, read_card
+from pubdef_core.files import partial_path
 from tests.workflow import launch
 from tests.workflow.project import STUDY, Project
 

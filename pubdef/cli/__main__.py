@@ -1,0 +1,5 @@
+import sys
+
+from pubdef.cli import main
+
+sys.exit(main())

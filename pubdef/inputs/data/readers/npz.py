@@ -1,0 +1,267 @@
+"""NumPy archives with an array of images and one of labels for each split, and perhaps `classes`."""
+
+import math
+import struct
+import tempfile
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from pubdef.inputs.data.dataset import ANY_LAYOUT, Dataset, MissingDataError, Part
+from pubdef.inputs.data.labels import resolve_labels
+from pubdef.inputs.data.pixels import MAX_PIXELS
+from pubdef.inputs.data.settings import DataSpec, Split
+from pubdef.inputs.data.split_names import other_words, split_in
+from pubdef_core.errors import PubDefError
+from pubdef_core.provenance import digest
+
+_SUFFIXES: dict[Split, str] = {"train": "train", "validation": "val", "test": "test"}
+_IMAGE_WORDS = {"x", "images", "image", "imgs", "img", "data"}
+_LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
+_PIECE = 2**22
+"""Bytes read at a time."""
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    if not path.exists():
+        raise MissingDataError(f"data.npz: there is no file {path}. Correct the path.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except PubDefError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        ValueError,
+        IsADirectoryError,
+        PermissionError,
+    ) as error:
+        raise PubDefError(
+            f"{path} is not a whole .npz file ({error}). Save it with numpy.savez. {ANY_LAYOUT}"
+        ) from error
+
+
+def _header(file: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran, dtype = read(file)
+    if dtype.hasobject:
+        raise PubDefError(
+            f"{where} holds pickled Python objects, which could run code. Save plain numbers or strings."
+        )
+    return shape, fortran, dtype
+
+
+def _small_array(archive: zipfile.ZipFile, key: str) -> np.ndarray:
+    with archive.open(f"{key}.npy") as file:
+        _header(file, f"{archive.filename}: {key}")
+        file.seek(0)
+        return npy.read_array(file)
+
+
+class _Images:
+    """An array of images that stays on disk."""
+
+    def __init__(self, archive: zipfile.ZipFile, key: str, channels: int | None) -> None:
+        self.path, self.member = Path(str(archive.filename)), archive.getinfo(f"{key}.npy")
+        self.where = f"{self.path}: {key}"
+        with archive.open(self.member) as file:
+            self.stored, self.fortran, self.dtype = _header(file, self.where)
+            self.start = file.tell()
+            self.channels_first = self._channels_first(channels)
+            self._levels(np.frombuffer(file.read(2**16 * self.dtype.itemsize), self.dtype))
+        sides = self.stored[2:] if self.channels_first else self.stored[1:3]
+        depth = 1 if len(self.stored) == 3 else self.stored[1 if self.channels_first else 3]
+        self.shape = (depth, sides[0], sides[1])
+        self.image_bytes = math.prod(self.shape) * self.dtype.itemsize
+        if math.prod(sides) > MAX_PIXELS:
+            raise PubDefError(
+                f"{self.where} has images above the limit of {MAX_PIXELS:,} pixels. Shrink them."
+            )
+
+    def _channels_first(self, channels: int | None) -> bool:
+        shape = self.stored
+        axes = [axis for axis in (1, 3) if len(shape) == 4 and shape[axis] in (1, 3)]
+        if len(axes) == 2:
+            axes = [axis for axis in axes if shape[axis] == channels]
+            if len(axes) != 1:
+                raise PubDefError(
+                    f"{self.where} has shape {shape}, so its channels could be first or last. "
+                    "Set data.channels if that tells them apart, or save larger images."
+                )
+        if 0 in shape or not (axes or len(shape) == 3):
+            raise PubDefError(
+                f"{self.where} has shape {shape}. Save images as (N, H, W), (N, H, W, C) or (N, C, H, W), "
+                f"with 1 or 3 channels. Volumes and flattened images are not read. {ANY_LAYOUT}"
+            )
+        return axes == [1]
+
+    def _levels(self, pixels: np.ndarray) -> np.ndarray:
+        if pixels.dtype == np.uint8:
+            return pixels
+        if pixels.dtype.kind not in "buif":
+            raise PubDefError(f"{self.where} holds {pixels.dtype}, not pixels. Save it as uint8.")
+        top = 255 if pixels.dtype.kind in "ui" else 1
+        low, high = float(pixels.min()), float(pixels.max())
+        if not -1e-4 <= low <= high <= top + 1e-4:
+            raise PubDefError(
+                f"{self.where} has {pixels.dtype} pixels from {low:g} to {high:g}. Floats in [0, 1] or "
+                "integers in 0..255 are expected. Save them as uint8, and leave normalisation to each model."
+            )
+        return np.rint(pixels.astype(np.float32) * (255 / top)).astype(np.uint8)
+
+    @contextmanager
+    def _unpacked(self, count: int, scratch: Path) -> Iterator[tuple[IO[bytes], int]]:
+        """A plain file that holds the first `count` images, and where in it they start."""
+        if self.member.compress_type == zipfile.ZIP_STORED:
+            with self.path.open("rb") as file:
+                # A member follows its 30-byte header, which ends with the lengths of two more fields.
+                file.seek(self.member.header_offset + 26)
+                lengths = struct.unpack("<HH", file.read(4))
+                yield file, file.tell() + sum(lengths) + self.start
+            return
+        with tempfile.TemporaryFile(dir=scratch) as spool:
+            with _archive(self.path) as archive, archive.open(self.member) as packed:
+                while spool.tell() < self.start + count * self.image_bytes and (piece := packed.read(_PIECE)):
+                    spool.write(piece)
+            spool.flush()
+            yield spool, self.start
+
+    def pictures(self, index: np.ndarray, scratch: Path) -> Iterator[np.ndarray]:
+        count = self.stored[0] if self.fortran else int(index.max()) + 1
+        step = max(1, min(100, _PIECE // self.image_bytes))
+        with self._unpacked(count, scratch) as (file, offset):
+            for start in range(0, len(index), step):
+                # Mapped pages count as the job's memory, so each piece has a map of its own.
+                shape = (count, *self.stored[1:])
+                piece = np.memmap(file, self.dtype, "r", offset, shape, "F" if self.fortran else "C")[
+                    index[start : start + step]
+                ]
+                images = self._levels(np.asarray(piece))
+                images = images[..., None] if images.ndim == 3 else images
+                yield from np.moveaxis(images, 1, 3) if self.channels_first else images
+
+
+def _label_texts(labels: np.ndarray, count: int, where: str) -> np.ndarray:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        labels = labels.argmax(1)
+    elif labels.ndim == 2 and len(labels) == count and np.isin(labels, (0, 1)).all():
+        row = int(np.argmax(labels.sum(1) != 1))
+        raise PubDefError(
+            f"{where}[{row}] marks {int(labels[row].sum())} classes, as multi-label data does. "
+            f"Save one label for each of the {count:,} images."
+        )
+    if labels.shape != (count,):
+        raise PubDefError(
+            f"{where} has shape {labels.shape}. Save one label for each of the {count:,} images."
+        )
+    return _texts(labels.astype(np.uint8) if labels.dtype.kind == "b" else labels)
+
+
+def _texts(values: np.ndarray) -> np.ndarray:
+    return np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)
+
+
+def check_own_classes(path: Path | str, own: list[str], spec: DataSpec, numeric: bool) -> None:
+    if not spec.classes and (repeated := [name for name, count in Counter(own).items() if count > 1]):
+        raise PubDefError(
+            f"{path}: classes lists '{repeated[0]}' twice. Give unique names under data.classes."
+        )
+    if spec.classes == "imagenet":
+        differs = len(own) != 1000
+    else:
+        differs = own != spec.classes and bool(set(own) & set(spec.classes or ()))
+    if numeric and differs:
+        raise PubDefError(
+            f"data.classes differs from the classes in {path}, so the labels could index either list. "
+            "Leave it out. A model whose outputs are in another order takes its own `classes`."
+        )
+
+
+def _key(path: Path, keys: Collection[str], split: Split | None, kinds: set[str]) -> str | None:
+    """The array that is named by this split and one of these words, as `train_images` and `X_train` are."""
+    found = []
+    for key in keys:
+        rest = other_words(key) - {"set"}
+        if split_in(key) == split and len(rest) == 1 and rest <= kinds:
+            found.append(key)
+    if len(found) > 1:
+        raise PubDefError(f"{path}: '{found[0]}' and '{found[1]}' could be the same thing. Keep one.")
+    return found[0] if found else None
+
+
+def _array_names(path: Path, keys: Collection[str]) -> dict[Split, tuple[str, str]]:
+    """The keys of each split's images and labels."""
+    usable = list(keys)
+    if {"x_test", "y_test"} <= set(keys):  # Beside arrays of these names, others are the user's own affair.
+        own = {f"{kind}_{suffix}" for kind in "xy" for suffix in _SUFFIXES.values()}
+        usable = [key for key in keys if key.lower() in own]
+
+    def lacks(key: str) -> PubDefError:
+        return PubDefError(
+            f"{path} has no array '{key}'; it has {', '.join(keys) or 'none'}. "
+            f"Save x_test and y_test and, to train, x_train and y_train. {ANY_LAYOUT}"
+        )
+
+    names: dict[Split, tuple[str, str]] = {}
+    for split, suffix in _SUFFIXES.items():
+        images = _key(path, usable, split, _IMAGE_WORDS)
+        labels = _key(path, usable, split, _LABEL_WORDS)
+        if images and labels:
+            names[split] = images, labels
+        elif images or labels:
+            raise lacks(f"y_{suffix}" if images else f"x_{suffix}")
+    if not names:
+        images = _key(path, usable, None, _IMAGE_WORDS)
+        labels = _key(path, usable, None, _LABEL_WORDS)
+        if images and labels:
+            names["test"] = images, labels
+    if "test" not in names and "validation" in names:
+        names["test"] = names.pop("validation")
+    if "test" not in names:
+        raise lacks("x_test")
+    return names
+
+
+def read_npz(path: Path, spec: DataSpec) -> Dataset:
+    images, texts, places = {}, {}, dict[str, str]()
+    with _archive(path) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        # The archive lists a checksum of each array, which spares reading them.
+        signature = digest({key: (member.CRC, member.file_size) for key, member in members.items()})
+        numeric = True
+        for split, (x, y) in _array_names(path, members).items():
+            images[split] = _Images(archive, x, spec.channels)
+            labels = _small_array(archive, y)
+            numeric &= labels.dtype.kind not in "SU"
+            distinct, first, inverse = np.unique(
+                _label_texts(labels, images[split].stored[0], f"{path}: {y}"),
+                return_index=True,
+                return_inverse=True,
+            )
+            texts[split] = distinct.tolist(), inverse
+            for label, row in zip(distinct.tolist(), first, strict=True):
+                places.setdefault(label, f"{path}: {y}[{row}]")
+        own = _texts(_small_array(archive, "classes")).ravel().tolist() if "classes" in members else None
+
+    if len(shapes := {array.shape for array in images.values()}) > 1 and not spec.image_size:
+        raise PubDefError(f"{path} holds images of shapes {sorted(shapes)}. Set data.image_size.")
+    if own:
+        check_own_classes(path, own, spec, numeric)
+    classes, lookup = resolve_labels(places, spec, own=own, kind="index" if numeric else None)
+    parts = {
+        split: Part(np.array([lookup[label] for label in distinct])[inverse], images[split].pictures)
+        for split, (distinct, inverse) in texts.items()
+    }
+    return Dataset(classes, parts, lambda: signature, max(shapes))

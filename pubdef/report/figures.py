@@ -1,0 +1,124 @@
+"""The look of every figure. Importing this sets the defaults of matplotlib; no display is needed."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+
+from pubdef.study.facts import Facts
+from pubdef_core.files import replacing
+from pubdef_core.threats import THREATS
+
+FORMATS = (".png", ".pdf")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6B7280", "#1F2933")
+"""Okabe and Ito's palette, which colour-blind readers can tell apart."""
+
+mpl.rcdefaults()  # A user's own matplotlibrc must not change the files.
+mpl.rcParams.update(
+    {
+        "text.parse_math": False,  # A name may hold a dollar sign.
+        "font.size": 9,
+        "axes.titlesize": 10,
+        "axes.titleweight": "bold",
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.axisbelow": True,
+        "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
+        "grid.color": "#E4E7EB",
+        "legend.frameon": False,
+        "figure.constrained_layout.use": True,
+        "savefig.dpi": 150,
+        "pdf.fonttype": 42,
+    }
+)
+
+
+def save_figure(figure: Figure, stem: Path) -> None:
+    """Write `stem`.png and `stem`.pdf. The same figure gives the same bytes."""
+    for suffix, metadata in zip(FORMATS, ({"Software": None}, {"CreationDate": None}), strict=True):
+        with replacing(Path(f"{stem}{suffix}")) as draft:
+            figure.savefig(draft, format=suffix[1:], metadata=metadata)
+
+
+def budget_curves(frame: pd.DataFrame, facts: Facts) -> Figure:
+    """Each defense's worst case against ε."""
+    axes = (figure := Figure(figsize=(6.4, 3.6))).subplots()
+    lines = {
+        name: axes.plot(rows["epsilon"], rows["worst"], marker="o")[0]
+        for name, rows in frame.groupby("defense")
+    }
+    budgets = sorted(set(frame["epsilon"]))
+    axes.axvline(facts.epsilon, color=COLOURS[6], linestyle=":")
+    axes.set_xticks(budgets, [str(THREATS[facts.norm](budget)) for budget in budgets])
+    axes.set(xlabel=f"ε ({facts.threat.symbol})", ylabel="worst-case accuracy (%)", ylim=(0, 100))
+    axes.grid(axis="y")
+    figure.legend(lines.values(), map(str, lines), loc="outside right center")
+    return figure
+
+
+def effort_curves(frame: pd.DataFrame) -> Figure:
+    """The lowest accuracy that the attacker reaches with so many passes. A dot is one attack.
+
+    Those that ran on only some of the images have a faint line of their own.
+    """
+    axes = (figure := Figure(figsize=(6.4, 3.2))).subplots()
+    lines = {}
+    for index, ((name, threat), rows) in enumerate(frame.groupby(["defense", "threat"])):
+        style, label = ("--", f"{name}, with a twin") if threat == "twin" else ("-", str(name))
+        for n, part in rows.groupby("n"):
+            color, alpha = f"C{index}", 1 if n == rows["n"].max() else 0.3
+            (lines[label],) = axes.step(
+                part["passes"], part["worst"], style, where="post", color=color, alpha=alpha
+            )
+            axes.plot(part["passes"], part["accuracy"], ".", color=color, alpha=alpha)
+    axes.set(
+        xscale="log", xlabel="gradient passes for each image", ylabel="worst-case accuracy (%)", ylim=(0, 100)
+    )
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
+    axes.grid(axis="y")
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=3)
+    return figure
+
+
+def heat_map(
+    frame: pd.DataFrame,
+    *,
+    title: str,
+    marked_rows: Collection[str] = (),
+    limits: tuple[float, float] | None = None,
+) -> Figure:
+    """Every cell shows its number, and a missing one stays blank. Marked rows get a dot and bold type.
+
+    The colours span `limits`, by default the frame's own range.
+    """
+    values = frame.to_numpy(dtype=float)
+    known = values[np.isfinite(values)]
+    low, high = limits or ((known.min(), known.max()) if known.size else (0, 1))
+    decimals = 2 if max(abs(low), abs(high)) <= 1 else 1
+    rows = [f"● {name}" if name in marked_rows else str(name) for name in frame.index]
+    columns = [str(name) for name in frame.columns]
+    left, below = (0.075 * max(map(len, names), default=0) for names in (rows, columns))
+    width = max(1.5 + left + 0.45 * len(columns), 0.1 * len(title))
+    figure = Figure(figsize=(width, 1.2 + 0.7 * below + 0.28 * len(rows)))
+    axes = figure.subplots()
+    image = axes.imshow(values, cmap="viridis", vmin=low, vmax=high, aspect="auto")
+    axes.set_xticks(range(len(columns)), columns, rotation=40, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(rows)), rows)
+    for name, label in zip(frame.index, axes.get_yticklabels(), strict=True):
+        label.set_fontweight("bold" if name in marked_rows else "normal")
+    for (y, x), value in np.ndenumerate(values):
+        if np.isfinite(value):
+            ink = "black" if value - low > 0.55 * (high - low) else "white"
+            text = f"{value:z.{decimals}f}"
+            axes.text(x, y, text, ha="center", va="center", fontsize=7, color=ink, in_layout=False)
+    axes.set_xlabel(str(frame.columns.name or ""))
+    axes.set_ylabel(str(frame.index.name or ""))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    figure.suptitle(title, fontweight="bold")
+    figure.colorbar(image, ax=axes, aspect=30, pad=0.02)
+    return figure

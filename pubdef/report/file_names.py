@@ -1,0 +1,12 @@
+"""The files that a report may have."""
+
+TABLES = (
+    *("summary", "grid", "attacks", "classes", "effort", "seeds", "epsilon", "differences", "before-after"),
+    *("seen", "table-1", "table-11", "sources", "pools", "distortion", "abstention", "game", "simple_game"),
+)
+PLOTS = ("epsilon.png", "epsilon.pdf", "effort.png", "effort.pdf")
+TABLE_FILES = (
+    *("verdict.json", "junit.xml", "model-card.md", "images.csv", "game.json", "simple_game.json", *PLOTS),
+    *(f"{table}.{suffix}" for table in TABLES for suffix in ("csv", "md", "tex")),
+)
+"""All that we write into `tables/`."""

@@ -1,0 +1,150 @@
+"""A study's tables, from its stored predictions."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePath
+from typing import Any
+
+import pandas as pd
+
+from pubdef.inputs.models.card import read_card
+from pubdef.report import abstention, breakdowns, comparison, ranking
+from pubdef.report.grid import grid_frame, summary_frame
+from pubdef.report.queries import query_rows
+from pubdef.study.facts import Facts
+from pubdef_core.data.stores import ImageStore
+from pubdef_core.evaluation.predictions import Predictions
+
+Sweep = Sequence[tuple[str, float, Path]]
+PAPER_TABLES = ("table-1", "seen", "table-11")
+CAPTIONS = {
+    "grid": "Accuracy (%) of each defense under each attack from each source, with 95% intervals.",
+    "summary": "Clean and worst-case accuracy (%). The worst cases are over every transfer attack run.",
+    "abstention": "The answers (%) of each model that abstains, by what the attacker has.",
+    "classes": "Accuracy (%) on each class, clean and under the defense's worst transfer attack.",
+    "effort": "Accuracy (%) under each attack of the search, by its gradient passes for one image.",
+    "seeds": "Mean accuracy (%) of each repeated defense, and its deviation (sd) from seed to seed.",
+    "epsilon": "Worst-case accuracy (%) under transfer attacks at each budget.",
+    "differences": "One model's accuracy less another's on the same images, in points, with 95% intervals "
+    "and a two-sided paired test. For worst cases, both allow for the choice of the lowest of many cells.",
+    "attacks": "Each transfer attack from its best source: the share (%) of the defense's right answers "
+    "that it turns wrong, and the passes that it was counted to make for one image.",
+    "seen": "Worst-case accuracy (%) by whether training saw the source and the algorithm (Table 2).",
+    "table-1": "Clean and worst-case accuracy (%). Gains are over adversarial training (Table 1).",
+    "table-11": "PubDef and the ensemble defenses: clean and worst-case accuracy (%) (Table 11).",
+    "sources": "Each source's own accuracy (%), clean and under the strongest attack on it.",
+    "pools": "Accuracy (%) when the attacker holds some members, with and without those members.",
+    "distortion": "Mean ℓ2 distortion of the attacks that are not held to ε, with pixels from 0 to 1.",
+    "before-after": "Clean and worst-case accuracy (%) before and after fine-tuning.",
+}
+
+
+@dataclass
+class Results:
+    facts: Facts
+    predictions: Mapping[str, Predictions]
+    checks: Mapping[str, Mapping[str, Any]]
+    """What each model's check of clean accuracy found, by the model's path."""
+    queries: Sequence[Path] = ()
+    sweep: Sequence[tuple[str, float, Predictions]] = ()
+    models: Mapping[str, Path] = field(default_factory=dict)
+    clean: ImageStore | None = None
+
+    @classmethod
+    def read(
+        cls,
+        facts: Facts,
+        predictions: Mapping[str, Path],
+        checks: Sequence[Path],
+        queries: Sequence[Path],
+        sweep: Sweep,
+        models: Mapping[str, Path],
+        images: Path,
+    ) -> "Results":
+        found = {"/".join(c.parts[-2:]): json.loads((c / "accuracy.json").read_bytes()) for c in checks}
+        scores = {name: Predictions(path) for name, path in predictions.items()}
+        budgets = [(name, at, Predictions(path)) for name, at, path in sweep]
+        return cls(facts, scores, found, queries, budgets, models, ImageStore(images))
+
+    def origin(self, name: str) -> dict[str, str] | None:
+        """What a model's owner calls it, and the SHA-256 of the weights that were scored."""
+        if name not in self.models:
+            return None
+        card = read_card(self.models[name])
+        given = card["provenance"]
+        if "in_memory" in card:
+            return {"name": "the caller's model", "sha256": card["identities"][0]}
+        if "hub" not in given or "fitted_on" in given:
+            made = (
+                f"trained from {self.facts.origins[name]}"
+                if name in self.facts.origins
+                else "made in this study"
+            )
+            return {"name": made, "sha256": card.get("weights_sha256", card["digest"])}
+        words = (
+            PurePath(text).name if text.startswith("/") else text
+            for text in (given["name"], given["weights"])
+            if text
+        )
+        unseen = "none: a function shows no weights" if given["hub"] == "predict" else card["weights_sha256"]
+        return {"name": " with ".join(words), "sha256": given["sha256"] or unseen}
+
+    @cached_property
+    def images(self) -> pd.DataFrame:
+        assert self.clean is not None
+        files = self.clean.files[: self.test_images]
+        return breakdowns.images_frame(self.predictions, files, self.clean.task.classes)
+
+    @property
+    def test_images(self) -> int:
+        return len(next(iter(self.predictions.values())).labels)
+
+    def caption(self, table: str) -> str:
+        if table not in PAPER_TABLES:
+            return CAPTIONS[table]
+        return comparison.caption(CAPTIONS[table], self.tables[table], self.facts, self.test_images)
+
+    @property
+    def source_accuracies(self) -> dict[str, float]:
+        return {
+            path.removeprefix("models/"): check["accuracy"]
+            for path, check in self.checks.items()
+            if path.startswith("models/")
+        }
+
+    def _grid(self) -> pd.DataFrame:
+        grid = grid_frame(self.predictions)
+        if not self.queries:
+            return grid
+        queried = query_rows(self.queries).assign(in_paper=False, trained_on=False)
+        return pd.concat([grid, queried], ignore_index=True)
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """A table that does not apply to the study has no rows."""
+        twins = () if self.facts.provisional else self.facts.twins
+        summary = summary_frame(self.predictions, twins, self.facts.unbounded)
+        if self.facts.untested:  # Such a class may be all wrong.
+            tested = len(set(next(iter(self.predictions.values())).labels))
+            summary["balanced_ci_low"] *= tested / (tested + len(self.facts.untested))
+        usual = [(name, self.facts.epsilon, scores) for name, scores in self.predictions.items()]
+        return {
+            "grid": self._grid(),
+            "summary": summary,
+            "abstention": abstention.abstention_frame(self.predictions),
+            "classes": breakdowns.classes_frame(self.predictions),
+            "effort": breakdowns.effort_frame(self.predictions if self.facts.staged else {}),
+            "seeds": breakdowns.over_seeds(summary, self.facts.repeats or {}).query("seeds > 1"),
+            "epsilon": breakdowns.epsilon_frame([*usual, *self.sweep]),
+            "differences": ranking.differences_frame(self.predictions, self.facts.pairs),
+            "attacks": ranking.attacks_frame(self.predictions),
+            "seen": comparison.table_2(breakdowns.seen_frame(self.predictions), self.facts),
+            "table-1": comparison.table_1(summary, self.facts),
+            "table-11": comparison.table_11(summary, self.facts),
+            "sources": breakdowns.sources_frame(self.predictions, self.source_accuracies),
+            "pools": breakdowns.pools_frame(self.predictions),
+            "distortion": breakdowns.distortion_frame(self.predictions, self.facts.unbounded),
+            "before-after": breakdowns.before_after_frame(summary, self.facts.origins),
+        }

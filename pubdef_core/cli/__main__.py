@@ -1,5 +1,0 @@
-import sys
-
-from pubdef_core.cli import main
-
-sys.exit(main())
