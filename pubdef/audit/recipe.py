@@ -17,42 +17,37 @@ VALIDATION_IMAGES = 100
 """They choose nothing in an audit, and only show how training went."""
 DEPTHS = (25, 50, 75)
 """In percent, where the label-free attacks read a backbone."""
-HARDENING = {
-    "method": "pubdef-at",
-    "init": DEPLOYED,
-    "attacks": ["dim"],
-    "decoy_share": 0.1,
-    "clean_share": 0.4,
-    "epochs": 9,
-    "validate_every": 9,
-    "batch_size": 32,
-    "optimizer": "adamw",
-    "learning_rate": 0.0004,
-    "freeze_batch_norm": True,
-    "ramp": [0.1, 0.6],
-    "min_crop_area": 0.6,
-}
-
-
-ROBUST_TRAINING = {
+ONE_STEP_TRAINING = {
     "method": "adversarial",
     "attack_steps": 1,
     "attacked_share": 0.5,
-    "ramp": 0.5,
     "batch_size": 32,
     "optimizer": "adamw",
-    "learning_rate": 0.001,
-    "warmup": 0.3,
     "freeze_batch_norm": True,
     "shift": 2,
     "min_crop_area": 1.0,
 }
+HARDENING = ONE_STEP_TRAINING | {
+    "smooth_relus": True,
+    "balanced": True,
+    "learning_rate": 0.0005,
+    "warmup": 0.1,
+    "ramp": 0.3,
+}
+HARDENING_IMAGES = 6000
+"""About how many a model sees while it is hardened."""
+ALTERNATIVES = {"hardened-light": 0.2, "hardened-strong": 1.0}
+"""Each goes on from the hardened model for a short while, with this share of its batches attacked."""
+ALTERNATIVE_TRAINING = HARDENING | {"init": HARDENED, "learning_rate": 0.0002, "ramp": 0.0}
+ALTERNATIVE_IMAGES = 1500
+
+ROBUST_TRAINING = ONE_STEP_TRAINING | {"learning_rate": 0.001, "warmup": 0.3, "ramp": 0.5}
 ROBUST_BUDGETS = {"small": 0.25, "medium": 0.5, "large": 0.75, "full": 1.0}
 """Shares of the audit's. A small one transfers best to a normal model, and a large one to a hardened one.
 Four short trainings give a stronger ensemble than two long ones."""
 ROBUST_IMAGES = 3000
-"""About how many a robust source sees, in up to `ROBUST_EPOCHS`."""
-ROBUST_EPOCHS = 20
+"""About how many a robust source sees."""
+MOST_EPOCHS = 20
 
 LIKELY, FURTHER, HARDENED_SOURCE = 1, 2, 3
 """The stages of the search."""
@@ -94,23 +89,44 @@ def _fine_tuned(picked: Sources, near: list[str]) -> dict[str, Keys]:
     return {f"{name}-finetuned": picked.singles[name] | changes for name in names}
 
 
-def _trained_against_attacks(base: str, start: str, opponents: list[str], images: int) -> dict[str, Keys]:
-    """What an attacker makes of the source `base`. Anyone can read our recipe for hardening.
+def _length(seen: int, images: int) -> Keys:
+    """The keys of a training that sees about so many images, and keeps its last weights."""
+    epochs = min(MOST_EPOCHS, math.ceil(seen / images))
+    return {"epochs": epochs, "validate_every": epochs}
 
-    That begins at `start`, which has been fine-tuned as the owner's model has.
+
+def hardening(start: str, images: int) -> Keys:
+    """The default recipe, from the model `start` and for so many training images."""
+    return HARDENING | {"init": start} | _length(HARDENING_IMAGES, images)
+
+
+def _hardened_defenses(images: int) -> dict[str, Keys]:
+    defenses = {HARDENED: hardening(DEPLOYED, images)}
+    for name, share in ALTERNATIVES.items():
+        defenses[name] = (
+            ALTERNATIVE_TRAINING | {"attacked_share": share} | _length(ALTERNATIVE_IMAGES, images)
+        )
+    return defenses
+
+
+def _trained_against_attacks(base: str, start: str, images: int) -> dict[str, Keys]:
+    """The sources that an attacker trains from the source `base`, on all labelled images but the test ones.
+
+    Anyone can read our recipe for hardening. That begins at `start`, which is fine-tuned like the owner's.
     """
-    epochs = min(ROBUST_EPOCHS, math.ceil(ROBUST_IMAGES / images))
-    sources: dict[str, Keys] = {}
+    recipes = {}
     for size, share in ROBUST_BUDGETS.items():
-        own = {"init": base, "epsilon_share": share, "epochs": epochs, "validate_every": epochs}
-        sources[f"{base}-robust-{size}"] = {"group": "linf", "stage": FURTHER, "train": ROBUST_TRAINING | own}
-    hardening = HARDENING | {"init": start, "against": opponents}
-    sources[f"{base}-{HARDENED}"] = {"group": "linf", "stage": HARDENED_SOURCE, "train": hardening}
-    return sources
+        own = {"init": base, "epsilon_share": share} | _length(ROBUST_IMAGES, images)
+        recipes[f"{base}-robust-{size}"] = (FURTHER, ROBUST_TRAINING | own)
+    recipes[f"{base}-{HARDENED}"] = (HARDENED_SOURCE, hardening(start, images))
+    return {
+        name: {"group": "linf", "stage": stage, "train": recipe | {"with_validation": True}}
+        for name, (stage, recipe) in recipes.items()
+    }
 
 
 def _attacks(likely: list[str], near: list[str], opponents: list[str]) -> list[Keys]:
-    """A model learns to read the label from the attacks of its `opponents`, so decoys come from those."""
+    """PubDef learns to read the label from the attacks of its `opponents`, so decoys come from those."""
     later: list[Keys] = [
         {"name": "mpgd"},
         {"name": "bilinear-dim", "steps": STEPS},
@@ -142,7 +158,7 @@ def audit_study(
     bases = [name for name in near if trains and not picked.singles[name].keys() & {"file", "train"}]
     for base in bases if picked.verified else bases[:1]:
         start = f"{base}-finetuned" if f"{base}-finetuned" in trained else base
-        trained |= _trained_against_attacks(base, start, opponents, training_images)
+        trained |= _trained_against_attacks(base, start, training_images)
 
     ancestor: str | Literal[False] | None = "ancestor" if picked.ancestor else False if scratch else None
     study: dict[str, Any] = {
@@ -156,10 +172,9 @@ def audit_study(
     if ancestor is not None:
         study["defenses"][DEPLOYED]["ancestor"] = ancestor
     if trains:
-        study["training_attacks"] = {"copies": 1, "steps": 5}
         study["validation_images"] = VALIDATION_IMAGES
     if harden:
-        study["defenses"][HARDENED] = HARDENING | {"against": opponents}
+        study["defenses"] |= _hardened_defenses(training_images)
         study["twins"] = [HARDENED]
     return study | {key: said for key, said in (("doubts", picked.doubts), ("notes", picked.notes)) if said}
 

@@ -16,11 +16,12 @@ from pubdef.plan.plan import Plan
 from pubdef.plan.queries import chosen_queries, define_queries
 from pubdef.plan.search import Search
 from pubdef.study.climbing import Progress
+from pubdef.study.defenses import Adversarial
 from pubdef.study.facts import Facts, facts_of
 from pubdef.study.loading import load_study
 from pubdef.study.requests import Cell
 from pubdef.study.schema import Study
-from pubdef.study.sources import PublicSource
+from pubdef.study.sources import PublicSource, TrainedSource
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.validation import KeyProblem
 
@@ -49,6 +50,14 @@ def game_defenders(plan: Plan) -> dict[str, Path]:
     return scored
 
 
+def _attacker_images(plan: Plan) -> int:
+    recipes = [source.train for source in plan.study.sources.values() if isinstance(source, TrainedSource)]
+    images = plan.sizes[plan.attacker_split]
+    if any(isinstance(recipe, Adversarial) and recipe.with_validation for recipe in recipes):
+        images += plan.sizes["validation"]
+    return images
+
+
 def _facts(plan: Plan, gate: Mapping[str, Any]) -> Facts:
     facts = facts_of(plan.study)
     notes = list(facts.notes)
@@ -57,7 +66,7 @@ def _facts(plan: Plan, gate: Mapping[str, Any]) -> Facts:
         notes.append(f"{plan.dataset.copies:,} test image(s) are {copies}, and are left out.")
     known = {
         "notes": notes,
-        "attacker_images": plan.sizes[plan.attacker_split],
+        "attacker_images": _attacker_images(plan),
         "untested": plan.dataset.untested or [],
     }
     return facts.model_copy(update={**gate, **known})

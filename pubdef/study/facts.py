@@ -43,7 +43,7 @@ class Facts(Section):
     stand_ins: list[str] = Field(default_factory=list)
     """Sources that are trained here."""
     origins: dict[str, str] = Field(default_factory=dict)
-    """For a fine-tuned defense, the defense that it started from."""
+    """For a fine-tuned defense, the one to compare it with: the user's own model, or else its start."""
     own: list[str] = Field(default_factory=list)
     """The ready-made defenses that are a user's own, or that name their ancestor."""
     ancestors: dict[str, str | None] = Field(default_factory=dict)
@@ -124,6 +124,19 @@ def _origin(study: Study, name: str) -> str | None:
     return listed_as(study.defenses, start) if start else None
 
 
+def _origins(study: Study, own: Collection[str]) -> dict[str, str]:
+    """For each fine-tuned defense, the user's own model that it comes from, or else its direct start."""
+    starts = {name: _origin(study, name) for name in study.defenses}
+    origins = {}
+    for name, start in starts.items():
+        chain = [name]
+        while starts[chain[-1]] not in (None, *chain):  # The plan reports a circle.
+            chain.append(str(starts[chain[-1]]))
+        if start:
+            origins[name] = chain[-1] if chain[-1] in own else start
+    return origins
+
+
 def _origin_name(spec: ModelSpec) -> str:
     return PurePath(name).name if PurePath(name := getattr(spec, spec.hub)).is_absolute() else name
 
@@ -152,6 +165,11 @@ def _ancestors(study: Study, own: dict[str, Pretrained]) -> Iterator[tuple[str, 
             yield name, _origin_name(source) if isinstance(source, PublicSource) else entry.ancestor or None
 
 
+def _recipe_itself(recipe: Trained) -> dict[str, object]:
+    """Its keys, without those that say where it starts and which images it has."""
+    return recipe.model_dump(exclude={"init", "with_validation"})
+
+
 def _twin_sources(study: Study, origins: dict[str, str]) -> Iterator[tuple[str, str]]:
     for name in study.twins or ():
         recipe = study.defenses.get(name)
@@ -161,7 +179,7 @@ def _twin_sources(study: Study, origins: dict[str, str]) -> Iterator[tuple[str, 
         for source, entry in study.sources.items():
             if not (isinstance(entry, TrainedSource) and isinstance(entry.train.init, str)):
                 continue
-            if entry.train.model_copy(update={"init": recipe.init}) == recipe:
+            if _recipe_itself(entry.train) == _recipe_itself(recipe):
                 yield name, source
 
 
@@ -177,7 +195,7 @@ def _is_own(entry: Pretrained) -> bool:
 
 def facts_of(study: Study) -> Facts:
     own = {n: d for n, d in study.defenses.items() if isinstance(d, Pretrained) and _is_own(d)}
-    origins = {name: origin for name in study.defenses if (origin := _origin(study, name))}
+    origins = _origins(study, own)
     ready = [name for name, entry in study.defenses.items() if isinstance(entry, Pretrained)]
     stages = {source.stage or 1 for source in study.sources.values()} | {a.stage or 1 for a in study.attacks}
     return Facts(

@@ -46,16 +46,17 @@ def _steepness(x: Tensor) -> Tensor:
 class SmoothBackward(TorchFunctionMode):
     """Runs one network. It reaches modules, function calls and torch.export programs, but no TorchScript.
 
-    Each ReLU's widths are measured on the first of the `images`, whatever batches follow.
+    Each ReLU's widths are measured once: on the first of the `images`, or else on the first batch.
     """
 
-    def __init__(self, network: Callable[[Tensor], Tensor], images: Tensor) -> None:
+    def __init__(self, network: Callable[[Tensor], Tensor], images: Tensor | None = None) -> None:
         super().__init__()
         self.network = network
         self.steepness: dict[tuple[int, torch.Size], Tensor] = {}
         self.calls = 0
-        with torch.no_grad():
-            self(images[:SAMPLE])
+        if images is not None:
+            with torch.no_grad():
+                self(images[:SAMPLE])
 
     def __call__(self, x: Tensor) -> Tensor:
         self.calls = 0

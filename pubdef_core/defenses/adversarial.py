@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +11,14 @@ from torch import Tensor, nn
 from pubdef_core.attacks.budget import around
 from pubdef_core.attacks.loop import GradientAscent
 from pubdef_core.attacks.objectives import Aim, on_logits
+from pubdef_core.attacks.smooth_relu import SmoothBackward
 from pubdef_core.attacks.updates import Sign
+from pubdef_core.data.feed import Feed
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses import settings
 from pubdef_core.defenses.config import TrainingConfig
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
-from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
+from pubdef_core.defenses.method import Method, TrainingState, cross_entropies, mean_losses
 from pubdef_core.devices import Batcher
 from pubdef_core.models.copying import plain_copy
 from pubdef_core.models.predict import Predictor
@@ -34,30 +37,36 @@ class Adversarial(Method):
         assert isinstance(config.recipe, settings.Adversarial)
         self.recipe = config.recipe
 
+    def feed(self, clean: ImageStore, device: torch.device, **options: Any) -> Feed:
+        if self.recipe.with_validation:
+            options["further"] = [ImageStore(self.config.validation)]
+        return super().feed(clean, device, **options)
+
     def threat(self, pixels: int) -> ThreatModel:
         threat = self.config.threat.in_norm(self.recipe.norm, pixels)
-        return threat if self.recipe.epsilon is None else replace(threat, epsilon=self.recipe.epsilon)
+        if self.recipe.epsilon is None:
+            return threat
+        return replace(threat, epsilon=self.recipe.epsilon)
+
+    def attack(self, x: Tensor, labels: Tensor, state: TrainingState) -> Tensor:
+        recipe = self.recipe
+        share = min(1, state.progress / recipe.ramp) if recipe.ramp else 1
+        budget = around(x, self.threat(x[0].numel()), share)
+        network = SmoothBackward(self.model) if recipe.smooth_relus else self.model
+        with evaluating(self.model):
+            return pgd(network, budget, labels, recipe.attack_steps, state.generator, stride=recipe.stride)
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
-        recipe = self.recipe
         x = x[:, 0]
         targets = targets[:, 0]
-        share = min(1, state.progress / recipe.ramp) if recipe.ramp else 1
-        count = math.ceil(len(x) * (recipe.attacked_share or 1))
-        with evaluating(self.model):
-            budget = around(x[:count], self.threat(x[0].numel()), share)
-            labels = targets[:count].argmax(1)
-            attacked = pgd(
-                self.model, budget, labels, recipe.attack_steps, state.generator, stride=recipe.stride
-            )
+        count = math.ceil(len(x) * (self.recipe.attacked_share or 1))
+        attacked = self.attack(x[:count], targets[:count].argmax(1), state)
         if count < len(x):
             attacked = torch.cat([attacked, x[count:]]).contiguous(memory_format=torch.channels_last)
-        if not recipe.clean_share:
+        if not self.recipe.clean_share:
             return cross_entropies(self.model(attacked), targets).mean()
-        losses = (
-            cross_entropies(self.model(torch.cat([attacked, x])), targets.repeat(2, 1)).view(2, -1).mean(1)
-        )
-        return losses[0].lerp(losses[1], recipe.clean_share)
+        attacked_loss, clean_loss = mean_losses(self.model, [attacked, x], targets)
+        return attacked_loss.lerp(clean_loss, self.recipe.clean_share)
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
         threat = self.threat(math.prod(validation.task.shape))
@@ -73,13 +82,13 @@ class EnsembleAdversarial(Method):
         self.fixed = fixed_models(config, model)
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
-        x, targets, half = x[:, 0], targets[:, 0], (len(x) + 1) // 2
-        source = random.Random(derive_seed(state.epoch_seed, str(state.progress))).choice(
-            [self.model, *self.fixed]
-        )
-        objective = on_logits(
-            "cross-entropy", lambda views: source(views).float(), [Aim(targets[:half].argmax(1))]
-        )
+        x = x[:, 0]
+        targets = targets[:, 0]
+        half = math.ceil(len(x) / 2)
+        rng = random.Random(derive_seed(state.epoch_seed, str(state.progress)))
+        source = rng.choice([self.model, *self.fixed])
+        aim = Aim(targets[:half].argmax(1))
+        objective = on_logits("cross-entropy", lambda views: source(views).float(), [aim])
         with evaluating(self.model):
             budget = around(x[:half], self.config.threat)
             step = Sign(x[:half], budget, 1, budget.epsilon)

@@ -13,7 +13,7 @@ from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses import settings
 from pubdef_core.defenses.config import TrainingConfig
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
-from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
+from pubdef_core.defenses.method import Method, TrainingState, mean_losses
 from pubdef_core.devices import Batcher
 from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.predict import Predictor
@@ -36,7 +36,9 @@ class Dverge(Method):
     def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         super().__init__(model, config)
         assert isinstance(config.recipe, settings.Dverge) and isinstance(model, Ensemble)
-        self.recipe, self.threat, self.members = config.recipe, config.threat, list(model.members)
+        self.recipe = config.recipe
+        self.threat = config.threat
+        self.members = list(model.members)
         example = next(model.parameters()).new_zeros(1, *model.task.shape)
         with evaluating(model):
             self.layers = [pre_activation_layers(member, example) for member in self.members]
@@ -47,39 +49,38 @@ class Dverge(Method):
         ascent = GradientAscent(
             lambda views, rows: -(tap.features(views[0]) - wanted[rows]).square().sum(1), Batcher(len(x))
         )
-        epsilon, steps = self.recipe.distill_epsilon, self.recipe.distill_steps
+        epsilon = self.recipe.distill_epsilon
+        steps = self.recipe.distill_steps
         return ascent.run(Momentum(x, Box(x, epsilon), steps, epsilon / steps))
 
-    def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
-        x, targets, recipe = x[:, 0], targets[:, 0], self.recipe
-        when = str(state.progress) if recipe.layer_per == "batch" else "epoch"
+    def taps(self, state: TrainingState) -> list[Tap]:
+        """Each member's layer at one random depth."""
+        when = str(state.progress) if self.recipe.layer_per == "batch" else "epoch"
         depth = random.Random(derive_seed(state.epoch_seed, when)).random()
-        own: list[list[Tensor]] = [[] for _ in self.members]
+        chosen = [layers[int(depth * len(layers))] for layers in self.layers]
+        return list(map(Tap, self.members, chosen))
+
+    def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
+        recipe = self.recipe
+        x = x[:, 0]
+        targets = targets[:, 0]
         with evaluating(self.model):
             # The batch is shuffled, so an image's neighbour is an independent draw.
-            taps = [
-                Tap(m, layers[int(depth * len(layers))])
-                for m, layers in zip(self.members, self.layers, strict=True)
-            ]
-            distilled = [self.distil(tap, x, x.roll(1, 0)) for tap in taps]
+            distilled = [self.distil(tap, x, x.roll(1, 0)) for tap in self.taps(state)]
+            inputs = [distilled[:i] + distilled[i + 1 :] for i in range(len(self.members))]
             if recipe.method == "dverge-at":
-                budget, labels = around(x, self.threat), targets.argmax(1)
-                own = [
-                    [pgd(m, budget, labels, recipe.attack_steps, state.generator, stride=2.5)]
-                    for m in self.members
-                ]
+                budget = around(x, self.threat)
+                labels = targets.argmax(1)
+                for member, own in zip(self.members, inputs, strict=True):
+                    own.append(pgd(member, budget, labels, recipe.attack_steps, state.generator, stride=2.5))
 
         loss = x.new_zeros(())
-        for i, member in enumerate(self.members):
-            inputs = [*distilled[:i], *distilled[i + 1 :], *own[i], *([x] if recipe.clean_weight else [])]
-            losses = (
-                cross_entropies(member(torch.cat(inputs)), targets.repeat(len(inputs), 1))
-                .view(len(inputs), -1)
-                .mean(1)
-            )
-            loss = loss + (
-                losses[:-1].sum() + recipe.clean_weight * losses[-1] if recipe.clean_weight else losses.sum()
-            )
+        for member, own in zip(self.members, inputs, strict=True):
+            if recipe.clean_weight:
+                losses = mean_losses(member, [*own, x], targets)
+                loss = loss + (losses[:-1].sum() + recipe.clean_weight * losses[-1])
+            else:
+                loss = loss + mean_losses(member, own, targets).sum()
         return loss
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:

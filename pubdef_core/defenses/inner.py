@@ -1,5 +1,6 @@
 """Attacks inside a training step, on weights that are still changing."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -25,7 +26,8 @@ VALIDATION_IMAGES = 500
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """An attack's passes must not reach the batch norm statistics."""
-    was_training, fixed = model.training, [part for part in model.modules() if not part.training]
+    was_training = model.training
+    fixed = [part for part in model.modules() if not part.training]
     model.eval()
     for part in model.modules():
         if isinstance(part, nn.RNNBase):  # cuDNN has a backward pass only in train mode.
@@ -51,9 +53,9 @@ def pgd(
 ) -> Tensor:
     """From `start` or a random one, with steps that add up to `stride` times the budget."""
     objective = on_logits("cross-entropy", lambda x: model(x).float(), [Aim(labels)])
-    update = Sign(
-        budget.start(generator) if start is None else start, budget, steps, stride * budget.epsilon / steps
-    )
+    if start is None:
+        start = budget.start(generator)
+    update = Sign(start, budget, steps, stride * budget.epsilon / steps)
     return GradientAscent(objective, batcher or Batcher(len(labels))).run(update)
 
 
@@ -66,14 +68,14 @@ def white_box_accuracy(
     precision: Precision,
 ) -> float:
     """Under 10 steps of PGD on the first validation images, from the same start in every epoch."""
-    limit, hits = min(limit, VALIDATION_IMAGES), []
-    generator, source = devices.generator(predictor.device, 0), None
-    for block in validation.blocks[: -(-limit // validation.block_size)]:
+    limit = min(limit, VALIDATION_IMAGES)
+    generator = devices.generator(predictor.device, 0)
+    source = None
+    hits = []
+    for block in validation.blocks[: math.ceil(limit / validation.block_size)]:
         images = validation.read(block)[: limit - block * validation.block_size]
-        x, labels = (
-            to_float(images, predictor.device),
-            validation.labels[validation.rows(block)][: len(images)],
-        )
+        labels = validation.labels[validation.rows(block)][: len(images)]
+        x = to_float(images, predictor.device)
         source = source or Surrogate(model, x, precision)
         y = torch.from_numpy(labels).to(x.device)
         attacked = pgd(source, around(x, threat), y, 10, generator, stride=2.5, batcher=source.batcher)

@@ -2,19 +2,21 @@
 
 import hashlib
 import io
+import math
 import os
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from pubdef_core import devices
 from pubdef_core.data import augment
 from pubdef_core.data.crops import padding
-from pubdef_core.data.feed import Batch
+from pubdef_core.data.feed import Batch, rank_and_processes
 from pubdef_core.data.layout import is_small
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses.method import Method, TrainingState
@@ -40,7 +42,8 @@ def save_checkpoint(folder: Path, state: dict[str, Any]) -> None:
 
 
 def load_checkpoint(folder: Path) -> dict[str, Any] | None:
-    if not (file := folder / FILE).exists():
+    file = folder / FILE
+    if not file.exists():
         return None
     content = memoryview(file.read_bytes())
     if hashlib.sha256(content[_CHECKSUM:]).digest() != content[:_CHECKSUM]:
@@ -57,15 +60,15 @@ class Trainer:
     """
 
     def __init__(self, method: Method, device: torch.device) -> None:
-        self.config, self.recipe, self.device = method.config, method.config.recipe, device
+        self.config = method.config
+        self.recipe = method.config.recipe
+        self.device = device
         self.method = method.to(device).to(memory_format=torch.channels_last)
         keep_gradients_channels_last(self.method, device)
-        self.rank, self.processes = (
-            (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-        )
+        self.rank, self.processes = rank_and_processes()
         self.loss: nn.Module = self.method
         if self.processes > 1:
-            self.loss = nn.parallel.DistributedDataParallel(
+            self.loss = DistributedDataParallel(
                 self.method, broadcast_buffers=False, find_unused_parameters=True
             )
         self.images = ImageStore(self.config.images)
@@ -75,42 +78,56 @@ class Trainer:
         self.pieces = int(os.environ.get(devices.PIECES_VARIABLE, 1))
         """Parts that a batch is cut into, doubled whenever one does not fit in memory."""
 
+    def _cropped(self, x: Tensor, generator: torch.Generator) -> Tensor:
+        """From grey levels to [0, 1] floats, with a random crop and flip if the recipe augments."""
+        recipe = self.recipe
+        shape = self.images.task.shape
+        flip = self.config.flip
+        if not recipe.augment:
+            return to_float(x)
+        if not is_small(shape):
+            return augment.resized_crop(to_float(x), generator, min_area=recipe.min_crop_area, flip=flip)
+        shift = padding(shape) if recipe.shift is None else recipe.shift
+        return to_float(augment.shift_and_flip(x, generator, shift=shift, flip=flip))
+
     def prepare(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """The second stage of augmentation, with fresh choices for every image of every stream."""
-        recipe, task, layout = self.recipe, self.images.task, batch.images.shape[:2]
-        x = batch.images.flatten(0, 1)
-        if recipe.augment and is_small(task.shape):
-            shift = padding(task.shape) if recipe.shift is None else recipe.shift
-            x = augment.shift_and_flip(x, generator, shift=shift, flip=self.config.flip)
-        x = to_float(x)
-        if recipe.augment and not is_small(task.shape):
-            x = augment.resized_crop(x, generator, min_area=recipe.min_crop_area, flip=self.config.flip)
+        """Augment each version of each image with choices of its own. Return them and their targets."""
+        recipe = self.recipe
+        classes = len(self.images.task.classes)
+        images, versions = batch.images.shape[:2]
+        x = self._cropped(batch.images.flatten(0, 1), generator)
         if recipe.jitter:
             x = augment.colour_jitter(x, generator, recipe.jitter)
-        labels = batch.labels.repeat_interleave(layout[1])[:, None]
-        targets = x.new_zeros(len(x), len(task.classes)).scatter_(1, labels, 1.0)
+        labels = batch.labels.repeat_interleave(versions)[:, None]
+        targets = x.new_zeros(len(x), classes).scatter_(1, labels, 1.0)
         if recipe.cutmix:
             x, targets = augment.cutmix(x, targets, batch.origin.flatten(), generator)
-        if smoothing := recipe.label_smoothing:
-            targets = (1 - smoothing) * targets + smoothing / len(task.classes)
-        return x.contiguous(memory_format=torch.channels_last).unflatten(0, layout), targets.unflatten(
-            0, layout
-        )
+        if recipe.label_smoothing:
+            targets = (1 - recipe.label_smoothing) * targets + recipe.label_smoothing / classes
+        x = x.contiguous(memory_format=torch.channels_last)
+        return x.unflatten(0, (images, versions)), targets.unflatten(0, (images, versions))
+
+    def _averaging(self, is_last: bool) -> AbstractContextManager[object]:
+        """Processes average their gradients only after a batch's last piece."""
+        if isinstance(self.loss, DistributedDataParallel) and not is_last:
+            return self.loss.no_sync()
+        return nullcontext()
 
     def _accumulate(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
+        """Sum the gradients of this process's rows, a piece at a time. Return their part of the loss."""
         self.optimiser.zero_grad()
-        total, share = x.new_zeros(()), self.processes / len(x)
+        weight = self.processes / len(x)
         count = max(1, min(self.pieces, len(x) // self.processes))  # The same in every process.
+        rows = slice(self.rank, None, self.processes)
         if len(x) <= self.rank:  # More processes than images: this one only joins in the averaging.
-            x, targets, share = x[:1], targets[:1], 0.0
-        else:
-            x, targets = x[self.rank :: self.processes], targets[self.rank :: self.processes]
-        pieces = list(zip(x.tensor_split(count), targets.tensor_split(count), strict=True))
+            rows = slice(1)
+            weight = 0.0
+        total = x.new_zeros(())
+        pieces = zip(x[rows].tensor_split(count), targets[rows].tensor_split(count), strict=True)
         for number, (images, wanted) in enumerate(pieces, 1):
-            waits = isinstance(self.loss, nn.parallel.DistributedDataParallel) and number < len(pieces)
-            with self.loss.no_sync() if waits else nullcontext():  # type: ignore[operator]
+            with self._averaging(number == count):
                 with devices.autocast(self.device, self.dtype):
-                    loss = self.loss(images, wanted, state) * (share * len(images))
+                    loss = self.loss(images, wanted, state) * (weight * len(images))
                 loss.backward()
             total += loss.detach()
         return total
@@ -140,46 +157,56 @@ class Trainer:
         for part in self.method.train().modules():
             if self.recipe.freeze_batch_norm and hasattr(part, "running_mean"):
                 part.training = False
-        steps, total = self.feed.steps, torch.zeros((), device=self.device)
+        steps = self.feed.steps
+        total = torch.zeros((), device=self.device)
         numbers = track(range(epoch * steps, (epoch + 1) * steps), f"{self.config.name}, epoch {epoch + 1}")
         for step, batch in zip(numbers, self.feed.epoch(seed), strict=True):
             for group in self.optimiser.param_groups:
                 group["lr"] = learning_rate(self.recipe, step, steps)
             state = TrainingState((step + 1) / (steps * self.recipe.epochs), own, seed)
-            total += self.step(*self.prepare(batch, shared), state)
+            x, targets = self.prepare(batch, shared)
+            total += self.step(x, targets, state)
         if self.processes > 1:
             dist.all_reduce(total)
         return float(total) / steps / self.processes
 
+    def _require_finite(self, loss: float, epoch: int) -> None:
+        weights = self.method.model.state_dict().values()
+        if not (math.isfinite(loss) and all(tensor.isfinite().all() for tensor in weights)):
+            raise PubDefError(
+                f"Training diverged in epoch {epoch}: the loss is {loss:g}. "
+                f"Lower 'learning_rate', which is {self.recipe.rate:g}, or raise 'warmup'."
+            )
+
     def fit(self, folder: Path) -> list[dict[str, float]]:
         """Go on from the checkpoint in `folder`. Leave the best weights in the model; return the history."""
-        state: dict[str, Any] = load_checkpoint(folder) or {"history": [], "best": None}
-        if state["history"]:
-            self.method.load_state_dict(state["method"])
-            self.optimiser.load_state_dict(state["optimiser"])
-        history, epochs, validation = state["history"], self.recipe.epochs, ImageStore(self.config.validation)
-        for epoch in range(len(history), epochs):
-            record = {"epoch": epoch + 1, "loss": self.epoch(epoch)}
-            finite = all(tensor.isfinite().all() for tensor in self.method.model.state_dict().values())
-            if not (finite and abs(record["loss"]) < float("inf")):
-                raise PubDefError(
-                    f"Training diverged in epoch {epoch + 1}: the loss is {record['loss']:g}. "
-                    f"Lower 'learning_rate', which is {self.recipe.rate:g}, or raise 'warmup'."
-                )
-            if self.rank == 0:
-                if (epochs - epoch - 1) % self.recipe.validate_every == 0:
-                    record |= self.method.validate(validation, self.device)
-                    if record["score"] >= max((past.get("score", 0) for past in history), default=0):
-                        state["best"] = {
-                            k: v.cpu().clone() for k, v in self.method.model.state_dict().items()
-                        }
-                history.append(record)
-                save_checkpoint(
-                    folder,
-                    state | {"method": self.method.state_dict(), "optimiser": self.optimiser.state_dict()},
-                )
-                figures = ", ".join(f"{key} {value:.4g}" for key, value in list(record.items())[1:])
-                say(f"{self.config.name}: epoch {epoch + 1} of {epochs}, {figures}")
-        if self.rank == 0:
-            self.method.model.load_state_dict(state["best"])
-        return list(history)
+        model = self.method.model
+        epochs = self.recipe.epochs
+        validation = ImageStore(self.config.validation)
+        history = []
+        best = None
+        checkpoint = load_checkpoint(folder)
+        if checkpoint:
+            history = checkpoint["history"]
+            best = checkpoint["best"]
+            self.method.load_state_dict(checkpoint["method"])
+            self.optimiser.load_state_dict(checkpoint["optimiser"])
+
+        for epoch in range(len(history) + 1, epochs + 1):
+            figures = {"loss": self.epoch(epoch - 1)}
+            self._require_finite(figures["loss"], epoch)
+            if self.rank != 0:
+                continue
+            if (epochs - epoch) % self.recipe.validate_every == 0:
+                figures |= self.method.validate(validation, self.device)
+                if all(figures["score"] >= past.get("score", 0) for past in history):
+                    best = {name: tensor.cpu().clone() for name, tensor in model.state_dict().items()}
+            history.append({"epoch": epoch, **figures})
+            states = {"method": self.method.state_dict(), "optimiser": self.optimiser.state_dict()}
+            save_checkpoint(folder, {"history": history, "best": best, **states})
+            listed = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+            say(f"{self.config.name}: epoch {epoch} of {epochs}, {listed}")
+
+        if best is not None and self.rank == 0:
+            model.load_state_dict(best)
+        return history

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -31,25 +32,39 @@ def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
     return F.cross_entropy(logits.float(), targets, reduction="none")
 
 
+def mean_losses(model: nn.Module, versions: Sequence[Tensor], targets: Tensor) -> Tensor:
+    """The mean loss on each version of a batch. They share one pass, and so their batch norm statistics."""
+    images = torch.cat(list(versions)).contiguous(memory_format=torch.channels_last)
+    losses = cross_entropies(model(images), targets.repeat(len(versions), 1))
+    return losses.view(len(versions), -1).mean(1)
+
+
 class Method(nn.Module):
     """Normal training, and the base of every other method. Only `model` is saved."""
 
     def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         super().__init__()
-        self.model, self.config = model, config
+        self.model = model
+        self.config = config
 
-    def feed(self, clean: ImageStore, device: torch.device) -> Feed:
-        return Feed(clean, self.config.recipe.batch_size, device)
+    def feed(self, clean: ImageStore, device: torch.device, **options: Any) -> Feed:
+        """The batches. A method that needs more than clean images passes `Feed`'s options on to this."""
+        recipe = self.config.recipe
+        return Feed(clean, recipe.batch_size, device, balanced=bool(recipe.balanced), **options)
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
-        """`x` is (image, stream, C, H, W) in [0, 1]; `targets` (image, stream, class). Stream 0 is clean."""
+        """The loss. `x` is (image, version, C, H, W) in [0, 1], and version 0 is clean.
+
+        `targets` is (image, version, class).
+        """
         return cross_entropies(self.model(x[:, 0]), targets[:, 0]).mean()
 
     def validate(self, validation: ImageStore, device: torch.device) -> dict[str, float]:
         """Accuracies in percent. The checkpoint with the highest `score` is kept."""
         predictor = Predictor(self.model, example_from(validation, device))
         clean = predictor.accuracy(validation, self.config.validation_images)
-        if not (attacked := self.attacked_accuracies(predictor, validation)):
+        attacked = self.attacked_accuracies(predictor, validation)
+        if not attacked:
             return {"clean": clean, "score": clean}
         robust = self.summarise(attacked)
         return {"clean": clean, "attacked": robust, "score": (clean + robust) / 2}
@@ -69,6 +84,6 @@ class Corruption(Method):
 class Retrained(Method):
     """Zhou et al.'s Ensemble-AdTrain: stored attacks join the training images."""
 
-    def feed(self, clean: ImageStore, device: torch.device) -> Feed:
-        appended = [AttackStore(stream.store, clean) for stream in self.config.stored_attacks]
-        return Feed(clean, self.config.recipe.batch_size, device, appended=appended)
+    def feed(self, clean: ImageStore, device: torch.device, **options: Any) -> Feed:
+        appended = [AttackStore(attack.store, clean) for attack in self.config.stored_attacks]
+        return super().feed(clean, device, appended=appended)

@@ -11,12 +11,13 @@ from pubdef_core.defenses.settings import Training
 
 def orthogonalise(matrix: Tensor) -> Tensor:
     """Three Newton–Schulz steps, which move every singular value towards 1."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-12)
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalise(matrix.T).T
+    x = matrix / (matrix.norm() + 1e-12)
     for _ in range(3):
         gram = x @ x.T
         x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
-    return x.T if tall else x
+    return x
 
 
 class Muon(torch.optim.Optimizer):
@@ -36,7 +37,8 @@ class Muon(torch.optim.Optimizer):
     def _turn(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
         momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
         nesterov = gradient + self.MOMENTUM * momentum.mul_(self.MOMENTUM).add_(gradient)
-        update, norm = orthogonalise(nesterov.flatten(1)).view(weight.shape), weight.norm()
+        update = orthogonalise(nesterov.flatten(1)).view(weight.shape)
+        norm = weight.norm()
         weight -= update * (rate * norm / (update.norm() + 1e-12))
         weight *= norm / (weight.norm() + 1e-12)
 
@@ -69,9 +71,9 @@ def make_optimiser(model: nn.Module, recipe: Training) -> torch.optim.Optimizer:
         return Muon(parameters, recipe.rate)
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, recipe.rate, recipe.momentum, nesterov=recipe.nesterov, **kernel)
-    return (torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW)(
-        groups, recipe.rate, **kernel
-    )
+    if recipe.optimizer == "adam":
+        return torch.optim.Adam(groups, recipe.rate, **kernel)
+    return torch.optim.AdamW(groups, recipe.rate, **kernel)
 
 
 def learning_rate(recipe: Training, step: int, steps_per_epoch: int) -> float:
@@ -82,7 +84,8 @@ def learning_rate(recipe: Training, step: int, steps_per_epoch: int) -> float:
         decay = 1.0
     elif recipe.schedule == "linear":
         decay = 1 - step / steps
+    elif recipe.schedule == "epoch-cosine":
+        decay = (1 + math.cos(math.pi * (step - step % steps_per_epoch) / steps)) / 2
     else:
-        reached = step - step % steps_per_epoch if recipe.schedule == "epoch-cosine" else step
-        decay = (1 + math.cos(math.pi * reached / steps)) / 2
+        decay = (1 + math.cos(math.pi * step / steps)) / 2
     return recipe.rate * decay * min(1, (step + 1) / max(recipe.warmup * steps, 1))

@@ -47,6 +47,8 @@ class Training(Section):
     """Paste patches of other images in, and mix the labels to match."""
     label_smoothing: Annotated[Share, Field(lt=1)] | None = None
     """The share of each label that is spread over all classes."""
+    balanced: bool | None = None
+    """Draw each class equally often, so that training keeps a rare one."""
     validate_every: Count = 1
     """Epochs between validations."""
 
@@ -75,6 +77,10 @@ class Adversarial(Training):
     """The weight of the clean loss."""
     attacked_share: Annotated[Share, Field(gt=0)] | None = None
     """The share of each batch that is attacked, while the rest stays clean. By default all of it."""
+    smooth_relus: bool | None = None
+    """Attack through smoothed ReLUs, as `smooth-relu` does. That finds the changes that transfer."""
+    with_validation: bool | None = None
+    """Train on the validation images too, as an attacker would. They can then choose nothing."""
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

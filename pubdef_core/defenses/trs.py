@@ -23,7 +23,8 @@ from pubdef_core.models.predict import Predictor
 
 def input_gradient(model: nn.Module, x: Tensor, targets: Tensor, *, trainable: bool) -> tuple[Tensor, Tensor]:
     """Each image's loss, and its gradient as (image, pixel)."""
-    x = x if x.requires_grad else x.detach().requires_grad_()
+    if not x.requires_grad:
+        x = x.detach().requires_grad_()
     losses = cross_entropies(model(x), targets)
     return losses, torch.autograd.grad(losses.sum(), x, create_graph=trainable)[0].flatten(1)
 
@@ -34,8 +35,11 @@ class Trs(Method):
     def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         super().__init__(model, config)
         assert isinstance(config.recipe, settings.Trs)
-        self.recipe, self.threat = config.recipe, config.threat
-        self.members: Sequence[nn.Module] = list(model.members) if isinstance(model, Ensemble) else [model]
+        self.recipe = config.recipe
+        self.threat = config.threat
+        self.members: Sequence[nn.Module] = [model]
+        if isinstance(model, Ensemble):
+            self.members = list(model.members)
         self.fixed = fixed_models(config, model)
 
     def roughness(self, gradients: Sequence[Tensor]) -> Tensor:
@@ -54,27 +58,23 @@ class Trs(Method):
         ascent = GradientAscent(
             lambda views, rows: self.roughness_at(views[0], targets[rows]), Batcher(len(x))
         )
+        update = Sign(box.start(state.generator), box, self.recipe.smoothness_steps, box.epsilon / 3)
         with evaluating(self.model):
-            return ascent.run(
-                Sign(box.start(state.generator), box, self.recipe.smoothness_steps, box.epsilon / 3)
-            )
+            return ascent.run(update)
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
-        x, targets, recipe, half = x[:, 0], targets[:, 0], self.recipe, len(x) // 2
+        recipe = self.recipe
+        x = x[:, 0]
+        targets = targets[:, 0]
+        half = len(x) // 2
         nearby = self.roughest_nearby(x[half:], targets[half:], state)
         if recipe.method == "trs-at":
+            budget = around(x, self.threat)
             with evaluating(self.model):
-                attacked = pgd(
-                    self.model,
-                    around(x, self.threat),
-                    targets.argmax(1),
-                    recipe.attack_steps,
-                    state.generator,
-                )
+                attacked = pgd(self.model, budget, targets.argmax(1), recipe.attack_steps, state.generator)
 
-        losses, gradients = zip(
-            *(input_gradient(m, x, targets, trainable=True) for m in self.members), strict=True
-        )
+        each = [input_gradient(member, x, targets, trainable=True) for member in self.members]
+        losses, gradients = zip(*each, strict=True)
         public = [input_gradient(model, x, targets, trainable=False)[1] for model in self.fixed]
         pairs = [(gradients[0], other) for other in public] or combinations(gradients, 2)
         cosine = torch.stack([F.cosine_similarity(a, b).abs().mean() for a, b in pairs]).mean()
