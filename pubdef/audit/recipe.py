@@ -29,6 +29,7 @@ ONE_STEP_TRAINING = {
 }
 HARDENING = ONE_STEP_TRAINING | {
     "smooth_relus": True,
+    "teacher_share": 0.6,
     "balanced": True,
     "learning_rate": 0.0005,
     "warmup": 0.1,

@@ -84,7 +84,14 @@ class Standard(Trained):
 
 class Adversarial(core.Adversarial, Trained):
     def passes(self, stored_attacks: int) -> float:
-        return self.attack_steps * (self.attacked_share or 1) + 1 + (self.clean_share > 0)
+        teaching = 1 / 3 if self.teacher_share else 0
+        return self.attack_steps * (self.attacked_share or 1) + 1 + (self.clean_share > 0) + teaching
+
+    @model_validator(mode="after")
+    def _has_a_teacher(self) -> Self:
+        if self.teacher_share and not (self.init or "init" in self.tune):
+            raise ValueError("'teacher_share' needs 'init', the trained model that teaches")
+        return self
 
 
 class Strategy(Section):

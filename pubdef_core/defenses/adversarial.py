@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pubdef_core.attacks.budget import around
@@ -18,12 +19,21 @@ from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses import settings
 from pubdef_core.defenses.config import TrainingConfig
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
-from pubdef_core.defenses.method import Method, TrainingState, cross_entropies, mean_losses
+from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
 from pubdef_core.devices import Batcher
 from pubdef_core.models.copying import plain_copy
 from pubdef_core.models.predict import Predictor
 from pubdef_core.provenance import derive_seed
 from pubdef_core.threats import ThreatModel
+
+TEMPERATURE = 3.0
+
+
+def distillation_loss(logits: Tensor, taught: Tensor) -> Tensor:
+    """Hinton et al. 2015: T²·KL(softmax(taught / T) ‖ softmax(logits / T)), averaged over the images."""
+    wanted = (taught.float() / TEMPERATURE).softmax(1)
+    found = (logits.float() / TEMPERATURE).log_softmax(1)
+    return TEMPERATURE**2 * F.kl_div(found, wanted, reduction="batchmean")
 
 
 def fixed_models(config: TrainingConfig, like: nn.Module) -> list[nn.Module]:
@@ -36,6 +46,10 @@ class Adversarial(Method):
         super().__init__(model, config)
         assert isinstance(config.recipe, settings.Adversarial)
         self.recipe = config.recipe
+        self.teachers: list[nn.Module] = []
+        """The model as it is now, if it is to teach. A plain list hides it from the optimiser."""
+        if self.recipe.teacher_share:
+            self.teachers.append(plain_copy(model, next(model.parameters()).device))
 
     def feed(self, clean: ImageStore, device: torch.device, **options: Any) -> Feed:
         if self.recipe.with_validation:
@@ -61,12 +75,16 @@ class Adversarial(Method):
         targets = targets[:, 0]
         count = math.ceil(len(x) * (self.recipe.attacked_share or 1))
         attacked = self.attack(x[:count], targets[:count].argmax(1), state)
-        if count < len(x):
-            attacked = torch.cat([attacked, x[count:]]).contiguous(memory_format=torch.channels_last)
-        if not self.recipe.clean_share:
-            return cross_entropies(self.model(attacked), targets).mean()
-        attacked_loss, clean_loss = mean_losses(self.model, [attacked, x], targets)
-        return attacked_loss.lerp(clean_loss, self.recipe.clean_share)
+        attacked = torch.cat([attacked, x[count:]])
+        versions = [attacked, x] if self.recipe.clean_share else [attacked]
+        logits = self.model(torch.cat(versions).contiguous(memory_format=torch.channels_last))
+        losses = cross_entropies(logits, targets.repeat(len(versions), 1)).view(len(versions), -1).mean(1)
+        loss = losses[0].lerp(losses[-1], self.recipe.clean_share)
+        for teacher in self.teachers:
+            with torch.no_grad():
+                taught = teacher(x)
+            loss = loss.lerp(distillation_loss(logits[: len(x)], taught), self.recipe.teacher_share or 0)
+        return loss
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
         threat = self.threat(math.prod(validation.task.shape))

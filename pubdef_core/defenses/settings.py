@@ -79,6 +79,9 @@ class Adversarial(Training):
     """The share of each batch that is attacked, while the rest stays clean. By default all of it."""
     smooth_relus: bool | None = None
     """Attack through smoothed ReLUs, as `smooth-relu` does. That finds the changes that transfer."""
+    teacher_share: Share | None = None
+    """The weight of a loss for answering attacked images as the model that training starts from answers
+    clean ones."""
     with_validation: bool | None = None
     """Train on the validation images too, as an attacker would. They can then choose nothing."""
 
