@@ -1,4 +1,4 @@
-"""`pubdef_core.attack`: the pipeline's attacks on a model and tensors of your own."""
+"""`pubdef_core.attack`: any built-in attack, on a model and tensors of your own."""
 
 import warnings
 from typing import Any
@@ -16,6 +16,7 @@ from pubdef_core.provenance import derive_seed
 from pubdef_core.threats import THREATS, Norm
 from pubdef_core.validation import validate
 
+DEFAULT_STEPS = 10
 OPTIONS = (
     "decoy",
     "decoy_weight",
@@ -43,6 +44,16 @@ def check_images(images: Tensor, labels: Tensor) -> None:
         )
 
 
+def _check_arguments(norm: str, precision: str, options: dict[str, Any]) -> None:
+    for name in options:
+        if name not in OPTIONS:
+            raise TypeError(f"attack() got an unexpected keyword argument '{name}'")
+    if precision not in ("auto", "float32", "bfloat16"):
+        raise PubDefError(f"precision must be auto, float32 or bfloat16, not {precision!r}.")
+    if norm not in THREATS:
+        raise PubDefError(f"norm must be linf or l2, not {norm!r}.")
+
+
 def attack(
     model: nn.Module,
     images: Tensor,
@@ -61,22 +72,18 @@ def attack(
 
     `model` takes [0, 1] NCHW floats and returns logits or probabilities, or one of either for two classes.
     A private copy of it is attacked, in eval mode and on its own device.
-    `method` is any attack name that a study takes, and `options` are among `OPTIONS`.
+    `method` is an attack's name, such as "pgd" or "mpgd-decoy-random", and `options` are among `OPTIONS`.
     `steps` defaults to 10, and `step_size` to max(0.001, 2.5·epsilon/steps).
     The method "cw" is not bound by `epsilon` or the grid, runs in float32, and defaults to 10,000 steps.
     """
     labels = torch.as_tensor(labels)
     check_images(images, labels)
-    if unknown := [name for name in options if name not in OPTIONS]:
-        raise TypeError(f"attack() got an unexpected keyword argument '{unknown[0]}'")
-    if precision not in ("auto", "float32", "bfloat16"):
-        raise PubDefError(f"precision must be auto, float32 or bfloat16, not {precision!r}.")
-    if norm not in THREATS:
-        raise PubDefError(f"norm must be linf or l2, not {norm!r}.")
+    _check_arguments(norm, precision, options)
     shared = {"epsilon": epsilon, "steps": steps, "step_size": step_size, **options}
     spec = validate(AttackSpec, {"method": method, **shared})
-    check_budget(threat := THREATS[norm](spec.epsilon or 0), spec.step_size)
-    spec = spec.resolved(threat, 10)
+    threat = THREATS[norm](spec.epsilon or 0)
+    check_budget(threat, spec.step_size)
+    spec = spec.resolved(threat, DEFAULT_STEPS)
     if not len(images):
         return images.detach().clone()
 
@@ -84,30 +91,29 @@ def attack(
     # The caller may be inside no_grad, inference_mode or autocast, and none of them suits an attack.
     with torch.inference_mode(False), torch.enable_grad(), devices.autocast(device, torch.float32):
         size = block_size(images.shape)
-        source = Surrogate(
-            model,
-            images[:size].detach().to(device, torch.float32, copy=True),
-            precision,
-            spec,
-            len(images),
-        )
+        probe = images[:size].detach().to(device, torch.float32, copy=True)
+        source = Surrogate(model, probe, precision, spec, len(images))
         if source.no_gradient and spec.method != "noise":
             raise no_gradient_error("The model", source.no_gradient)
-        if not 0 <= labels.min() <= labels.max() < source.members[0].classes:
-            raise PubDefError(f"labels must lie in 0..{source.members[0].classes - 1}, the model's classes.")
+        classes = source.members[0].classes
+        if not 0 <= labels.min() <= labels.max() < classes:
+            raise PubDefError(f"labels must lie in 0..{classes - 1}, the model's classes.")
         source.compile_if_repaid(len(images) * spec.passes, device)
 
-        def run(spec: AttackSpec, x: Tensor, y: Tensor, block: int) -> Perturbed:
-            spec, block_seed = spec.resolved(threat, 10), derive_seed(int(seed), block)
+        def run(spec: AttackSpec, x: Tensor, y: Tensor, seed: int) -> Perturbed:
+            """Attack one block. A blend first runs the attacks that it is made of."""
+            spec = spec.resolved(threat, DEFAULT_STEPS)
             if not spec.of:
-                return perturb(spec, source, x, y, block_seed)
-            parts = [run(validate(AttackSpec, {"method": name, **shared}), x, y, block) for name in spec.of]
-            return Perturbed(blend(spec, x, [part.images for part in parts], block_seed), parts[0].stuck)
+                return perturb(spec, source, x, y, seed)
+            parts = [run(validate(AttackSpec, {"method": name, **shared}), x, y, seed) for name in spec.of]
+            return Perturbed(blend(spec, x, [part.images for part in parts], seed), parts[0].stuck)
 
-        results, stuck = [], 0
+        results = []
+        stuck = 0
         for block, (x, y) in enumerate(zip(images.detach().split(size), labels.split(size), strict=True)):
             x = x.to(device, torch.float32).clamp(0, 1).contiguous()
-            result = run(spec, x, y.to(device, torch.long, copy=True), block)
+            y = y.to(device, torch.long, copy=True)
+            result = run(spec, x, y, derive_seed(int(seed), block))
             results.append(result.images.detach().to(images.device))
             stuck += int(result.stuck.sum())
     if stuck:

@@ -23,10 +23,10 @@ Columns = dict[str, np.ndarray]
 
 
 class Attacker:
-    """Turns blocks of uint8 images into the arrays of a store.
+    """Attacks blocks of uint8 images, and returns the arrays that a store keeps of each.
 
-    `probe` is always the first images, so that every shard and resumed job choose one precision.
-    A model with no gradient leaves test images as they are.
+    `probe` decides the precision. Always pass the first images, so that a resumed run chooses the same one.
+    A model with no gradient leaves test images as they are, and is refused for training images.
     """
 
     def __init__(
@@ -41,7 +41,9 @@ class Attacker:
     ) -> None:
         self.function = function
         self.abstention = abstention
-        self.request, self.white_box, self.device = request, white_box, probe.device
+        self.request = request
+        self.white_box = white_box
+        self.device = probe.device
         self.source = Surrogate(model, probe, request.precision, request.attack)
         if self.source.no_gradient and request.for_training:
             raise no_gradient_error(f"The source '{request.source}'", self.source.no_gradient)
@@ -53,7 +55,7 @@ class Attacker:
         attack = self.request.attack
         if attack.of:
             return Perturbed(blend(attack, x, parts, seed), torch.zeros_like(y))
-        start = parts[0] if parts else None
+        start = next(iter(parts), None)
         try:
             return perturb(
                 attack,
@@ -73,23 +75,31 @@ class Attacker:
             raise
 
     def _piece(self, arrays: Sequence[np.ndarray], seed: int, rows: slice) -> Columns:
+        """Attack some `rows` of the `arrays`, which are the images, their labels and any parts."""
         images, labels, *attacked = (array[rows] for array in arrays)
-        x, *parts = (to_float(array, self.device) for array in (images, *attacked))
+        x = to_float(images, self.device)
         y = torch.from_numpy(labels).to(self.device)
+        parts = [to_float(part, self.device) for part in attacked]
+        piece_seed = derive_seed(seed, rows.start) if rows.start else seed
+
         meter = self.source.meter
         before = np.array([meter.forward, meter.backward])
-        result = self._perturb(x, y, parts, derive_seed(seed, rows.start) if rows.start else seed)
+        result = self._perturb(x, y, parts, piece_seed)
         passes = (np.array([meter.forward, meter.backward]) - before) / len(x)
-        delta, threat = (result.images - x) * 255, self.request.attack.threat
-        columns = {"stuck": result.stuck, "target": result.target, "clipped": result.clipped}
+
+        threat = self.request.attack.threat
+        delta = (result.images - x) * 255
+        if threat.on_grid:
+            delta = delta.round()
+        per_image = {"stuck": result.stuck, "target": result.target, "clipped": result.clipped}
         if not self.request.for_training:
             with seeded(seed, self.device):
-                columns["source_predicted"] = self.source.logits(result.images).argmax(1)
-        stored: np.ndarray = (
-            (delta.round() if threat.on_grid else delta).cpu().numpy().astype(threat.stored_as)
-        )
-        made = {"delta": stored, "passes": np.tile(passes, (len(x), 1))}
-        return made | {k: v.cpu().numpy() for k, v in columns.items() if v is not None}
+                per_image["source_predicted"] = self.source.logits(result.images).argmax(1)
+        columns: Columns = {"delta": delta.cpu().numpy().astype(threat.stored_as)}
+        columns["passes"] = np.tile(passes, (len(x), 1))
+        return columns | {
+            name: values.cpu().numpy() for name, values in per_image.items() if values is not None
+        }
 
     def attack(
         self,
@@ -99,17 +109,19 @@ class Attacker:
         copy: int = 0,
         parts: Sequence[np.ndarray] = (),
     ) -> Columns:
-        """A blend combines the attacked images in `parts`, and any other attack goes on from the one part.
+        """Attack one copy of one block, in pieces if it does not fit in memory.
 
-        Too large a block is attacked in pieces.
+        `parts` are these images under other attacks. A blend combines them, and a longer run resumes one.
         """
-        request, pieces, order = self.request, [], []
+        request = self.request
         seed = derive_seed(request.seed, request.split, request.source, request.attack.name, copy, block)
+        pieces = []
+        order = []
         # There is one group of rows, unless a head was fitted on these very images.
         for number, rows in enumerate(by_fold(self.source.members, images)):
             arrays = [array[rows] for array in (images, labels, *parts)]
-            own = derive_seed(seed, "fold", number) if number else seed
-            pieces += self._pieces.map(partial(self._piece, arrays, own), len(rows))
+            fold_seed = derive_seed(seed, "fold", number) if number else seed
+            pieces += self._pieces.map(partial(self._piece, arrays, fold_seed), len(rows))
             order.append(rows)
-        back = np.concatenate(order).argsort()
-        return {name: np.concatenate([piece[name] for piece in pieces])[back] for name in pieces[0]}
+        restored = np.concatenate(order).argsort()
+        return {name: np.concatenate([piece[name] for piece in pieces])[restored] for name in pieces[0]}

@@ -1,4 +1,4 @@
-"""The images that a threat model allows around a clean block: the one place that holds attacks to it."""
+"""The images that a threat model allows around a clean block. Every attack is held to its budget here."""
 
 import math
 
@@ -24,14 +24,18 @@ class Box:
     """The images within `epsilon` of `clean` in ℓ∞, cut back to the nearest whole grey levels."""
 
     def __init__(self, clean: Tensor, epsilon: float) -> None:
-        self.clean, self.epsilon, self.per_pixel = clean, epsilon, epsilon
+        self.clean = clean
+        self.epsilon = epsilon
+        self.per_pixel = epsilon
         lower = ((clean - epsilon) * 255 - ROUNDING).ceil_().clamp_(min=0).div_(255)
         upper = ((clean + epsilon) * 255 + ROUNDING).floor_().clamp_(max=255).div_(255)
         # An off-grid pixel may have no grey level within reach. It stays as it is.
         reachable = lower <= upper
-        self.lower, self.upper = lower.where(reachable, clean), upper.where(reachable, clean)
+        self.lower = lower.where(reachable, clean)
+        self.upper = upper.where(reachable, clean)
 
     def start(self, generator: torch.Generator) -> Tensor:
+        """A random image within the budget."""
         return self.project(self.clean + self.epsilon * (2 * uniform(self.clean, generator) - 1))
 
     def noise(self, generator: torch.Generator) -> Tensor:
@@ -42,6 +46,7 @@ class Box:
         return torch.clamp(x, self.lower, self.upper)
 
     def steepest(self, direction: Tensor) -> Tensor:
+        """The step of length 1 in this norm that goes furthest in `direction`."""
         return direction.sign()
 
     def quantise(self, x: Tensor) -> Tensor:
@@ -53,16 +58,17 @@ class Ball:
     """The images within `epsilon` of `clean` in ℓ2. Its methods mean what `Box`'s do."""
 
     def __init__(self, clean: Tensor, epsilon: float) -> None:
-        self.clean, self.epsilon, self.per_pixel = clean, epsilon, epsilon / math.sqrt(clean[0].numel())
+        self.clean = clean
+        self.epsilon = epsilon
+        self.per_pixel = epsilon / math.sqrt(clean[0].numel())
 
     def _direction(self, generator: torch.Generator) -> Tensor:
         return self.steepest(torch.randn(self.clean.shape, generator=generator, device=self.clean.device))
 
     def start(self, generator: torch.Generator) -> Tensor:
         direction = self._direction(generator)
-        return self.project(
-            self.clean + self.epsilon * uniform(self.clean[:, :1, :1, :1], generator) * direction
-        )
+        length = self.epsilon * uniform(self.clean[:, :1, :1, :1], generator)
+        return self.project(self.clean + length * direction)
 
     def noise(self, generator: torch.Generator) -> Tensor:
         return self.quantise(self.clean + self.epsilon * self._direction(generator))
@@ -74,15 +80,19 @@ class Ball:
         return direction / _lengths(direction).clamp_min(1e-30)
 
     def quantise(self, x: Tensor) -> Tensor:
-        """Rounding lengthens a large change and erases a small one. So each is scaled to keep its length."""
+        """Round to 8 bits. That alters a change's length, so bisection finds a scale that preserves it."""
         delta = x - self.clean
         allowed = _lengths(delta).clamp_(max=self.epsilon) * (1 + 2e-6)
-        best, low, high = self.clean, torch.zeros_like(allowed), torch.full_like(allowed, 8.0)
+        best = self.clean
+        low = torch.zeros_like(allowed)
+        high = torch.full_like(allowed, 8.0)
         for _ in range(BISECTIONS):
             scale = (low + high) / 2
             rounded = ((self.clean + scale * delta) * 255).round_().clamp_(0, 255).div_(255)
             fits = _lengths(rounded - self.clean) <= allowed
-            best, low, high = rounded.where(fits, best), scale.where(fits, low), high.where(fits, scale)
+            best = rounded.where(fits, best)
+            low = scale.where(fits, low)
+            high = high.where(fits, scale)
         return best
 
 
@@ -91,4 +101,5 @@ _BUDGETS: dict[str, type[Budget]] = {"linf": Box, "l2": Ball}
 
 
 def around(clean: Tensor, threat: ThreatModel, share: float = 1.0) -> Budget:
+    """The budget around the `clean` images, with a `share` of the threat's epsilon."""
     return _BUDGETS[threat.norm](clean, threat.epsilon * share)

@@ -12,11 +12,13 @@ SLACK = 1e-4
 """Added to the confidence. The optimum lies on the boundary, where a rounding error would undo success."""
 PROGRESS = 1e-4
 """An image stops when a tenth of the steps lowers its loss by less than this share."""
-BETA_1, BETA_2, ADAM_EPSILON = 0.9, 0.999, 1e-8
+BETA_1 = 0.9
+BETA_2 = 0.999
+ADAM_EPSILON = 1e-8
 
 
 def _short_of_majority(z: Tensor, margin: float) -> Tensor:
-    """From (voter, image, class) logits: how far each class is from over half the votes, each by `margin`.
+    """Measure how far each class is from a majority that wins by `margin`, from (voter, image, class) logits.
 
     It sums the shortfalls of the voters that are nearest to it, and is negative once they have none.
     """
@@ -49,7 +51,9 @@ def carlini_wagner(
             "Carlini–Wagner needs steps and searches of 1 or more, and confidence of 0 or more."
         )
     images = images.detach()
-    classes = (labels if targets is None else targets).to(images.device)[:, None]
+    if targets is not None:
+        labels = targets
+    classes = labels.to(images.device)[:, None]
 
     def shortfall(x: Tensor, classes: Tensor) -> Tensor:
         """M + κ, which is negative on success."""
@@ -59,24 +63,31 @@ def carlini_wagner(
             if targets is None:
                 return gaps.scatter(1, classes, math.inf).min(1).values
             return gaps.gather(1, classes)[:, 0]
-        own, rival = z.gather(1, classes)[:, 0], z.scatter(1, classes, -math.inf).max(1).values
-        return (own - rival if targets is None else rival - own) + (confidence + SLACK)
+        own = z.gather(1, classes)[:, 0]
+        rival = z.scatter(1, classes, -math.inf).max(1).values
+        if targets is None:
+            return own - rival + (confidence + SLACK)
+        return rival - own + (confidence + SLACK)
 
     result = images.clone()
     with torch.no_grad():
         rows = (shortfall(images, classes) >= 0).nonzero()[:, 0]
     if not len(rows):
         return result
-    x, classes = images[rows], classes[rows]
-    best, smallest = x, x.new_full((len(x),), math.inf)
+    x = images[rows]
+    classes = classes[rows]
+    best = x
+    smallest = x.new_full((len(x),), math.inf)
     c = torch.full_like(smallest, initial_constant)
-    low, high = torch.zeros_like(c), torch.full_like(c, math.inf)
+    low = torch.zeros_like(c)
+    high = torch.full_like(c, math.inf)
     for _ in range(searches):
         found, squared = _descend(shortfall, x, classes, c, steps, learning_rate)
         best = torch.where((squared < smallest).view(-1, 1, 1, 1), found, best)
         smallest = torch.minimum(squared, smallest)
         succeeded = squared.isfinite()
-        low, high = torch.where(succeeded, low, c), torch.where(succeeded, c, high)
+        low = torch.where(succeeded, low, c)
+        high = torch.where(succeeded, c, high)
         c = torch.where(high.isfinite(), (low + high) / 2, 10 * c)
     result[rows] = best
     return result
@@ -92,13 +103,18 @@ def _descend(
     learning_rate: float,
 ) -> tuple[Tensor, Tensor]:
     """Run Adam at fixed c. Return each image's closest success and its ‖x′ − x‖², which is inf for none."""
-    found, found_squared = x.clone(), torch.full_like(c, math.inf)
-    best, smallest = found.clone(), found_squared.clone()
+    found = x.clone()
+    found_squared = torch.full_like(c, math.inf)
+    # The rest is kept only for the `rows` that are still making progress.
     rows = torch.arange(len(x), device=x.device)
+    best = found.clone()
+    smallest = found_squared.clone()
+    lowest = smallest.clone()
+    previous = smallest.clone()
     # (tanh w + 1)/2 = sigmoid(2w), which is one kernel. So the variable is u = 2w, at twice the rate.
     u = torch.logit(x, eps=5e-7)
-    m, v = torch.zeros_like(x), torch.zeros_like(x)
-    lowest, previous = smallest.clone(), smallest.clone()
+    m = torch.zeros_like(x)
+    v = torch.zeros_like(x)
     interval = math.ceil(steps / 10)
 
     for step in range(steps):
@@ -123,7 +139,8 @@ def _descend(
         u.addcdiv_(m, v.sqrt().add_(ADAM_EPSILON * correction / 2), value=-rate)
 
         if step % interval == 0:
-            found[rows], found_squared[rows] = best, smallest
+            found[rows] = best
+            found_squared[rows] = smallest
             going = (lowest <= (1 - PROGRESS) * previous).nonzero()[:, 0]
             if not len(going):
                 break
@@ -131,5 +148,6 @@ def _descend(
             rows, x, classes, c, u, m, v, best, smallest, previous = (part[going] for part in state)
             lowest = torch.full_like(c, math.inf)
 
-    found[rows], found_squared[rows] = best, smallest
+    found[rows] = best
+    found_squared[rows] = smallest
     return found, found_squared

@@ -1,4 +1,4 @@
-"""Attacks that run another's code: a user's function, and AutoAttack."""
+"""Attacks that run other people's code: a user's function, and AutoAttack."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,13 +20,29 @@ class Source(nn.Module):
 
     def __init__(self, source: Surrogate, generator: torch.Generator) -> None:
         super().__init__()
-        self.source, self.members = source, nn.ModuleList(source.members)
+        self.source = source
+        self.members = nn.ModuleList(source.members)
         self.generator = generator
         self.eval()
 
     def forward(self, x: Tensor) -> Tensor:
         self.source.redraw(self.generator)
         return self.source(x)
+
+
+def _checked_images(made: Any, shape: torch.Size, name: str) -> Tensor:
+    """Convert what a user's attack returned to a tensor, and refuse anything but finite floats of `shape`."""
+    wanted = f"The attack '{name}' must return"
+    if not hasattr(made, "shape"):
+        raise PubDefError(f"{wanted} images of shape {tuple(shape)}, not a {type(made).__name__}.")
+    if not isinstance(made, Tensor | np.ndarray) or made.shape != shape:
+        raise PubDefError(f"{wanted} images of shape {tuple(shape)}, not shape {tuple(made.shape)}.")
+    images = torch.as_tensor(made).detach()
+    if not images.is_floating_point():
+        raise PubDefError(f"{wanted} floats in [0, 1], not {images.dtype}.")
+    if not images.isfinite().all():
+        raise PubDefError(f"{wanted} floats in [0, 1], not NaN or infinite pixels.")
+    return images
 
 
 def run_function(
@@ -37,28 +53,19 @@ def run_function(
     y: Tensor,
     generator: torch.Generator,
 ) -> Tensor:
-    """Its images, not yet held to the budget."""
+    """Call a user's attack in batches. The images that it returns are not yet held to the budget."""
     model = Source(source, generator)
 
     def batch(rows: slice) -> Tensor:
         with torch.enable_grad():
             made = function(model, x[rows].clone(), y[rows].clone(), attack.epsilon, **attack.options or {})
-        if not isinstance(made, Tensor | np.ndarray) or made.shape != x[rows].shape:
-            found = f"shape {tuple(made.shape)}" if hasattr(made, "shape") else f"a {type(made).__name__}"
-            raise PubDefError(
-                f"The attack '{attack.name}' must return images of shape {tuple(x[rows].shape)}, not {found}."
-            )
-        images = torch.as_tensor(made).detach()
-        if not images.is_floating_point() or not images.isfinite().all():
-            found = "NaN or infinite pixels" if images.is_floating_point() else str(images.dtype)
-            raise PubDefError(f"The attack '{attack.name}' must return floats in [0, 1], not {found}.")
-        return images.to(x)
+        return _checked_images(made, x[rows].shape, attack.name).to(x)
 
     return torch.cat(source.batcher.map(batch, len(x)))
 
 
 class Rounded(Source):
-    """AutoAttack stops at an image's first mistake, which must still be one when it is stored in 8 bits."""
+    """The source behind a rounding to 8 bits, so that a mistake that AutoAttack finds survives storing."""
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x + ((x * 255).round() / 255 - x).detach())
@@ -67,7 +74,7 @@ class Rounded(Source):
 def autoattack(
     attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, seed: int, generator: torch.Generator
 ) -> Tensor:
-    """Its standard version, or for a model with several answers to an image the one for random models."""
+    """Run AutoAttack's standard version, or its `rand` version if an image gets several answers."""
     require_autoattack()
     from pyautoattack import AutoAttack
 
@@ -80,7 +87,9 @@ def autoattack(
         version="standard" if source.answers_alike(x) else "rand",
         device=x.device,
     )
-    library.apgd_targeted.n_target_classes = library.fab.n_target_classes = min(9, classes - 1)
+    targets = min(9, classes - 1)
+    library.apgd_targeted.n_target_classes = targets
+    library.fab.n_target_classes = targets
     # The DLR loss needs three classes, and its targeted form four.
     needs = {"apgd-dlr": 3, "apgd-t": 4}
     library.attacks_to_run = [name for name in library.attacks_to_run if classes >= needs.get(name, 2)]

@@ -18,21 +18,23 @@ SAME = 0.9
 LEAST_AGREEMENT = 0.7
 """Below this mean cosine with the float32 gradient, bfloat16 is judged to blunt the attack."""
 COMPILED_FORMS = 32
-"""How many torch may keep, in place of its 8. All networks count together, and each takes a few."""
+"""How many compiled graphs torch may keep, in place of its 8. Each network takes a few, and all add up."""
 Forward = Callable[[Tensor], Tensor]
 
 
 def _gradient(model: Forward, x: Tensor, labels: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Away from `labels`, by default the model's own answers, which are returned too."""
+    """Return the loss's gradient and the labels that it used, which are by default the model's answers."""
     x = x.detach().clone().requires_grad_()
     with seeded(0, x.device), torch.enable_grad():
         logits = model(x)
-        labels = logits.argmax(1) if labels is None else labels
-        return torch.autograd.grad(log_cross_entropy(logits[None], labels).sum(), x)[0].flatten(1), labels
+        if labels is None:
+            labels = logits.argmax(1)
+        (gradient,) = torch.autograd.grad(log_cross_entropy(logits[None], labels).sum(), x)
+    return gradient.flatten(1), labels
 
 
 def _agreement(model: Forward, x: Tensor, exact: Tensor, labels: Tensor) -> float:
-    """−1 where its forward or its backward pass fails."""
+    """The mean cosine of the model's gradient with the `exact` one, or −1 if the model fails."""
     try:
         cosines = F.cosine_similarity(_gradient(model, x, labels)[0], exact, eps=1e-30)
     except Exception as error:  # A kernel or a compiler may raise anything.
@@ -45,24 +47,33 @@ def _agreement(model: Forward, x: Tensor, exact: Tensor, labels: Tensor) -> floa
 def freeze(
     model: nn.Module, images: Tensor, precision: str, usual: int | None, depth: float | None
 ) -> InferenceCopy:
-    """In bfloat16 if that keeps the gradient's direction, else rewritten in float32, else as it is."""
+    """Make the fastest copy that keeps the gradient's direction: in bfloat16, in float32, or unchanged."""
     copy = partial(InferenceCopy, model, images[:1], usual=usual, depth=depth)
     fast = copy(reduced_dtype(images.device, precision), check_gradient=True)
     if not fast.rewritten or images.is_meta or fast.no_gradient:
         return fast
-    plain, probe = copy(torch.float32, rewrite=False), images[:PROBE_IMAGES]
-    exact = _gradient(plain, probe)
-    if (agreement := _agreement(fast, probe, *exact)) >= SAME:
+    plain = copy(torch.float32, rewrite=False)
+    probe = images[:PROBE_IMAGES]
+    exact, labels = _gradient(plain, probe)
+    agreement = _agreement(fast, probe, exact, labels)
+    if agreement >= SAME:
         return fast
-    if fast.dtype == torch.float32 or _agreement(rewritten := copy(torch.float32), probe, *exact) < SAME:
+    if fast.dtype == torch.float32:
         return plain
-    return fast if agreement >= (LEAST_AGREEMENT if precision == "auto" else 0) else rewritten
+    rewritten = copy(torch.float32)
+    if _agreement(rewritten, probe, exact, labels) < SAME:
+        return plain
+    # The difference is bfloat16's alone. More of it is accepted where bfloat16 was asked for.
+    least = LEAST_AGREEMENT if precision == "auto" else 0
+    if agreement >= least:
+        return fast
+    return rewritten
 
 
 class Compiled:
-    """Compiled for the first size of batch, and for any size once a second one comes.
+    """A model under `torch.compile`, which falls back on the eager model for good if a check fails.
 
-    Each size is checked on first use, since the compiler may give it a form of its own. One failure ends it.
+    The gradient is checked at each new batch size, since the compiler may give that size a graph of its own.
     """
 
     def __init__(self, eager: InferenceCopy) -> None:

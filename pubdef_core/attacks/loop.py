@@ -32,7 +32,8 @@ class GradientAscent:
             views = transform.apply(views, rows)
         return views
 
-    def _batch(self, x: Tensor, rows: slice, gradient: Tensor, loss: Tensor) -> None:
+    def _fill_batch(self, x: Tensor, rows: slice, gradient: Tensor, loss: Tensor) -> None:
+        """Compute these `rows` of `gradient` and `loss`."""
         batch = x[rows].detach().requires_grad_()
         views = self._views(batch, rows)
         values = self.objective(views, rows)
@@ -46,16 +47,27 @@ class GradientAscent:
 
     @torch.enable_grad()
     def gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        gradient, loss = torch.empty_like(x), x.new_empty(len(x))
-        self.batcher.map(lambda rows: self._batch(x, rows, gradient, loss), len(x), self.copies)
+        """Return the objective's gradient at `x`, and its value for each image."""
+        gradient = torch.empty_like(x)
+        loss = x.new_empty(len(x))
+        self.batcher.map(lambda rows: self._fill_batch(x, rows, gradient, loss), len(x), self.copies)
         return gradient.nan_to_num_(0.0, 1e30, -1e30), loss
 
     @torch.no_grad()
     def loss(self, x: Tensor) -> Tensor:
-        batches = self.batcher.map(lambda r: self.objective(self._views(x[r], r), r), len(x), self.copies)
-        return torch.cat(batches)
+        def of_batch(rows: slice) -> Tensor:
+            return self.objective(self._views(x[rows], rows), rows)
+
+        return torch.cat(self.batcher.map(of_batch, len(x), self.copies))
+
+    def _note_movement(self, gradient: Tensor) -> None:
+        moved = gradient.flatten(1).abs().amax(1) > 0
+        if self.moved is not None:
+            moved |= self.moved
+        self.moved = moved
 
     def run(self, update: Sign) -> Tensor:
+        """Take all the steps of the update rule, and return its attacked images."""
         for step in range(update.steps):
             if self.before_step:
                 self.before_step(step)
@@ -63,7 +75,8 @@ class GradientAscent:
                 transform.draw()
             gradient, loss = self.gradient(update.lookahead())
             if step in (0, update.steps - 1):
-                moved = gradient.flatten(1).abs().amax(1) > 0
-                self.moved = moved if self.moved is None else self.moved | moved
-            update.step(self.gradient_filter(gradient) if self.gradient_filter else gradient, loss)
+                self._note_movement(gradient)
+            if self.gradient_filter:
+                gradient = self.gradient_filter(gradient)
+            update.step(gradient, loss)
         return update.result(self.loss)

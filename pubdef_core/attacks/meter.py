@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 
 class Meter:
-    """Images that went forward through the watched networks, and that a gradient went back through.
+    """Counts the images that go forward through the watched networks, and those that go backward.
 
     A pass that ends or starts at an inner layer counts in full. Nothing here waits for the device.
     """
@@ -18,11 +18,11 @@ class Meter:
         self.forward = 0
         self.backward = 0
         self._gradients: Counter[str] = Counter()
-        """Of the latest call: how many have reached its input, and its output."""
+        """For the latest call: how many gradients have reached its "input", and how many its "output"."""
         self._paused = False
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """An attack that copies its source goes on being counted."""
+        """Stay the same object, so that an attack that copies its source is still counted."""
         return self
 
     def watch(self, network: nn.Module) -> None:

@@ -1,4 +1,4 @@
-"""The built-in attacks. A gradient attack is one entry, which names its parts in `pubdef_core.attacks`."""
+"""The built-in attacks. Each gradient attack is one entry that names its parts. It imports no torch."""
 
 import math
 from typing import NamedTuple
@@ -12,36 +12,47 @@ TRANSFORM_COPIES = {
     "shuffle-rotate": 20,
     "neighbours": 20,
 }
+"""How many views of an image each transform in `transforms.TRANSFORMS` makes."""
 ON_FEATURES = ("attribution", "feature-distance", "feature-cosine", "dispersion")
+PATH_POINTS = 30
+"""Images between black and the clean one, over which `na` averages its attribution."""
 PRUNED_VARIANTS = 5
+"""Pruned copies of the source that one step runs, in an attack with `pruning`."""
 ESCALATED = "smooth-relu"
 """The attack that gains most from more sources and steps."""
 
 
 class Composition(NamedTuple):
+    """A gradient attack, as the names of its parts."""
+
     words: str
-    """What it is, for the report and the manual."""
+    """A short description, for the report."""
     objective: str = "cross-entropy"
+    """A key of `objectives.LOSSES`, or one of `ON_FEATURES`."""
     transforms: tuple[str, ...] = ()
+    """Keys of `transforms.TRANSFORMS`, which are applied in this order."""
     smooth: bool = False
+    """Whether the gradient is smoothed with a Gaussian kernel."""
     update: str = "sign"
+    """A key of `updates.UPDATES`."""
     steps: int | None = None
-    """Where its length is part of the method. It then starts at the clean image."""
+    """Set where the number of steps is part of the method. It then starts at the clean image."""
     pruning: float | None = None
     smooths_relus: bool = False
     crossing: float = 8
-    """Steps in which a long run can cross the budget. It transfers better than with finer ones."""
+    """A long run takes steps of epsilon / `crossing`, which transfer better than finer ones."""
 
     def step_size(self, epsilon: float, steps: int) -> float:
-        """Of a run that has so many steps in all."""
+        """The step size for a run of `steps` steps in all."""
         return epsilon / min(self.crossing, steps / 2.5)
 
     @property
     def views(self) -> int:
-        """Of each image, in one step."""
+        """How many transformed copies of each image one step runs."""
         return math.prod(TRANSFORM_COPIES[name] for name in self.transforms)
 
 
+# The first eleven are the PubDef paper's, so a new attack goes at the end.
 COMPOSITIONS = {
     "pgd": Composition("plain gradient steps"),
     "mpgd": Composition("gradient steps with momentum", update="momentum"),

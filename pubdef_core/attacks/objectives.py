@@ -1,4 +1,4 @@
-"""Objectives on logits. An attack climbs them, one value for each image."""
+"""Objectives on logits. Each gives one value for each image, which an attack tries to raise."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from pubdef_core.models.abstention import lead_of_wrong
 from pubdef_core.models.settings import Abstention
 
 Objective = Callable[[Tensor, slice], Tensor]
-"""From views (copy, image, C, H, W) of some rows of the block, to a value for each of those images."""
+"""Takes the (copy, image, C, H, W) views of some rows of the block, and gives a value for each image."""
 
 
 class Aim(NamedTuple):
@@ -54,7 +54,7 @@ def dlr(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def targeted_dlr(logits: Tensor, targets: Tensor) -> Tensor:
-    """DLR is flat once the target is third, so this divides by the spread of all logits, which is not."""
+    """Divide by the spread of all logits, since plain DLR is flat once the target ranks third."""
     own, others = _split(logits, targets)
     return ((others.amax(-1) - own) / (logits.std(-1) + 1e-12)).mean(0)
 
@@ -64,22 +64,35 @@ def logit(logits: Tensor, labels: Tensor) -> Tensor:
     return -_split(logits, labels)[0].mean(0)
 
 
-_AWAY_AND_TOWARDS = {
-    "cross-entropy": (log_cross_entropy, log_cross_entropy),
-    "dlr": (dlr, targeted_dlr),
-    "logit": (log_cross_entropy, logit),
+class Loss(NamedTuple):
+    away: Callable[[Tensor, Tensor], Tensor]
+    """It is raised, to move away from a label."""
+    towards: Callable[[Tensor, Tensor], Tensor]
+    """It is lowered, to move towards a target."""
+
+
+LOSSES = {
+    "cross-entropy": Loss(log_cross_entropy, log_cross_entropy),
+    "dlr": Loss(dlr, targeted_dlr),
+    "logit": Loss(log_cross_entropy, logit),
 }
 
 
+def _logits_of(outputs: Callable[[Tensor], Tensor], views: Tensor) -> Tensor:
+    """Run the model on all views. The result is (view, image, class), with a view for each output too."""
+    logits = outputs(views.flatten(0, 1))
+    return logits.reshape(-1, views.shape[1], logits.shape[-1])
+
+
 def on_logits(loss: str, outputs: Callable[[Tensor], Tensor], aims: list[Aim]) -> Objective:
-    """`outputs` gives (output, image, class) logits. A random model has several, and their losses add up."""
+    """Build an objective from a loss. `outputs` gives (output, image, class) logits, whose losses add up."""
 
     def measure(logits: Tensor, aim: Aim, rows: slice) -> Tensor:
-        return aim.weight * _AWAY_AND_TOWARDS[loss][aim.weight <= 0](logits, aim.labels[rows])
+        function = LOSSES[loss].away if aim.weight > 0 else LOSSES[loss].towards
+        return aim.weight * function(logits, aim.labels[rows])
 
     def objective(views: Tensor, rows: slice) -> Tensor:
-        logits = outputs(views.flatten(0, 1))
-        logits = logits.reshape(-1, views.shape[1], logits.shape[-1])
+        logits = _logits_of(outputs, views)
         return torch.stack([measure(logits, aim, rows) for aim in aims]).sum(0)
 
     return objective
@@ -88,18 +101,19 @@ def on_logits(loss: str, outputs: Callable[[Tensor], Tensor], aims: list[Aim]) -
 def past_refusal(
     outputs: Callable[[Tensor], Tensor], labels: Tensor, rule: Abstention, *, sigmoids: bool
 ) -> Objective:
-    """Towards a wrong answer that the model stands by. Cross-entropy would be content with a refusal."""
+    """Build an objective that seeks a wrong answer, where cross-entropy would settle for a refusal."""
 
     def objective(views: Tensor, rows: slice) -> Tensor:
-        logits = outputs(views.flatten(0, 1))
-        logits = logits.reshape(-1, views.shape[1], logits.shape[-1])
-        return lead_of_wrong(logits, labels[rows], rule, sigmoids=sigmoids).mean(0)
+        return lead_of_wrong(_logits_of(outputs, views), labels[rows], rule, sigmoids=sigmoids).mean(0)
 
     return objective
 
 
 def wrong_labels(rule: str, logits: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
-    """A class other than the label for each image, judged by the source's `logits` on the clean image."""
+    """Choose a class other than the label for each image, by the source's `logits` on the clean image."""
     if rule == "random":
         logits = torch.rand(logits.shape, generator=generator, device=logits.device)
-    return _split(-logits if rule == "least-likely" else logits, labels)[1].argmax(-1)
+    elif rule == "least-likely":
+        logits = -logits
+    _, others = _split(logits, labels)
+    return others.argmax(-1)

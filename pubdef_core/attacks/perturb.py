@@ -1,4 +1,4 @@
-"""From an attack's settings to its images: assembles the parts and runs them on one block."""
+"""Assembles an attack from its settings, and runs it on one block of images."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -30,7 +30,7 @@ PATCHES = 4
 
 
 def blend(attack: AttackSpec, x: Tensor, parts: Sequence[Tensor], seed: int) -> Tensor:
-    """`parts` are the attacked versions of the block `x`, in the order of `attack.of`."""
+    """Combine `parts`, which are attacked versions of the block `x` in the order of `attack.of`."""
     budget = around(x, attack.threat)
     weights = x.new_tensor(list(attack.of.values()))
     deltas = torch.stack(list(parts)) - x
@@ -40,8 +40,8 @@ def blend(attack: AttackSpec, x: Tensor, parts: Sequence[Tensor], seed: int) -> 
             total = (total + 1e-3 * weights[0] * deltas[0]).sign()
         return budget.quantise(x + total)
     # Each pixel or patch takes one part whole, drawn by the weights' sizes.
-    cells = (len(x), 1, *(x.shape[-2:] if attack.combine == "pixels" else (PATCHES, PATCHES)))
-    lots = torch.rand(cells, generator=devices.generator(x.device, seed), device=x.device)
+    grid = x.shape[-2:] if attack.combine == "pixels" else (PATCHES, PATCHES)
+    lots = torch.rand((len(x), 1, *grid), generator=devices.generator(x.device, seed), device=x.device)
     thresholds = (weights.abs().cumsum(0) / weights.abs().sum())[:-1]
     chosen = torch.bucketize(F.interpolate(lots, x.shape[-2:]), thresholds).expand_as(x)
     return budget.quantise(x + weights.sign()[chosen] * deltas.gather(0, chosen[None])[0])
@@ -59,32 +59,42 @@ class Perturbed(NamedTuple):
 def _aims(
     attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, generator: torch.Generator
 ) -> list[Aim]:
+    """Choose the classes that the attack moves away from, or towards."""
     rule = attack.decoy or attack.target
     if rule is None:
         return [Aim(y)]
     wrong = wrong_labels(rule, source.logits(x), y, generator)
     if attack.target:
         return [Aim(wrong, -1.0)]
-    decoy = Aim(wrong, attack.decoy_weight)
-    return [decoy, Aim(y, 1 - attack.decoy_weight)] if attack.decoy_weight < 1 else [decoy]
+    aims = [Aim(wrong, attack.decoy_weight)]
+    if attack.decoy_weight < 1:
+        aims.append(Aim(y, 1 - attack.decoy_weight))
+    return aims
 
 
 def _minimum_norm(attack: AttackSpec, source: Surrogate, x: Tensor, y: Tensor, aim: Aim) -> Tensor:
     assert attack.steps and attack.step_size
-    search = partial(carlini_wagner, steps=attack.steps, learning_rate=attack.step_size)
-    model = source.outputs if source.rule == "vote" else source  # Fooling the mean does not flip a vote.
+    search = partial(
+        carlini_wagner,
+        source.outputs if source.rule == "vote" else source,  # Fooling the mean does not flip a vote.
+        confidence=attack.confidence,
+        steps=attack.steps,
+        searches=attack.searches,
+        learning_rate=attack.step_size,
+    )
 
     def batch(rows: slice) -> Tensor:
-        labels, targets = (y[rows], aim.labels[rows]) if attack.target else (aim.labels[rows], None)
-        return search(
-            model, x[rows], labels, targets=targets, confidence=attack.confidence, searches=attack.searches
-        )
+        if attack.target:
+            return search(x[rows], y[rows], targets=aim.labels[rows])
+        return search(x[rows], aim.labels[rows])
 
     return torch.cat(source.batcher.map(batch, len(x)))
 
 
-def _held(attack: AttackSpec, x: Tensor, made: Tensor) -> Perturbed:
-    beyond = torch.from_numpy(attack.threat.exceeded_by(((made - x) * 255).cpu().numpy())).to(x.device)
+def _held_to_budget(attack: AttackSpec, x: Tensor, made: Tensor) -> Perturbed:
+    """Clip the images that a user's function `made`, and note which of them needed it."""
+    delta = ((made - x) * 255).cpu().numpy()
+    beyond = torch.from_numpy(attack.threat.exceeded_by(delta)).to(x.device)
     beyond |= ((made - made.clamp(0, 1)).abs() > 1e-5).flatten(1).any(1)
     images = around(x, attack.threat).quantise(made.clamp(0, 1))
     return Perturbed(images, torch.zeros_like(beyond), clipped=beyond)
@@ -104,7 +114,7 @@ def perturb(
 ) -> Perturbed:
     """Attack one block: [0, 1] NCHW floats `x` with labels `y`. `attack` has been resolved.
 
-    A gradient attack goes on from the attacked images `start`, if they are given.
+    A gradient attack resumes from the attacked images `start`, if they are given.
     `abstention` is the rule of a model that is under white-box attack.
     `function` is the one that `attack.function` names.
     """
@@ -114,20 +124,24 @@ def perturb(
     with seeded(derive_seed(seed, "source"), x.device), devices.exact_float32(source.exact):
         generator = devices.generator(x.device, seed)
         source.redraw(generator)
+        none_stuck = torch.zeros_like(y, dtype=torch.bool)
         if attack.method == "autoattack":
-            made = around(x, attack.threat).quantise(autoattack(attack, source, x, y, seed, generator))
-            return Perturbed(made, torch.zeros_like(y, dtype=torch.bool))
+            made = autoattack(attack, source, x, y, seed, generator)
+            return Perturbed(around(x, attack.threat).quantise(made), none_stuck)
         if white_box and (abstention or source.answers_alike(x)):
-            return Perturbed(*until_wrong(attack, source, x, y, generator, abstention))
-        aims, none_stuck = _aims(attack, source, x, y, generator), torch.zeros_like(y, dtype=torch.bool)
+            images, stuck = until_wrong(attack, source, x, y, generator, abstention)
+            return Perturbed(images, stuck)
+        aims = _aims(attack, source, x, y, generator)
         if function:
-            return _held(attack, x, run_function(function, attack, source, x, aims[0].labels, generator))
+            made = run_function(function, attack, source, x, aims[0].labels, generator)
+            return _held_to_budget(attack, x, made)
         if attack.method == "noise":
             return Perturbed(around(x, attack.threat).noise(generator), none_stuck)
         target = aims[0].labels if attack.target else None
         if attack.method == "cw":
             return Perturbed(_minimum_norm(attack, source, x, y, aims[0]), none_stuck, target)
-        return Perturbed(*_ascend(attack, source, x, y, aims, generator, start), target)
+        images, stuck = _ascend(attack, source, x, y, aims, generator, start)
+        return Perturbed(images, stuck, target)
 
 
 def _ascend(
@@ -139,6 +153,7 @@ def _ascend(
     generator: torch.Generator,
     start: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
+    """Run an attack from its entry in `COMPOSITIONS`. Return the images, and which had no gradient."""
     budget = around(x, attack.threat)
     method = COMPOSITIONS[attack.method]
     if method.smooths_relus:
@@ -147,7 +162,9 @@ def _ascend(
         objective = on_features(method.objective, source.members, attack.layer, x, aims[0])
     else:
         objective = on_logits(method.objective, source.outputs, aims)
-    transforms: list[Transform] = [Served(attack.through)] if attack.through else []
+    transforms: list[Transform] = []
+    if attack.through:
+        transforms.append(Served(attack.through))
     transforms += [TRANSFORMS[name](x, y, budget.per_pixel, generator) for name in method.transforms]
     ascent = GradientAscent(
         objective,
@@ -161,8 +178,9 @@ def _ascend(
     def first_iterate() -> Tensor:
         if start is not None:
             return budget.project(start)
-        # A method with a fixed number of steps, such as FGSM, has no random start.
-        return x if method.steps and attack.restarts == 1 else budget.start(generator)
+        if method.steps and attack.restarts == 1:  # A method with its own number of steps starts at x.
+            return x
+        return budget.start(generator)
 
     def attempt() -> Tensor:
         assert attack.steps and attack.step_size
@@ -172,7 +190,10 @@ def _ascend(
     best = attempt()
     for _ in range(attack.restarts - 1):
         other = attempt()
-        best = other.where((ascent.loss(other) > ascent.loss(best)).view(-1, 1, 1, 1), best)
+        better = ascent.loss(other) > ascent.loss(best)
+        best = other.where(better.view(-1, 1, 1, 1), best)
     assert ascent.moved is not None
-    # DLR is flat where the label ranks third, and such an image is fooled, not stuck.
-    return best, ~ascent.moved & (ascent.loss(best) <= 0) if method.objective == "dlr" else ~ascent.moved
+    stuck = ~ascent.moved
+    if method.objective == "dlr":  # DLR is flat where the label ranks third. Such an image is fooled.
+        stuck &= ascent.loss(best) <= 0
+    return best, stuck

@@ -10,12 +10,13 @@ class Request(Section):
     """Everything that decides what a store of perturbations holds, apart from its model and its images."""
 
     attack: AttackSpec
-    """Resolved."""
+    """With its defaults filled in by `resolved`."""
     source: str
     split: str
     seed: int
     precision: Precision = "auto"
     copies: int = 1
+    """Each image is attacked this many times, with other random choices."""
     limit: int | None = None
     """Attack only this many images, from the start."""
     crop: bool = False

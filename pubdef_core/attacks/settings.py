@@ -13,12 +13,13 @@ from pubdef_core.attacks.methods import (
     METHODS,
     OTHERS,
     PAPER_ATTACKS,
+    PATH_POINTS,
     PRUNED_VARIANTS,
 )
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.models.settings import Serving
 from pubdef_core.settings import Count, Function, Name, NonNegative, Number, Positive, Section, Share, Text
-from pubdef_core.threats import THREATS, UNBOUNDED, ThreatModel
+from pubdef_core.threats import THREATS, UNBOUNDED, Linf, ThreatModel
 from pubdef_core.validation import KeyProblem
 
 AUTOATTACK_PASSES = 1800
@@ -27,27 +28,37 @@ LabelRule = Literal["runner-up", "random", "least-likely"]
 _RULE = "|".join(get_args(LabelRule))
 
 
+def _blend_options(base: str, suffix: str) -> dict[str, Any]:
+    if suffix == "reversed":
+        return {"of": {base: -1}}
+    if suffix == "shrunken":
+        return {"of": {base: 0.5}}
+    return {"of": {base: 1, f"{base}-decoy-runner-up": 1}, "combine": "pixels"}
+
+
 def expand_name(name: str) -> dict[str, Any]:
-    """The settings that a bare name stands for."""
+    """Return the settings that a name such as `mpgd-decoy-random` stands for."""
     name = name.strip().lower()
     if name in METHODS:
         return {"name": name, "method": name}
-    if (match := re.fullmatch(r"(.+)-depth-(\d+)", name)) and match[1] in FEATURE_ATTACKS:
-        return {"name": name, "method": match[1], "depth": int(match[2]) / 100}
-    if match := re.fullmatch(r"(.+)-(reversed|shrunken|mixed)", name):
-        base = expand_name(match[1])["name"]
-        blend = {"name": name, "method": "blend"}
-        if match[2] == "mixed":
-            return blend | {"of": {base: 1, f"{base}-decoy-runner-up": 1}, "combine": "pixels"}
-        return blend | {"of": {base: -1 if match[2] == "reversed" else 0.5}}
-    if (match := re.fullmatch(rf"(.+)-(decoy|joint|target)-({_RULE})", name)) and match[1] in METHODS:
-        aimed = {"name": name, "method": match[1], "target" if match[2] == "target" else "decoy": match[3]}
-        return aimed | {"decoy_weight": 0.5} if match[2] == "joint" else aimed
+    at_depth = re.fullmatch(r"(.+)-depth-(\d+)", name)
+    if at_depth and at_depth[1] in FEATURE_ATTACKS:
+        return {"name": name, "method": at_depth[1], "depth": int(at_depth[2]) / 100}
+    blended = re.fullmatch(r"(.+)-(reversed|shrunken|mixed)", name)
+    if blended:
+        base = expand_name(blended[1])["name"]
+        return {"name": name, "method": "blend"} | _blend_options(base, blended[2])
+    aimed = re.fullmatch(rf"(.+)-(decoy|joint|target)-({_RULE})", name)
+    if aimed and aimed[1] in METHODS:
+        method, aim, rule = aimed.groups()
+        if aim == "joint":
+            return {"name": name, "method": method, "decoy": rule, "decoy_weight": 0.5}
+        return {"name": name, "method": method, aim: rule}
     raise ValueError(f"unknown attack '{name}'. {suggest(name, METHODS)}")
 
 
 def check_budget(threat: ThreatModel, step_size: float | None, key: str = "") -> None:
-    """What a budget and a step may be depends on the norm."""
+    """Raise a `KeyProblem` under `key` if the budget or the step size makes no sense in the threat's norm."""
     name = "epsilon"
     try:
         threat.check()
@@ -119,14 +130,17 @@ class AttackSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, value: Any) -> Any:
+        """Accept a bare name, and fill in what a mapping's function, method or name implies."""
         if isinstance(value, str):
             return expand_name(value)
-        if isinstance(value, dict) and isinstance(value.get("function"), str):
+        if not isinstance(value, dict):
+            return value
+        if isinstance(value.get("function"), str):
             return {"name": value["function"].rpartition(":")[2], "method": "function"} | value
-        if isinstance(value, dict) and isinstance(value.get("method"), str):
+        if isinstance(value.get("method"), str):
             named = expand_name(value["method"])
             return named | value | {"method": named["method"]}
-        if isinstance(value, dict) and isinstance(value.get("name"), str):
+        if isinstance(value.get("name"), str):
             return expand_name(value["name"]) | value
         return value
 
@@ -144,11 +158,10 @@ class AttackSpec(Section):
             raise ValueError(f"'through' goes with a gradient attack such as 'mpgd', not '{self.method}'")
         if bool(self.function) != (self.method == "function") or (self.options and not self.function):
             raise ValueError("an attack of your own takes 'function', perhaps 'options', and no 'method'")
-        if self.function and (self.steps or self.step_size or self.restarts > 1 or self.target):
+        sets_steps = self.steps or self.step_size or self.restarts > 1
+        if self.function and (sets_steps or self.target):
             raise ValueError("a 'function' takes its steps, restarts and targets under 'options'")
-        if self.method == "autoattack" and (
-            self.steps or self.step_size or self.restarts > 1 or self.decoy or self.target
-        ):
+        if self.method == "autoattack" and (sets_steps or self.decoy or self.target):
             raise ValueError("'autoattack' sets its own steps, restarts and targets")
         if self.depth and (self.layer or self.method not in FEATURE_ATTACKS):
             raise ValueError("'depth' goes with a feature attack, in the place of 'layer'")
@@ -161,24 +174,30 @@ class AttackSpec(Section):
         return self
 
     def resolved(self, threat: ThreatModel, steps: int, step_size: float | None = None) -> "AttackSpec":
-        """Fill in what the entry leaves to the study, and drop what does not shape the perturbation."""
+        """Fill in what is unset from these defaults, and drop what does not shape the perturbation."""
         epsilon = threat.epsilon if self.epsilon is None else self.epsilon
-        norm = None if type(threat) is THREATS[None] else threat.norm
-        filled: dict[str, Any] = {"epsilon": epsilon, "norm": norm, "sources": None, "stage": None}
+        filled: dict[str, Any] = {"epsilon": epsilon, "norm": threat.norm, "sources": None, "stage": None}
+        if type(threat) is Linf:  # The default norm is stored as None.
+            filled["norm"] = None
         if self.method == "cw":
             filled |= {"epsilon": None, "steps": self.steps or 10_000, "step_size": self.step_size or 0.01}
-        elif parts := COMPOSITIONS.get(self.method):
+        elif self.method in COMPOSITIONS:
+            parts = COMPOSITIONS[self.method]
             steps = self.steps or parts.steps or steps
-            own = parts.step_size(epsilon, steps) if parts.steps else step_size
-            size = min(self.step_size or own or max(0.001, 2.5 * epsilon / steps), threat.longest_step)
-            pruning = parts.pruning if self.pruning is None else self.pruning
-            filled |= {"steps": steps, "step_size": size, "pruning": pruning}
+            if parts.steps:
+                step_size = parts.step_size(epsilon, steps)
+            step_size = self.step_size or step_size or max(0.001, 2.5 * epsilon / steps)
+            filled |= {"steps": steps, "step_size": min(step_size, threat.longest_step)}
+            if self.pruning is None:
+                filled["pruning"] = parts.pruning
         return self.model_copy(update=filled)
 
     @property
     def threat(self) -> ThreatModel:
-        """Once it is resolved."""
-        return UNBOUNDED if self.epsilon is None else THREATS[self.norm](self.epsilon)
+        """The threat model of a resolved attack."""
+        if self.epsilon is None:
+            return UNBOUNDED
+        return THREATS[self.norm](self.epsilon)
 
     @property
     def on_logits(self) -> bool:
@@ -195,7 +214,8 @@ class AttackSpec(Section):
 
     @property
     def words(self) -> str:
-        base = COMPOSITIONS[self.method].words if self.method in COMPOSITIONS else OTHERS[self.method]
+        """A short description, for the report."""
+        base = OTHERS.get(self.method) or COMPOSITIONS[self.method].words
         extras = {
             "away from a wrong class": self.decoy,
             "towards a wrong class": self.target,
@@ -206,9 +226,8 @@ class AttackSpec(Section):
 
     @property
     def in_paper(self) -> bool:
-        return self.method in PAPER_ATTACKS and not (
-            self.decoy or self.target or self.through or self.pruning
-        )
+        is_variant = self.decoy or self.target or self.through or self.pruning
+        return self.method in PAPER_ATTACKS and not is_variant
 
     @property
     def attacks_source(self) -> bool:
@@ -224,5 +243,9 @@ class AttackSpec(Section):
             return AUTOATTACK_PASSES
         if self.method not in COMPOSITIONS:
             return 0
-        copies = COMPOSITIONS[self.method].views * (PRUNED_VARIANTS if self.pruning else 1)
-        return (self.steps or 0) * copies * self.restarts + (30 if self.method == "na" else 0)
+        passes = (self.steps or 0) * COMPOSITIONS[self.method].views * self.restarts
+        if self.pruning:
+            passes *= PRUNED_VARIANTS
+        if self.method == "na":
+            passes += PATH_POINTS
+        return passes

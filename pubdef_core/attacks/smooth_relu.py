@@ -37,16 +37,18 @@ class _SmoothReLU(torch.autograd.Function):
 
 def _steepness(x: Tensor) -> Tensor:
     """1 / w for each channel, which is the second dimension of a feature map and otherwise the last."""
-    channel = 1 if x.ndim == 4 else x.ndim - 1
+    channel = x.ndim - 1
+    if x.ndim == 4:
+        channel = 1
     others = [dimension for dimension in range(x.ndim) if dimension != channel]
     deviation = x.detach().float().std(others, correction=0, keepdim=True)
     return (WIDTH * deviation + 1e-6).reciprocal().to(x.dtype)
 
 
 class SmoothBackward(TorchFunctionMode):
-    """Runs one network. It reaches modules, function calls and torch.export programs, but no TorchScript.
+    """Runs a network with smoothed ReLUs, in modules, function calls and torch.export, but not TorchScript.
 
-    Each ReLU's widths are measured once: on the first of the `images`, or else on the first batch.
+    Each ReLU's widths are measured once: on the first `SAMPLE` of the `images`, or else on the first batch.
     """
 
     def __init__(self, network: Callable[[Tensor], Tensor], images: Tensor | None = None) -> None:

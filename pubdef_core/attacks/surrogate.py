@@ -16,9 +16,10 @@ from pubdef_core.devices import Batcher, seeded
 from pubdef_core.errors import PubDefError
 from pubdef_core.models.ensemble import Ensemble, log_mean_softmax, noisy_weights
 from pubdef_core.models.inference import InferenceCopy
+from pubdef_core.models.settings import Policy
 
 COMPILE_ABOVE = 3e12
-"""Activations that a job must compute on a GPU before compiling repays its minute or so."""
+"""Activations that an attack must compute on a GPU before compiling repays its minute or so."""
 REPEATS = 10
 """Answers to one image that must agree. A network that tosses one coin passes once in 500 times."""
 
@@ -31,13 +32,14 @@ def no_gradient_error(name: str, cause: str) -> PubDefError:
 
 
 def pruned_weights(model: nn.Module, share: float, generator: torch.Generator) -> dict[str, Tensor]:
-    """RaPA (Su et al. 2025): dense and normalisation layers lose entries at random, and convolutions none."""
-    return {
-        f"{name}.{key}": p * (torch.rand(p.shape, generator=generator, device=p.device) >= share)
-        for name, layer in model.named_modules()
-        if isinstance(layer, nn.Linear) or "Norm" in type(layer).__name__
-        for key, p in layer.named_parameters(recurse=False)
-    }
+    """Drop weights of dense and normalisation layers at random, as RaPA does (Su et al. 2025)."""
+    weights = {}
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.Linear) or "Norm" in type(layer).__name__:
+            for key, weight in layer.named_parameters(recurse=False):
+                kept = torch.rand(weight.shape, generator=generator, device=weight.device) >= share
+                weights[f"{name}.{key}"] = weight * kept
+    return weights
 
 
 @torch.no_grad()
@@ -52,8 +54,11 @@ def draws_at_random(network: Forward, x: Tensor) -> bool:
 
 
 class Surrogate:
-    """An ensemble that averages has one output. A vote or a random model has one for each member or draw,
-    and the attack climbs the sum of their losses: the expectation over the randomness."""
+    """A private copy of the source model, which an attack asks for logits and gradients.
+
+    A single network or an averaging ensemble has one output. A vote or a random model has one for each member
+    or draw, and the attack climbs the sum of their losses: the expectation over the randomness.
+    """
 
     def __init__(
         self,
@@ -63,34 +68,31 @@ class Surrogate:
         attack: AttackSpec | None = None,
         usual: int | None = None,
     ) -> None:
-        self.attack = attack = attack or AttackSpec(name="pgd", method="pgd")
-        if attack.method in (
-            "cw",
-            "autoattack",
-        ):  # They stop on the boundary, so must compute as scoring does.
-            precision = "float32"
+        """The copies are checked on `images`. `usual` is a batch size at which the model is known to work."""
+        attack = attack or AttackSpec(name="pgd", method="pgd")
+        self.attack = attack
+        if attack.method in ("cw", "autoattack"):
+            precision = "float32"  # They stop on the decision boundary, so must compute as scoring does.
         self.exact = precision == "float32"
-        policy = model.policy if isinstance(model, Ensemble) else None
-        members = list(model.members) if isinstance(model, Ensemble) else [model]
-        self.rule = policy.rule if policy and not policy.is_random else "random"
+
+        members = [model]
+        policy = Policy(rule="random")  # A single network's outputs are not combined either.
+        if isinstance(model, Ensemble):
+            members = list(model.members)
+            policy = model.policy
+        self.rule = "random" if policy.is_random else policy.rule
         self.copies = 1 if attack.alternate else len(members)
         """Networks that one pass runs."""
         self._vary: Callable[..., dict[str, Tensor]] | None = None
-        if policy and policy.weight_noise:
+        """Draws a network's weights for one step, where they change from step to step."""
+        if policy.weight_noise:
             self._vary = partial(noisy_weights, deviation=policy.weight_noise)
             self.copies = max(attack.samples, len(members))
         elif attack.pruning:
-            self._vary, self.copies = (
-                partial(pruned_weights, share=attack.pruning),
-                PRUNED_VARIANTS * self.copies,
-            )
-        if self._vary or attack.function:  # These need the layers as they were trained, with nothing folded.
-            plain = partial(
-                InferenceCopy, rewrite=False, check_gradient=True, usual=usual, depth=attack.depth
-            )
-            self.members = [plain(member, images[:1], torch.float32) for member in members]
-        else:
-            self.members = [freeze(member, images, precision, usual, attack.depth) for member in members]
+            self._vary = partial(pruned_weights, share=attack.pruning)
+            self.copies *= PRUNED_VARIANTS
+
+        self.members = [self._copy(member, images, precision, usual) for member in members]
         self.no_gradient = next(filter(None, (member.no_gradient for member in self.members)), None)
         """Why it cannot be attacked, if it cannot."""
         self._repeats = 1
@@ -107,24 +109,40 @@ class Surrogate:
         for member in self.members:
             self.meter.watch(member)
 
+    def _copy(self, network: nn.Module, images: Tensor, precision: str, usual: int | None) -> InferenceCopy:
+        depth = self.attack.depth
+        if self._vary or self.attack.function:  # These need the layers as trained, with nothing folded.
+            return InferenceCopy(
+                network,
+                images[:1],
+                torch.float32,
+                rewrite=False,
+                usual=usual,
+                check_gradient=True,
+                depth=depth,
+            )
+        return freeze(network, images, precision, usual, depth)
+
     @property
     def precision(self) -> str:
-        return "bfloat16" if any(member.dtype == torch.bfloat16 for member in self.members) else "float32"
+        if any(member.dtype == torch.bfloat16 for member in self.members):
+            return "bfloat16"
+        return "float32"
 
     def compile_if_repaid(self, passes: float, device: torch.device) -> None:
-        """On a GPU this fuses the layers between convolutions. On a CPU it was never measured to gain."""
-        # Other attacks read a layer through a hook, or shrink their batch, and each size would recompile.
-        work = passes * sum(member.activations for member in self.members)
+        """Compile the networks on a GPU, if so many passes repay it. On a CPU no gain was ever measured."""
         conventions = [convention for member in self.members for convention in member.conventions]
         # Logits are read from behind a softmax as the operators run, and single images would be unrolled.
         if any(convention.answer == "probabilities" or convention.alone for convention in conventions):
             return
+        # Other attacks read a layer through a hook, or shrink their batch, and each size would recompile.
         is_plain = self.attack.on_logits and not self.attack.smooths_relus
+        work = passes * sum(member.activations for member in self.members)
         if device.type == "cuda" and is_plain and work > COMPILE_ABOVE:
             self._run = [self.meter.around(Compiled(member)) for member in self.members]
 
     def smooth_relus(self, images: Tensor) -> None:
-        """From now on, gradients pass through its ReLUs as smoothly as suits these clean images."""
+        """Smooth the backward pass of every ReLU from now on, with widths measured on these clean images."""
         self._run = [SmoothBackward(member, images) for member in self.members]
 
     def redraw(self, generator: torch.Generator, step: int = 0) -> None:
@@ -145,10 +163,13 @@ class Surrogate:
             return torch.stack([torch.func.functional_call(member, w, (x,)) for member, w in self.draws])
         if self.attack.alternate and x.requires_grad:
             return self._run[self._turn](x)[None]
-        logits = torch.stack([member(x) for member in (self._run if x.requires_grad else self.members)])
+        networks = self._run if x.requires_grad else self.members
+        logits = torch.stack([network(x) for network in networks])
         if self.rule == "mean":
             return log_mean_softmax(logits)[None]
-        return logits.mean(0, keepdim=True) if self.rule == "mean-logits" else logits
+        if self.rule == "mean-logits":
+            return logits.mean(0, keepdim=True)
+        return logits
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.outputs(x).mean(0)
@@ -159,5 +180,5 @@ class Surrogate:
 
     @torch.no_grad()
     def answers_alike(self, x: Tensor) -> bool:
-        """Whether it has one output, and gives it again."""
+        """Whether it has a single output, which is the same at every call."""
         return not self._is_random and len(self.outputs(x[:1])) == 1

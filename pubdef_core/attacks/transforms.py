@@ -39,20 +39,26 @@ class Smoothing:
 
 
 class Transform:
+    """The base of the input transforms. One is made for each block, from its `clean` images and `labels`."""
+
     def __init__(self, clean: Tensor, labels: Tensor, epsilon: float, generator: torch.Generator) -> None:
-        self.clean, self.labels, self.epsilon, self.generator = clean, labels, epsilon, generator
+        self.clean = clean
+        self.labels = labels
+        self.epsilon = epsilon
+        self.generator = generator
 
     def rand(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, device=self.clean.device)
 
     def draw(self) -> None:
-        """Make this step's random choices."""
+        """Make this step's random choices, for every image of the block."""
 
     def apply(self, views: Tensor, rows: slice) -> Tensor:
+        """Transform the (copy, image, C, H, W) views of these `rows` of the block."""
         raise NotImplementedError
 
     def observe(self, gradients: Tensor, rows: slice) -> None:
-        """The last transform is shown the gradient of each of its views."""
+        """Receive the gradient of each view. Only an attack's last transform does."""
 
 
 class Scale(Transform):
@@ -83,7 +89,8 @@ class Diverse(Transform):
 
     def draw(self) -> None:
         applied, shrink, *shifts = self.rand(4, len(self.clean), 1)
-        self.sources, self.inside = [], []
+        self.sources = []
+        self.inside = []
         for side, shift in zip(self.clean.shape[-2:], shifts, strict=True):
             lost = ((shrink * max(side // 8, 1)).floor() + 1).clamp(max=side - 1) * (applied < self.chance)
             position = torch.arange(side, device=lost.device) - (shift * (lost + 1)).floor()
@@ -94,12 +101,16 @@ class Diverse(Transform):
         """The nearest pixel of the whole image, for each position in the shrunk one."""
         return (position * side / shrunk).floor().clamp(0, side - 1).long()
 
+    def _on_black(self, moved: Tensor, rows: slice) -> Tensor:
+        """Blacken the padding around the shrunk images."""
+        inside_y, inside_x = self.inside
+        return moved * (inside_y[rows, None, :, None] & inside_x[rows, None, None, :])
+
     def apply(self, views: Tensor, rows: slice) -> Tensor:
-        (ys, xs), (inside_y, inside_x) = self.sources, self.inside
+        ys, xs = self.sources
         index = (ys[rows, :, None] * views.shape[-1] + xs[rows, None, :]).flatten(1)[:, None]
         flat = views.flatten(-2)
-        moved = flat.gather(-1, index.expand_as(flat)).view(views.shape)
-        return moved * (inside_y[rows, None, :, None] & inside_x[rows, None, None, :])
+        return self._on_black(flat.gather(-1, index.expand_as(flat)).view(views.shape), rows)
 
 
 class BilinearDiverse(Diverse):
@@ -111,31 +122,31 @@ class BilinearDiverse(Diverse):
         return (1 - (centres - torch.arange(side, device=position.device)).abs()).clamp_min(0)
 
     def apply(self, views: Tensor, rows: slice) -> Tensor:
-        (ys, xs), (inside_y, inside_x) = self.sources, self.inside
-        moved = ys[rows, None] @ views @ xs[rows, None].mT
-        return moved * (inside_y[rows, None, :, None] & inside_x[rows, None, None, :])
-
-
-def _unshuffle(position: Tensor, length: Tensor, cuts: Tensor, order: Tensor) -> tuple[Tensor, ...]:
-    """An axis is cut in three at the fractions `cuts` (..., 2), and `order` (..., 3) ranks the pieces.
-
-    For each `position` (..., P) afterwards, return its piece's slot, old start and width, and its offset.
-    """
-    inner = (
-        1 + (cuts.sort(-1).values * (length - 2).clamp(min=0)).floor() + torch.arange(2, device=cuts.device)
-    )
-    edges = torch.cat([torch.zeros_like(length), inner.minimum(length), length], -1)
-    pieces = order.argsort(-1)
-    starts, widths = edges.gather(-1, pieces), edges.diff(dim=-1).gather(-1, pieces)
-    ends = widths.cumsum(-1)
-    slot = (position >= ends[..., :1]).long() + (position >= ends[..., 1:2])
-    return slot, starts.gather(-1, slot), widths.gather(-1, slot), position - (ends - widths).gather(-1, slot)
+        ys, xs = self.sources
+        return self._on_black(ys[rows, None] @ views @ xs[rows, None].mT, rows)
 
 
 class SeldomBilinear(BilinearDiverse):
-    """A source that shares the target's ancestor needs less variety."""
+    """Bilinear DI on fewer steps. A source that shares the target's ancestor needs less variety."""
 
     chance = 0.3
+
+
+def _unshuffle(position: Tensor, length: Tensor, cuts: Tensor, order: Tensor) -> tuple[Tensor, ...]:
+    """Cut an axis in three at the fractions `cuts` (..., 2), and sort the pieces by `order` (..., 3).
+
+    For each `position` (..., P) afterwards, return its piece's slot, old start and width, and its offset.
+    """
+    spare = (length - 2).clamp(min=0)
+    inner = 1 + (cuts.sort(-1).values * spare).floor() + torch.arange(2, device=cuts.device)
+    edges = torch.cat([torch.zeros_like(length), inner.minimum(length), length], -1)
+    pieces = order.argsort(-1)
+    starts = edges.gather(-1, pieces)
+    widths = edges.diff(dim=-1).gather(-1, pieces)
+    ends = widths.cumsum(-1)
+    slot = (position >= ends[..., :1]).long() + (position >= ends[..., 1:2])
+    offset = position - (ends - widths).gather(-1, slot)
+    return slot, starts.gather(-1, slot), widths.gather(-1, slot), offset
 
 
 class ShuffleRotate(Transform):
@@ -151,23 +162,30 @@ class ShuffleRotate(Transform):
 
     def apply(self, views: Tensor, rows: slice) -> Tensor:
         height, width = views.shape[-2:]
-        vertical, choices = self.axes[:, rows], self.choices[:, rows]
-        strips, blocks = choices[:, :, 0], choices[:, :, 1:]
+        vertical = self.axes[:, rows]
+        strips = self.choices[:, rows, 0]
+        blocks = self.choices[:, rows, 1:]
         # u runs across the strips and v along them; both span the longer side, whichever axis they lie on.
         side = max(height, width)
         line = torch.arange(side, device=views.device, dtype=views.dtype)
-        across, along = (vertical * (a - b) + float(b) for a, b in ((height, width), (width, height)))
+        across = vertical * (height - width) + float(width)
+        along = vertical * (width - height) + float(height)
         strip, start, thickness, u = _unshuffle(line, across, strips[..., :2], strips[..., 2:5])
         lengths = along[..., None].expand(-1, -1, 3, 1)
         _, block_start, _, offset = _unshuffle(line, lengths, blocks[..., :2], blocks[..., 2:5])
         v = (block_start + offset).gather(2, strip[..., None].expand(-1, -1, -1, side))
         angle = (math.radians(24) * (2 * blocks[..., 5] - 1)).gather(2, strip)[..., None]
 
-        half_u, half_v = (thickness[..., None] - 1) / 2, (along[..., None] - 1) / 2
-        u, v = u[..., None] - half_u, v - half_v
-        u, v = u * angle.cos() - v * angle.sin(), u * angle.sin() + v * angle.cos()
+        # Rotate each strip about its own centre.
+        half_u = (thickness[..., None] - 1) / 2
+        half_v = (along[..., None] - 1) / 2
+        centred_u = u[..., None] - half_u
+        centred_v = v - half_v
+        u = centred_u * angle.cos() - centred_v * angle.sin()
+        v = centred_u * angle.sin() + centred_v * angle.cos()
         coverage = (1 + half_u - u.abs()).clamp(0, 1)  # Beyond its own edges a strip is black.
-        u, v = u.clamp(-half_u, half_u) + half_u + start[..., None], v + half_v
+        u = u.clamp(-half_u, half_u) + half_u + start[..., None]
+        v = v + half_v
 
         def oriented(if_vertical: Tensor, otherwise: Tensor) -> Tensor:
             return if_vertical.where(vertical[..., None], otherwise.mT)[..., :height, :width].flatten(0, 1)
@@ -198,7 +216,7 @@ class Neighbours(Transform):
 
 
 class Served(Transform):
-    """The target's serving path, exact on the way forward."""
+    """The resize and JPEG compression that the target's images go through, with an approximate gradient."""
 
     def __init__(self, path: Serving) -> None:
         self.path = path

@@ -24,16 +24,22 @@ def until_wrong(
     generator: torch.Generator,
     abstention: Abstention | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The attacked images, and which of them had no gradient. `source` has no randomness, and one vote.
+    """Run PGD on each image until it is wrong. Return the attacked images, and which had no gradient.
 
-    Against a model that abstains, a refusal is not wrong. If that one is random, its mean over draws counts.
+    `source` has one output and is not random, unless it abstains: then its mean over draws counts, and a
+    refusal does not count as wrong.
     """
     assert attack.steps and attack.step_size
     # Some class has a probability of 1/C or more, so past this cross-entropy it leads the label by MARGIN.
     enough = math.log(math.log(source.members[0].classes) + MARGIN)
     if abstention:
         enough = MARGIN
-    best, highest, moved = x.clone(), torch.full_like(x[:, 0, 0, 0], -math.inf), torch.zeros_like(y).bool()
+    best = x.clone()
+    highest = torch.full_like(x[:, 0, 0, 0], -math.inf)
+    moved = torch.zeros_like(y).bool()
+
+    def still_right() -> Tensor:
+        return (highest <= enough).nonzero()[:, 0]
 
     def ascent(rows: Tensor) -> GradientAscent:
         if abstention:
@@ -42,23 +48,25 @@ def until_wrong(
             return GradientAscent(objective, source.batcher)
         return GradientAscent(on_logits("cross-entropy", source.outputs, [Aim(y[rows])]), source.batcher)
 
-    def keep(rows: Tensor, images: Tensor) -> None:
-        rounded = around(x[rows], attack.threat).quantise(images)
+    def keep_if_better(rows: Tensor, images: Tensor) -> None:
+        if not len(rows):
+            return
+        rounded = around(x[rows], attack.threat).quantise(images[rows])
         loss = ascent(rows).loss(rounded)
         better = loss > highest[rows]
-        best[rows[better]], highest[rows[better]] = rounded[better], loss[better]
+        best[rows[better]] = rounded[better]
+        highest[rows[better]] = loss[better]
 
     for _ in range(attack.restarts):
         current = around(x, attack.threat).start(generator)
         for _ in range(attack.steps):
-            if not len(rows := (highest <= enough).nonzero()[:, 0]):
+            rows = still_right()
+            if not len(rows):
                 return best, ~moved
             gradient, loss = ascent(rows).gradient(current[rows])
             moved[rows] |= gradient.flatten(1).abs().amax(1) > 0
-            if len(wrong := rows[loss > enough]):
-                keep(wrong, current[wrong])
+            keep_if_better(rows[loss > enough], current)
             budget = around(x[rows], attack.threat)
             current[rows] = budget.project(current[rows] + attack.step_size * budget.steepest(gradient))
-        if len(rows := (highest <= enough).nonzero()[:, 0]):
-            keep(rows, current[rows])
+        keep_if_better(still_right(), current)
     return best, ~moved

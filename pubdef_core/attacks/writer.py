@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -18,14 +18,19 @@ from pubdef_core.provenance import digest
 
 SHARD_NOTE = "shard.json"
 LOOSE = "loose"
-"""In an unfinished store with packs: the blocks of those that are not yet full."""
+"""The folder of an unfinished store that holds the blocks whose pack is not yet full."""
+
+
+class _Array(NamedTuple):
+    dtype: type
+    sizes: dict[str, int]
 
 
 class DeltaWriter:
-    """A unit of work is one copy of one block. It is done when its `delta` chunk, written last, is sound.
+    """Writes a store of perturbations in units, each of which is one copy of one block.
 
-    With `pack`, each file holds that many blocks. They are kept one by one until the last of them is written.
-    A store that is `counted` holds the passes that its attack made.
+    A unit is done when its `delta` chunk, written last, is sound. With `pack`, each file holds that many
+    blocks, which are kept one by one until the last is written. A `counted` store holds its attack's passes.
     """
 
     def __init__(
@@ -37,46 +42,57 @@ class DeltaWriter:
         *,
         counted: bool = False,
     ) -> None:
-        self.folder, self.request, self.clean = folder, request, clean
+        self.folder = folder
+        self.request = request
+        self.clean = clean
         self.pack = pack
         self.samples = request.count(len(clean))
         self.threat = request.attack.threat
         self.cropped = request.crop or request.flip or clean.images.array.shape[1:] != clean.task.shape
-        rows = {"copy": request.copies, "sample": self.samples}
-        layout: dict[str, tuple[type, dict[str, int]]] = {"stuck": (np.int8, rows), "l2": (np.float32, rows)}
-        if not request.for_training:
-            layout["source_predicted"] = (np.int32, rows)
-            layout |= {"target": (np.int32, rows)} if request.attack.target else {}
-        layout |= {"clipped": (np.int8, rows)} if request.attack.function else {}
-        if counted:
-            layout["passes"] = (np.float32, rows | {"forward_backward": 2})
-        if self.cropped:
-            layout["crop"] = (np.int16, rows | {"top_left_flip": 3})
-        pixels = dict(zip(("channel", "y", "x"), clean.task.shape, strict=True))
-        layout["delta"] = (self.threat.stored_as, rows | pixels)
-        self._layout = layout
+        self._layout = self._plan_arrays(counted)
         self.arrays = self._opened(folder, pack)
-        self._loose = self._opened(folder / LOOSE, None) if pack else self.arrays
+        self._loose = self.arrays
+        if pack:
+            self._loose = self._opened(folder / LOOSE, None)
+
+    def _plan_arrays(self, counted: bool) -> dict[str, _Array]:
+        """List the store's arrays, in the order in which they are written."""
+        request = self.request
+        rows = {"copy": request.copies, "sample": self.samples}
+        layout = {"stuck": _Array(np.int8, rows), "l2": _Array(np.float32, rows)}
+        if not request.for_training:
+            layout["source_predicted"] = _Array(np.int32, rows)
+            if request.attack.target:
+                layout["target"] = _Array(np.int32, rows)
+        if request.attack.function:
+            layout["clipped"] = _Array(np.int8, rows)
+        if counted:
+            layout["passes"] = _Array(np.float32, rows | {"forward_backward": 2})
+        if self.cropped:
+            layout["crop"] = _Array(np.int16, rows | {"top_left_flip": 3})
+        pixels = dict(zip(("channel", "y", "x"), self.clean.task.shape, strict=True))
+        layout["delta"] = _Array(self.threat.stored_as, rows | pixels)
+        return layout
 
     def _opened(self, folder: Path, pack: int | None) -> dict[str, Chunked]:
+        """Open the arrays in `folder`, and create those that are not there yet."""
         chunks = {"copy": 1, "sample": self.clean.block_size}
+        separator: Literal["/", "."] = "." if self.pack else "/"
         arrays = {}
         for name, (dtype, sizes) in self._layout.items():
             if not (folder / name / "zarr.json").exists():
-                Chunked.create(
-                    folder, name, dtype, sizes, chunks, pack=pack, separator="." if self.pack else "/"
-                )
+                Chunked.create(folder, name, dtype, sizes, chunks, pack=pack, separator=separator)
             arrays[name] = Chunked(folder, name, writable=True)
         return arrays
 
     def _blocks_with(self, block: int) -> range:
-        """Those that share its file."""
+        """The blocks that share a file with this one, itself included."""
         size = self.pack or 1
         start = block - block % size
         return range(start, min(start + size, self.arrays["delta"].grid[1]))
 
     def _files_of(self, shard: tuple[int, int]) -> list[tuple[int, range]]:
-        """Shard (k, n) has every nth file of each array from the kth on. Each is a copy and some blocks."""
+        """List a shard's files, each as a copy and its blocks. Shard (k, n) has every nth from the kth on."""
         copies, blocks = self.arrays["delta"].grid[:2]
         starts = range(0, blocks, self.pack or 1)
         files = [(copy, self._blocks_with(start)) for copy in range(copies) for start in starts]
@@ -92,13 +108,10 @@ class DeltaWriter:
         return units
 
     def write(self, copy: int, block: int, columns: Mapping[str, np.ndarray]) -> None:
-        """An array that `columns` lacks gets zeros."""
-        delta = columns["delta"]
-        flats = (delta[row : row + 10].astype(np.float32) for row in range(0, len(delta), 10))
-        flats = (flat.reshape(len(flat), -1) for flat in flats)  # A whole block of floats may not fit.
-        l2 = np.sqrt(np.concatenate([np.einsum("ij,ij->i", flat, flat) for flat in flats])) / 255
+        """Write one unit. An array that `columns` lacks gets zeros."""
+        columns = {**columns, "l2": _l2_norms(columns["delta"])}
         for name, array in self._loose.items():
-            values = l2 if name == "l2" else columns.get(name, np.zeros(len(delta)))
+            values = columns.get(name, np.zeros(len(columns["delta"])))
             array.write(np.asarray(values).astype(array.array.dtype, copy=False)[None], copy, block)
         if self.pack and block == self._blocks_with(block)[-1]:
             self._pack(copy, self._blocks_with(block), self.pack)
@@ -122,6 +135,7 @@ class DeltaWriter:
                 link_file(part.file(copy, blocks[0]), file)
 
     def finish(self, attributes: Mapping[str, Any], *, whole: bool) -> None:
+        """Seal the store. A shard is not `whole`, and only leaves its attributes for whoever joins it."""
         if self.pack:
             shutil.rmtree(self.folder / LOOSE)
         if not whole:
@@ -141,12 +155,18 @@ class DeltaWriter:
         }
         if self.pack:
             described["format_version"] = PACKED_FORMAT
-        seal(
-            self.folder,
-            "perturbations",
-            described | dict(attributes),
-            sample=self.clean.coordinates(self.samples),
-        )
+        names = self.clean.coordinates(self.samples)
+        seal(self.folder, "perturbations", described | dict(attributes), sample=names)
+
+
+def _l2_norms(delta: np.ndarray) -> np.ndarray:
+    """Measure each perturbation, ten at a time, since a whole block of floats may not fit in memory."""
+    squares = []
+    for row in range(0, len(delta), 10):
+        part = delta[row : row + 10]
+        flat = part.astype(np.float32).reshape(len(part), -1)
+        squares.append(np.einsum("ij,ij->i", flat, flat))
+    return np.sqrt(np.concatenate(squares)) / 255
 
 
 def _holds(arrays: Mapping[str, Chunked], copy: int, block: int) -> bool:

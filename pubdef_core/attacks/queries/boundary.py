@@ -22,7 +22,7 @@ def per_image(values: Tensor) -> Tensor:
 
 
 class BoundarySearch:
-    """Hard-label queries about `images`, [0, 1] NCHW, which keep the closest wrong answer for each.
+    """Asks for the labels of points near `images`, [0, 1] NCHW, and keeps each image's closest wrong one.
 
     Points come as whole batches, and a mask says which images take part.
     """
@@ -31,8 +31,10 @@ class BoundarySearch:
         self, model: Model, images: Tensor, labels: Tensor, *, queries: int, noise: float, seed: int
     ) -> None:
         self.oracle = Oracle(model, images, budget=queries, noise=noise, seed=seed)
-        self.images, self.labels = images, labels.to(images.device)
-        self.closest, self.smallest = images.clone(), images.new_full((len(images),), math.inf)
+        self.images = images
+        self.labels = labels.to(images.device)
+        self.closest = images.clone()
+        self.smallest = images.new_full((len(images),), math.inf)
         # Overshooting the boundary by θ on each of d pixels is up to θ√d along its normal. Probes must
         # reach further than that, or they all get the same answer.
         self.tolerance = PROBE / (2 * math.sqrt(images[0].numel()))
@@ -46,7 +48,7 @@ class BoundarySearch:
         return (points - self.images).abs().amax((-3, -2, -1))
 
     def fools(self, points: Tensor, wanted: Tensor) -> Tensor:
-        """One query for each wanted image. Where none is left, the answer is False."""
+        """Ask whether each wanted image's point is misclassified. One with no query left gets False."""
         return self._ask(points[None], (wanted & (self.oracle.remaining > 0))[None])[0]
 
     def _ask(self, points: Tensor, wanted: Tensor) -> Tensor:
@@ -95,7 +97,8 @@ class BoundarySearch:
                 return clipped(high)
             middle = (low + high) / 2
             wrong = self.fools(clipped(middle), going)
-            low, high = torch.where(going & ~wrong, middle, low), torch.where(wrong, middle, high)
+            low = torch.where(going & ~wrong, middle, low)
+            high = torch.where(wrong, middle, high)
 
     def allowance(self, planned: int, active: Tensor) -> Tensor:
         """Probes for each image in this round. The last round takes what would be too few for another."""
@@ -108,8 +111,11 @@ class BoundarySearch:
         This is Eq. 16 of Chen et al. (2020) up to scale. `draw(k)` gives k batches of Gaussian directions.
         """
         scale = per_image(PROBE * self.distance(points)).clamp(min=RESOLUTION)
-        signed, plain, votes = torch.zeros_like(points), torch.zeros_like(points), torch.zeros_like(counts)
-        most, stack = int(counts.max()), max(PIXELS_PER_CALL // points.numel(), 1)
+        signed = torch.zeros_like(points)
+        plain = torch.zeros_like(points)
+        votes = torch.zeros_like(counts)
+        most = int(counts.max())
+        stack = max(PIXELS_PER_CALL // points.numel(), 1)
         for first in range(0, most, stack):
             numbers = torch.arange(first, min(first + stack, most), device=points.device)
             wanted = numbers[:, None] < counts

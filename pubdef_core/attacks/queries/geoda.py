@@ -50,7 +50,8 @@ def geoda(
         for multiple in GROWTH:
             stepped = (images + multiple * step).clamp(0, 1)
             wrong = search.fools(stepped, waiting)
-            x, waiting = torch.where(per_image(wrong), stepped, x), waiting & ~wrong
+            x = torch.where(per_image(wrong), stepped, x)
+            waiting = waiting & ~wrong
         x = search.bisect(x, (probes > 0) & ~waiting)
     return search.result()
 

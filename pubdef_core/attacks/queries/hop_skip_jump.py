@@ -16,7 +16,8 @@ from torch import Tensor
 from pubdef_core.attacks.queries.boundary import BoundarySearch, per_image
 from pubdef_core.attacks.queries.oracle import Model, QueryResult
 
-FIRST_PROBES, MOST_PROBES = 100, 10_000
+FIRST_PROBES = 100
+MOST_PROBES = 10_000
 HALVINGS = 10
 """A step that is still not adversarial after this many is given up, and the next round tries afresh."""
 
@@ -42,6 +43,7 @@ def hop_skip_jump(
         for halving in range(HALVINGS):
             stepped = (x + step / 2**halving).clamp(0, 1)
             wrong = search.fools(stepped, waiting)
-            x, waiting = torch.where(per_image(wrong), stepped, x), waiting & ~wrong
+            x = torch.where(per_image(wrong), stepped, x)
+            waiting = waiting & ~wrong
         x = search.bisect(x, (probes > 0) & ~waiting)
     return search.result()

@@ -1,4 +1,4 @@
-"""The one door through which a query attack reaches the model. It counts, and it enforces the budget."""
+"""A query attack's only access to the model. It counts the queries, and enforces their budget."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ Model = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class QueryResult:
-    """Under noise, `fooled` and `distance` rest on single answers, which a fresh query may not repeat."""
+    """What a query attack found. Under noise, a fresh query may not repeat `fooled` and `distance`."""
 
     images: Tensor
     queries: Tensor
@@ -39,7 +39,9 @@ class Oracle:
             raise PubDefError(f"A query attack needs 1 query or more, not {budget}.")
         if noise < 0:
             raise PubDefError(f"The noise is a standard deviation, so it cannot be {noise}.")
-        self._model, self.budget, self.noise = model, budget, noise
+        self._model = model
+        self.budget = budget
+        self.noise = noise
         self.spent = torch.zeros(len(images), dtype=torch.int64, device=images.device)
         self.generator = torch.Generator(images.device).manual_seed(seed)
 

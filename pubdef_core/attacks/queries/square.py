@@ -41,11 +41,15 @@ def square(
     oracle = Oracle(model, images, budget=queries, noise=noise, seed=seed)
     count, channels, height, width = images.shape
     labels = labels.to(images.device)
-    low, high = (images - epsilon).clamp(0, 1), (images + epsilon).clamp(0, 1)
+    low = (images - epsilon).clamp(0, 1)
+    high = (images + epsilon).clamp(0, 1)
 
     def ask(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        z, y = oracle.scores(points, rows), labels[rows, None]
-        return z.gather(1, y)[:, 0] - z.scatter(1, y, -math.inf).amax(1), z.argmax(1) != y[:, 0]
+        """Return each point's margin, and whether it is misclassified."""
+        z = oracle.scores(points, rows)
+        y = labels[rows, None]
+        margin = z.gather(1, y)[:, 0] - z.scatter(1, y, -math.inf).amax(1)
+        return margin, z.argmax(1) != y[:, 0]
 
     x = images.clone()
     margin, fooled = ask(x, torch.arange(count, device=x.device))
@@ -65,7 +69,8 @@ def square(
         proposed, wrong = ask(proposal, rows)
         accept = wrong | (proposed < margin[rows])
         x[rows] = torch.where(accept.view(-1, 1, 1, 1), proposal, current)
-        margin[rows], fooled[rows] = torch.minimum(proposed, margin[rows]), wrong
+        margin[rows] = torch.minimum(proposed, margin[rows])
+        fooled[rows] = wrong
     return QueryResult(x, oracle.spent, fooled)
 
 
