@@ -12,7 +12,7 @@ from torch import Tensor
 from pubdef_core.models.settings import Abstention
 
 NO_CLASS = 1_000_000
-"""What a model would have answered, where all that it says is that it refuses."""
+"""The class behind a refusal, where the model says nothing but that it refuses."""
 NEEDS_SCORES = (
     "'abstain_below' needs the model's scores, and it answers with labels alone. If it applies the threshold "
     "itself, give its answer for a refusal as 'abstain_answer'."
@@ -37,7 +37,7 @@ def _logit(probability: float) -> float:
 
 
 def answers_of(scores: Tensor, rule: Abstention, *, sigmoids: bool) -> Tensor:
-    """From (image, output) scores, on the scale of logits, to classes and refusals."""
+    """Turn (image, output) scores, on the scale of logits, into classes and refusals."""
     top = scores.argmax(-1)
     refused = torch.zeros_like(top, dtype=torch.bool)
     if rule.output is not None:
@@ -48,13 +48,15 @@ def answers_of(scores: Tensor, rule: Abstention, *, sigmoids: bool) -> Tensor:
 
 
 def lead_of_wrong(logits: Tensor, labels: Tensor, rule: Abstention, *, sigmoids: bool) -> Tensor:
-    """By how much the likeliest wrong class clears all that keeps it from being the answer, in logits.
+    """Measure, in logits, by how much the likeliest wrong class beats the label and any refusal.
 
     It is positive just where the model answers wrongly and does not refuse. `logits` is (..., image, output).
     """
     outputs = torch.arange(logits.shape[-1], device=logits.device)
     is_label = outputs == labels[:, None]
-    harmless = is_label if rule.output is None else is_label | (outputs == rule.output)
+    harmless = is_label
+    if rule.output is not None:
+        harmless = is_label | (outputs == rule.output)
     highest, wrong = logits.masked_fill(harmless, -torch.inf).max(-1)
     leads = [highest - logits.masked_fill(~is_label, 0).sum(-1)]
     if rule.output is not None:

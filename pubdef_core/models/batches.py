@@ -14,7 +14,7 @@ from pubdef_core.devices import seeded
 from pubdef_core.errors import PubDefError
 
 TOLERANCE = 0.02
-"""Of the distance between the answers to two images. Dynamic quantisation moves an answer by less."""
+"""A change below this share of the gap between two images' answers is ignored. Quantisation makes such."""
 ROUNDING = 1e-5
 ALONE = (
     "The model's answer to an image depends on the rest of the batch, so it is run on one image at a time, "
@@ -29,7 +29,7 @@ NO_ANSWER_ALONE = (
 
 
 def _probes(example: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`count` faint pictures in the example's range, and as many of full contrast that are mostly dark."""
+    """Make `count` faint pictures in the example's range, and as many mostly dark ones of full contrast."""
     low = min(float(example.min()), 0)
     high = max(float(example.max()), 1)
     generator = torch.Generator().manual_seed(0)
@@ -46,8 +46,9 @@ def _distance(first: Tensor, second: Tensor) -> float:
 
 @torch.no_grad()
 def depends_on_batch(answer: Callable[[Tensor], Tensor], example: Tensor, count: int = 1) -> bool:
-    """`answer` gives a row of floats for each image. Labels seldom change, so they need a larger `count`.
+    """Test whether the same images get other answers beside other neighbours.
 
+    `answer` gives a row of floats for each image. Labels seldom change, so they need a larger `count`.
     Batches of one size are compared under one seed, so that neither rounding nor dropout differs.
     """
 

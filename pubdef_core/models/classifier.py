@@ -40,11 +40,12 @@ class Preprocessing(Section):
 
 
 class ModelConfig(Section):
-    """All that it takes to build a model again, with no network, before its weights are loaded."""
+    """All that it takes to build a model again offline, before its weights are loaded."""
 
     hub: str
+    """The name of the loader that builds its network."""
     options: dict[str, Any]
-    """Whatever that hub's `build` needs."""
+    """Whatever that loader needs."""
     task: Task
     preprocessing: Preprocessing = Preprocessing()
     outputs: list[int] | None = None
@@ -53,7 +54,7 @@ class ModelConfig(Section):
     convention: Convention | None = None
     serving: Serving | None = None
     narrow: bool | None = None
-    """As a target too, it answers with the task's classes alone."""
+    """Whether it answers with the task's classes alone even as a target, though its network has more."""
     abstention: Abstention | None = None
 
 
@@ -78,21 +79,24 @@ class SingleModel(Classifier):
 
     def __init__(self, network: nn.Module, config: ModelConfig) -> None:
         super().__init__()
-        self.network, self.config, self.task = network, config, config.task
+        self.network = network
+        self.config = config
+        self.task = config.task
         self.serving = config.serving
         # A refusal that is only a label has no class behind it.
         self.keeps_others = bool(config.abstention and config.convention and config.convention.classes)
-        """Whether the best of its outputs that are no class of the task follows those that are."""
+        """Whether it appends one more logit: the best of the outputs that are no class of the task."""
         self.gives: Literal["logits", "scores", "served"] = "logits"
-        """Which of its `Convention`'s answers: to attack and train, to score, or to export."""
+        """Which method of its `Convention` answers: that for attacks and training, scoring, or export."""
         for name in ("mean", "std"):
             values = getattr(config.preprocessing, name)
             self.register_buffer(name, values and torch.tensor(values).view(1, -1, 1, 1), persistent=False)
-        order = config.outputs
-        self.register_buffer("outputs", torch.tensor(order) if order else None, persistent=False)
+        order = torch.tensor(config.outputs) if config.outputs else None
+        self.register_buffer("outputs", order, persistent=False)
 
     @cached_property
     def _trains_layers_only(self) -> bool:
+        """Whether only its batch norm and dropout may go into train mode. See `train_mode.py`."""
         if self.config.hub == "architecture" and not is_own(self.config.options.get("name", "")):
             return False  # Ours give the same logits in both modes.
         convention = self.config.convention
@@ -100,7 +104,9 @@ class SingleModel(Classifier):
         images = torch.rand(2, *self.task.shape, generator=torch.Generator().manual_seed(0))
 
         def ask(network: nn.Module, x: Tensor) -> Tensor:
-            return convention.ask(network, x) if convention else network(x.clone())
+            if convention:
+                return convention.ask(network, x)
+            return network(x.clone())
 
         return answers_otherwise(self.network, ask, self.preprocess(images.to(device)).cpu())
 
@@ -121,7 +127,8 @@ class SingleModel(Classifier):
         if steps.resize and x.shape[-2:] != steps.resize:
             x = F.interpolate(x, steps.resize, **RESIZING[steps.interpolation])
         if steps.crop and x.shape[-2:] != steps.crop:
-            top, left = (x.shape[-2] - steps.crop[0]) // 2, (x.shape[-1] - steps.crop[1]) // 2
+            top = (x.shape[-2] - steps.crop[0]) // 2
+            left = (x.shape[-1] - steps.crop[1]) // 2
             x = x[..., top : top + steps.crop[0], left : left + steps.crop[1]]
         channels = steps.channels or x.shape[1]
         if (channels == 1 or steps.grey) and x.shape[1] == 3:
@@ -135,6 +142,7 @@ class SingleModel(Classifier):
         return x
 
     def select(self, logits: Tensor) -> Tensor:
+        """Pick the task's classes, in its order, out of the network's outputs."""
         if self.outputs is None:
             return logits
         chosen = logits.index_select(1, self.outputs)
@@ -143,11 +151,14 @@ class SingleModel(Classifier):
         return torch.cat([chosen, logits.index_fill(1, self.outputs, -torch.inf).amax(1, keepdim=True)], 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        pixels = self.preprocess(through(x, self.serving) if self.serving else x)
+        if self.serving:
+            x = through(x, self.serving)
+        pixels = self.preprocess(x)
         convention = self.config.convention
         if not convention:
-            # A network may change its input in place.
-            return self.select(self.network(pixels if self.mean is not None else pixels.clone()))
+            if self.mean is None:  # These may be the caller's pixels, and a network may change them in place.
+                pixels = pixels.clone()
+            return self.select(self.network(pixels))
         if self.gives == "served":
             return convention.served(self.network, pixels, self.config.outputs)
         if self.gives == "scores":

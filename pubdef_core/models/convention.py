@@ -1,10 +1,10 @@
 """How someone's network must be called, and how its answer becomes logits."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,41 +33,61 @@ LABEL_NAMES = ("label", "class", "classes", "class_name", "name", "prediction")
 Batch = tuple[int, int | None]
 """The fewest and the most images that a network takes at once."""
 LABEL_PROBES = 8
-"""Pictures on which a model that gives only labels is tried in two batches."""
+"""How many pictures test whether a model that gives only labels depends on its batch."""
 _TINY = torch.finfo(torch.float32).tiny
 
 
+def _covers_batch(part: Any, images: int, dimensions: int) -> bool:
+    """Whether it is an array of at least so many dimensions, with a row for each image."""
+    return getattr(part, "ndim", 0) >= dimensions and len(part) == images
+
+
 def _outputs(answer: Any, images: int) -> dict[str, Any]:
-    """The parts of an answer that has several outputs, by name or position."""
-    if isinstance(named := answer._asdict() if hasattr(answer, "_asdict") else answer, Mapping):
-        return {str(name): part for name, part in named.items()}
+    """Split an answer that has several outputs into its parts, by name or position. Any other has none."""
+    if hasattr(answer, "_asdict"):
+        answer = answer._asdict()
+    if isinstance(answer, Mapping):
+        return {str(name): part for name, part in answer.items()}
     if not isinstance(answer, tuple | list):
         return {}
     # A list may also be the answer itself, with an item for each image.
-    is_items = len(answer) == images and isinstance(answer, list)
-    least = 2 if is_items else 1
-    parts = (part for part in answer if getattr(part, "ndim", 0) >= least and len(part) == images)
-    return {str(n): part for n, part in enumerate(answer)} if next(parts, None) is not None else {}
+    may_be_items = isinstance(answer, list) and len(answer) == images
+    dimensions = 2 if may_be_items else 1
+    if not any(_covers_batch(part, images, dimensions) for part in answer):
+        return {}
+    return {str(position): part for position, part in enumerate(answer)}
+
+
+def _holds_class_names(part: Any, images: int) -> bool:
+    if isinstance(part, str) or not np.iterable(part):
+        return False
+    return isinstance(next(iter(part), None), str | bytes) and len(list(part)) == images
+
+
+def _are_one_answer(scores: Iterable[Tensor]) -> bool:
+    """Whether they all give the same probabilities, as logits and their softmax do."""
+    each = [part if _within_unit_range(part) else part.softmax(1) for part in scores]
+    return all(part.shape == each[0].shape and torch.allclose(part, each[0], atol=1e-5) for part in each)
 
 
 def choose_output(answer: Any, images: int, classes: Collection[int]) -> str | None:
-    """Of several outputs, the one whose width is among `classes`. Scores go before labels."""
-    if len(parts := _outputs(answer, images)) < 2:
+    """Of several outputs, choose the one whose width is among `classes`. Scores go before labels."""
+    parts = _outputs(answer, images)
+    if len(parts) < 2:
         return None
-    rows, names = {}, []
+    rows = {}
     for name, part in parts.items():
         with suppress(PubDefError):
             rows[name] = as_rows(part, images)
-        if name not in rows and np.iterable(part) and isinstance(next(iter(part), None), str | bytes):
-            names += [name] if len(list(part)) == images and not isinstance(part, str) else []
     scores = {name: part.double() for name, part in rows.items() if part.shape[1] in classes}
-    # Logits and their softmax are one answer.
-    kinds = [part if _within_unit_range(part) else part.softmax(1) for part in scores.values()]
-    if kinds and all(k.shape == kinds[0].shape and torch.allclose(k, kinds[0], atol=1e-5) for k in kinds):
+    if scores and _are_one_answer(scores.values()):
         return next(iter(scores))
-    lone = [name for name, part in rows.items() if part.shape[1] == 1]
-    labels = [*names, *(name for name in lone if not rows[name].is_floating_point())]
-    fitting = list(scores) or labels or (lone if 2 in classes else [])
+    single = [name for name, part in rows.items() if part.shape[1] == 1]
+    labels = [name for name, part in parts.items() if name not in rows and _holds_class_names(part, images)]
+    labels += [name for name in single if not rows[name].is_floating_point()]
+    fitting = list(scores) or labels
+    if not fitting and 2 in classes:
+        fitting = single
     usual = [name for name in (*ANSWER_NAMES, *LABEL_NAMES) if name in (fitting or parts)]
     if usual or len(fitting) == 1:
         return (usual or fitting)[0]
@@ -77,43 +97,55 @@ def choose_output(answer: Any, images: int, classes: Collection[int]) -> str | N
     )
 
 
+def _pick_entry(answer: Mapping[Any, Any]) -> Any:
+    for name in ANSWER_NAMES:
+        if name in answer:
+            return answer[name]
+    if len(answer) != 1:
+        raise PubDefError(f"The model answers with the entries {list(answer)}. Name one 'logits'.")
+    return next(iter(answer.values()))
+
+
 def pick(answer: Any, images: int, output: str | None = None) -> Any:
-    """The part of an answer that classifies: `output`, one with a usual name, the only one, or the first."""
-    if output and (parts := _outputs(answer, images)):
-        if output not in parts:
+    """Return the part of an answer that classifies: `output`, one with a usual name, or else the first."""
+    if output:
+        parts = _outputs(answer, images)
+        if output in parts:
+            return parts[output]
+        if parts:
             raise PubDefError(f"The model has no output '{output}'. It has {', '.join(parts)}.")
-        return parts[output]
     if isinstance(answer, Mapping):
-        names = [name for name in ANSWER_NAMES if name in answer] or (
-            list(answer) if len(answer) == 1 else []
-        )
-        if not names:
-            raise PubDefError(f"The model answers with the entries {list(answer)}. Name one 'logits'.")
-        return answer[names[0]]
+        return _pick_entry(answer)
+    if hasattr(answer, "logits"):
+        return answer.logits
     # A list may also be the answer itself, with an item for each image.
-    least = 1 if isinstance(answer, tuple) else 2
-    if isinstance(answer, tuple | list) and answer and not hasattr(answer, "logits"):
-        return answer[0] if getattr(answer[0], "ndim", 0) >= least and len(answer[0]) == images else answer
-    return getattr(answer, "logits", answer)
+    dimensions = 1 if isinstance(answer, tuple) else 2
+    if isinstance(answer, tuple | list) and answer and _covers_batch(answer[0], images, dimensions):
+        return answer[0]
+    return answer
 
 
-def as_rows(answer: Any, images: int) -> Tensor:
-    """An answer as (image, value), in its own type."""
-    picked = pick(answer, images)
-    try:
-        values = torch.atleast_1d(picked if isinstance(picked, Tensor) else torch.tensor(np.asarray(picked)))
-    except (TypeError, ValueError):
-        found = repr(picked)[:80]
-    else:
-        if values.shape[0] == images and sum(size != 1 for size in values.shape[1:]) <= 1:
-            return (
-                values.dequantize().reshape(images, -1) if values.is_quantized else values.reshape(images, -1)
-            )
-        found = f"shape {tuple(values.shape)}"
-    raise PubDefError(
+def _unusable_answer(images: int, found: str) -> PubDefError:
+    return PubDefError(
         f"For {images} images the model must give scores of shape ({images}, classes), "
         f"or one score or label for each. It gives {found}."
     )
+
+
+def as_rows(answer: Any, images: int) -> Tensor:
+    """Convert an answer to an (image, value) tensor of its own type."""
+    values = pick(answer, images)
+    if not isinstance(values, Tensor):
+        try:
+            values = torch.tensor(np.asarray(values))
+        except (TypeError, ValueError):
+            raise _unusable_answer(images, repr(values)[:80]) from None
+    values = torch.atleast_1d(values)
+    if values.shape[0] != images or sum(size != 1 for size in values.shape[1:]) > 1:
+        raise _unusable_answer(images, f"shape {tuple(values.shape)}")
+    if values.is_quantized:
+        values = values.dequantize()
+    return values.reshape(images, -1)
 
 
 def eval_mode(model: nn.Module) -> nn.Module:
@@ -126,7 +158,7 @@ def eval_mode(model: nn.Module) -> nn.Module:
 
 
 class Convention(Section):
-    """For a network that does not simply take any batch of floats and give logits."""
+    """How to call a network that does not simply take any batch of floats and give logits."""
 
     batch: Batch = (1, None)
     cast: bool = False
@@ -136,7 +168,7 @@ class Convention(Section):
     classes: int | None = None
     """How many there are, where it answers with labels."""
     refusal: int | None = None
-    """A label such as -1, which stands for the last of those."""
+    """The label by which it refuses, such as -1. It counts as the last of its `classes`."""
     sigmoids: bool = False
     """Each class has a probability of its own, and they do not add up to 1."""
     percent: bool = False
@@ -155,9 +187,11 @@ class Convention(Section):
         return self.alone or self.batch != (1, None)
 
     def _in_batches(self, x: Tensor, work: Callable[[Tensor], Tensor]) -> Tensor:
+        """Call `work` on batches of a size that the network takes. A short one repeats its last image."""
         fewest = self.batch[0]
         answers = []
-        for part in x.split(self.most) if self.most else [x]:
+        parts = x.split(self.most) if self.most else [x]
+        for part in parts:
             count = part.shape[0]
             if fewest > 1 and count < fewest:
                 part = torch.cat([part, part[-1:].expand(fewest - count, -1, -1, -1)])
@@ -165,30 +199,35 @@ class Convention(Section):
         return torch.cat(answers)
 
     def _call(self, network: nn.Module, x: Tensor) -> Tensor:
-        weights = (p.dtype for p in network.parameters() if p.is_floating_point())
-        dtype = next(weights, x.dtype) if self.cast else x.dtype
+        dtype = x.dtype
+        if self.cast:
+            dtype = next((p.dtype for p in network.parameters() if p.is_floating_point()), dtype)
         given = x.to(dtype).clone(memory_format=torch.contiguous_format)
         return as_rows(network(given), given.shape[0])
 
     def ask(self, network: nn.Module, x: Tensor) -> Tensor:
-        """Its answer as (image, value). It gets a contiguous copy of the images, which it may change."""
+        """Return the network's answer as (image, value). It gets a contiguous copy, which it may change."""
         return self._in_batches(x, partial(self._call, network))
 
     def scores(self, network: nn.Module, x: Tensor) -> Tensor:
-        """Its answer on the scale of logits. Probabilities that were rounded to one value stay tied."""
+        """Return its answer on the scale of logits. Probabilities that rounded to one value stay tied."""
         return self._as_scores(self.ask(network, x))
 
     def logits(self, network: nn.Module, x: Tensor) -> Tensor:
-        """What goes into its last softmax or sigmoid. Where that cannot be read, its `scores`."""
+        """Return what goes into its last softmax or sigmoid. Where that cannot be read, return `scores`."""
         if self.answer != "probabilities" or torch.compiler.is_exporting():
             return self.scores(network, x)
         return self._in_batches(x, partial(self._read_logits, network))
 
     def _read_logits(self, network: nn.Module, x: Tensor) -> Tensor:
         values, activations = recorded(partial(self._call, network, x))
-        rounding = 4 * torch.finfo(values.dtype).eps if values.is_floating_point() else 0
+        rounding = 0.0
+        if values.is_floating_point():
+            rounding = 4 * torch.finfo(values.dtype).eps
         logits = logits_behind(self._as_probabilities(values), activations, rounding)
-        return self._as_scores(values) if logits is None else logits
+        if logits is None:
+            return self._as_scores(values)
+        return logits
 
     def _as_probabilities(self, values: Tensor) -> Tensor:
         if self.percent:
@@ -212,15 +251,18 @@ class Convention(Section):
         return logarithms
 
     def served(self, network: nn.Module, x: Tensor, outputs: list[int] | None) -> Tensor:
-        """Its answer in its own form, for the classes that these `outputs` score."""
+        """Return its answer in the form that it gives it, for the classes that these `outputs` score."""
         if self.answer == "labels":
             return self.scores(network, x)[:, outputs or slice(None)]
         values = self.ask(network, x).float()
         if not outputs:
             return values
         if values.shape[1] == 1:
-            opposite = -values if self.answer == "logits" else 1 - values
-            return values if outputs[-1] == 1 else opposite
+            if outputs[-1] == 1:
+                return values
+            if self.answer == "logits":  # The two classes are swapped.
+                return -values
+            return 1 - values
         chosen = values[:, outputs]
         if self.answer == "logits" or self.sigmoids or len(outputs) == values.shape[1]:
             return chosen
@@ -235,7 +277,8 @@ class Convention(Section):
             given = labels[labels != self.refusal]
             labels = labels.where(labels != self.refusal, last)
             last -= 1
-        if len(unknown := given[(given < 0) | (given > last)]):
+        unknown = given[(given < 0) | (given > last)]
+        if len(unknown):
             raise PubDefError(
                 f"The model answers with the label {int(unknown[0])}, which is not in 0..{last}. "
                 "Give it 'classes': a name for each of its labels, in order."
@@ -253,7 +296,7 @@ def _adds_up(values: Tensor, total: float) -> bool:
 
 
 def _on_extremes(convention: Convention, network: nn.Module, x: Tensor) -> list[Tensor]:
-    """Its answers to harsh images, as far as it takes them."""
+    """Collect the network's answers to extreme images, leaving out any that it fails on."""
     answers = []
     for scale in (1, 30):
         with suppress(Exception), seeded(scale, x.device):
@@ -265,35 +308,45 @@ def _on_extremes(convention: Convention, network: nn.Module, x: Tensor) -> list[
 
 
 def _are_sigmoids(values: Tensor, convention: Convention, network: nn.Module, x: Tensor) -> bool:
-    """Logits may lie in [0, 1] by chance. Only probabilities stay there whatever the images."""
+    """Whether `values` in [0, 1] are probabilities. Logits may lie there by chance, but not on all images."""
     every = torch.cat([values, *_on_extremes(convention, network, x)])
     if not _within_unit_range(every):
         return False
     if values.shape[1] == 1 or every.max() - every.min() > 0.5:
         return True
-    # An untrained network's logits hardly move, so it takes the sight of the sigmoid itself.
+    # An untrained network's logits hardly move, so look for the sigmoid itself.
     answer, activations = recorded(partial(convention.ask, network, x[:1]))
     return logits_behind(answer.float(), activations, 0) is not None
 
 
+class _Kind(NamedTuple):
+    """The keys of a `Convention` that say what a network's values are."""
+
+    answer: AnswerKind
+    sigmoids: bool = False
+    percent: bool = False
+
+
 def _kind(
     values: Tensor, convention: Convention, network: nn.Module, x: Tensor, stated: AnswerKind | None
-) -> dict[str, Any]:
-    """The keys of a `Convention` that say what these `values` of the network's are."""
-    if stated in ("logits", "labels"):
-        return {"answer": stated}
+) -> _Kind:
+    """Tell whether the network's `values` are logits, probabilities or labels."""
+    if stated == "logits" or stated == "labels":
+        return _Kind(stated)
     is_single = values.shape[1] == 1
+    if not values.is_floating_point() and is_single:
+        return _Kind(stated or "labels")
     if not values.is_floating_point():
-        return {"answer": stated or ("labels" if is_single else "logits")}
+        return _Kind(stated or "logits")
     if values.is_meta:
-        return {}
+        return _Kind("logits")
     if not is_single and _adds_up(values, 1):
-        return {"answer": "probabilities"}
+        return _Kind("probabilities")
     if not is_single and _adds_up(values, 100):
-        return {"answer": "probabilities", "percent": True}
+        return _Kind("probabilities", percent=True)
     if _within_unit_range(values) and (stated or _are_sigmoids(values, convention, network, x)):
-        return {"answer": "probabilities", "sigmoids": not is_single}
-    return {"answer": stated or "logits"}
+        return _Kind("probabilities", sigmoids=not is_single)
+    return _Kind(stated or "logits")
 
 
 def _needs_to_be_alone(found: Convention, network: nn.Module, x: Tensor) -> bool:
@@ -302,10 +355,13 @@ def _needs_to_be_alone(found: Convention, network: nn.Module, x: Tensor) -> bool
 
     def answer(images: Tensor) -> Tensor:
         values = found.ask(network, images).float()
-        # Small probabilities tell as much as large ones.
-        return values.clamp_min(_TINY).log() if found.answer == "probabilities" else values
+        if found.answer == "probabilities":  # Small ones tell as much as large ones.
+            return values.clamp_min(_TINY).log()
+        return values
 
-    count = min(LABEL_PROBES, (found.most or 2 * LABEL_PROBES) // 2) if found.answer == "labels" else 1
+    count = 1
+    if found.answer == "labels":
+        count = min(LABEL_PROBES, (found.most or 2 * LABEL_PROBES) // 2)
     try:
         depends = depends_on_batch(answer, x, count)
     except Exception as error:  # It refuses such pictures, as a network that checks its input may.
@@ -344,14 +400,18 @@ def discover(
     usual: int | None = None,
     answer: AnswerKind | None = None,
 ) -> Convention | None:
-    """Find by trial how `network` takes images like `x`. None means plainly, and that it gives logits.
+    """Find by trial how `network` takes images like `x`. Return None if it takes any batch and gives logits.
 
     `declared` is the batch size that its file states, and `usual` one that it is known to work at.
     `answer` is what its owner says that it gives.
     """
-    batches: list[Batch] = [(1, None), (2, None), (1, 1), *([(usual, usual)] if usual else [])]
+    batches: list[Batch] = [(1, None), (2, None), (1, 1)]
+    if usual:
+        batches.append((usual, usual))
+    if declared:
+        batches = [declared]
     errors: list[Exception] = []
-    for batch, cast in product([declared] if declared else batches, (False, True)):
+    for batch, cast in product(batches, (False, True)):
         found = Convention(batch=batch, cast=cast)
         try:
             values = found.ask(network, x[torch.arange(batch[0] + 1) % len(x)])
@@ -361,10 +421,12 @@ def discover(
                 raise
             errors.append(error)
             continue
-        found = found.model_copy(update=_kind(values, found, network, x, answer))
+        found = found.model_copy(update=_kind(values, found, network, x, answer)._asdict())
         if _needs_to_be_alone(found, network, x):
             found = found.model_copy(update={"alone": True})
         # A crop keeps its strides here, since a network may be unable to view it.
-        plain = found == Convention() and _gives_logits(network, x.clone() if x.is_contiguous() else x)
-        return None if plain and not answer else found
+        given = x.clone() if x.is_contiguous() else x
+        if found == Convention() and _gives_logits(network, given) and not answer:
+            return None
+        return found
     raise _failure(errors[0], x) from errors[0]

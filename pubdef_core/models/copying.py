@@ -19,7 +19,7 @@ def _can_copy(value: object) -> bool:
 
 
 def on_one_device(model: nn.Module) -> nn.Module:
-    """With no devices of its own, DataParallel just calls its module, wherever that is."""
+    """Take its devices from every DataParallel, which then just calls its module, wherever that is."""
     for part in model.modules():
         if isinstance(part, nn.DataParallel):
             part.device_ids = []
@@ -27,7 +27,7 @@ def on_one_device(model: nn.Module) -> nn.Module:
 
 
 def is_quantised(model: nn.Module) -> bool:
-    """Such layers have CPU kernels only, and on CUDA some crash the process in place of raising."""
+    """Whether it has quantised layers. They have CPU kernels only, and on CUDA some crash the process."""
     if isinstance(model, torch.jit.ScriptModule):
         return any(name.startswith("quantized::") for name in torch.jit.export_opnames(model))
     return ".quantized" in type(model).__module__ or any(map(is_quantised, model.children()))
@@ -35,7 +35,7 @@ def is_quantised(model: nn.Module) -> bool:
 
 @torch.no_grad()  # Or the copies of a TorchScript module's weights would count as computed.
 def plain_copy(model: nn.Module, device: torch.device, *, as_float: bool = True) -> nn.Module:
-    """In eval mode, with no weight gradients. What cannot be copied, such as a lock, is shared."""
+    """Copy a model in eval mode, without weight gradients. What cannot be copied, like a lock, is shared."""
     held = [value for module in model.modules() for key, value in vars(module).items() if key != "_modules"]
     # deepcopy refuses tensors that were computed, such as those that weight_norm keeps.
     computed = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
@@ -46,32 +46,39 @@ def plain_copy(model: nn.Module, device: torch.device, *, as_float: bool = True)
     clone = on_one_device(eval_mode(clone)).to(device)
     for part in clone.modules():
         if isinstance(part, nn.RNNBase):  # cuDNN has a backward pass only in train mode.
-            part.training, part.dropout = True, 0.0
+            part.training = True
+            part.dropout = 0.0
     for parameter in clone.parameters():
-        parameter.requires_grad_(False).grad = None
-    return clone.float() if as_float else clone
+        parameter.requires_grad_(False)
+        parameter.grad = None
+    if as_float:
+        return clone.float()
+    return clone
 
 
 class WorkingCopy:
-    """The first way in which a model runs: in float32, else in its own types, else so on the CPU."""
+    """A copy of a model in the first form that runs: in float32, in its own types, or in those on the CPU."""
 
     def __init__(self, model: nn.Module, example: Tensor, usual: int | None = None) -> None:
-        self._original, errors = model, []
+        self._original = model
         cpu = torch.device("cpu")
-        first = cpu if example.device != cpu and is_quantised(model) else example.device
-        ways = [(first, True), (first, False), (cpu, False)]
-        for self.device, self.as_float in dict.fromkeys(ways):
+        first = example.device
+        if first != cpu and is_quantised(model):
+            first = cpu
+        errors = []
+        for device, as_float in dict.fromkeys([(first, True), (first, False), (cpu, False)]):
+            self.device = device
+            self.as_float = as_float
             try:
                 self.model = self.fresh()
-                self.convention: Convention | None = discover(
-                    self.model, example.to(self.device), usual=usual
-                )
+                self.convention: Convention | None = discover(self.model, example.to(device), usual=usual)
                 return
             except Exception as error:  # It is someone else's code.
                 if is_out_of_memory(error):
                     raise
                 errors.append(error)
-        if isinstance(cause := errors[1], PubDefError):  # The model as it was given.
+        cause = errors[1]  # That of the model in its own types, as it was given.
+        if isinstance(cause, PubDefError):
             raise cause
         raise PubDefError(f"The model cannot be copied: {type(cause).__name__}: {cause}.") from cause
 

@@ -18,12 +18,12 @@ def log_mean_softmax(logits: Tensor) -> Tensor:
 
 
 def noisy_weights(model: nn.Module, deviation: float, generator: torch.Generator) -> dict[str, Tensor]:
-    """Every parameter, biases included, plus N(0, deviation²). The model itself is not changed."""
-    return {
-        name: p.detach()
-        + deviation * torch.randn(p.shape, generator=generator, device=generator.device).to(p)
-        for name, p in model.named_parameters()
-    }
+    """Return every parameter, biases included, plus N(0, deviation²). The model itself is not changed."""
+    weights = {}
+    for name, weight in model.named_parameters():
+        noise = torch.randn(weight.shape, generator=generator, device=generator.device).to(weight)
+        weights[name] = weight.detach() + deviation * noise
+    return weights
 
 
 class Ensemble(Classifier):
@@ -35,7 +35,8 @@ class Ensemble(Classifier):
     def __init__(self, members: Sequence[nn.Module], policy: Policy) -> None:
         super().__init__()
         self.members = nn.ModuleList(members)
-        self.policy, self.training = policy, False  # The members keep their own modes.
+        self.policy = policy
+        self.training = False  # Unlike `eval()`, this lets the members keep their own modes.
         if isinstance(members[0], Classifier):
             self.task = members[0].task
         self._generator: torch.Generator | None = None
@@ -52,12 +53,13 @@ class Ensemble(Classifier):
                 member.seed(seed + number + 1)
 
     def combine(self, logits: Tensor) -> Tensor:
-        """From (member, image, class) to (image, class)."""
+        """Combine (member, image, class) logits into (image, class) by the rule."""
         if self.rule == "mean":
             return log_mean_softmax(logits)
         if self.rule != "vote":
             return logits.mean(0)
         ballots = F.one_hot(logits.argmax(-1), logits.shape[-1]).float()
+        # Less than one vote, and more for an earlier member, so that it only breaks ties.
         seniority = torch.arange(len(logits), 0, -1, device=logits.device).view(-1, 1, 1) / (2 * len(logits))
         return ballots.sum(0) + (ballots * seniority).amax(0)
 
@@ -66,16 +68,18 @@ class Ensemble(Classifier):
             return self.combine(torch.stack([member(x) for member in self.members]))
         generator = self._generator or torch.Generator().manual_seed(secrets.randbits(63))
         if self.policy.drawn:
-            seats = torch.randint(len(self.members), (self.policy.drawn, len(x)), generator=generator)
+            voters = torch.randint(len(self.members), (self.policy.drawn, len(x)), generator=generator)
         else:
-            seats = torch.arange(len(self.members))[:, None].expand(-1, len(x))
-        return self.combine(torch.stack([self._answer(x, seat, generator) for seat in seats]))
+            voters = torch.arange(len(self.members))[:, None].expand(-1, len(x))
+        return self.combine(torch.stack([self._answer(x, chosen, generator) for chosen in voters]))
 
     def _answer(self, x: Tensor, chosen: Tensor, generator: torch.Generator) -> Tensor:
         """Logits for each image from the member chosen for it."""
-        order, answers = [], []
+        order = []
+        answers = []
         for number in chosen.unique().tolist():
-            member, rows = self.members[number], (chosen == number).nonzero()
+            member = self.members[number]
+            rows = (chosen == number).nonzero()
             order.append(rows[:, 0])
             if not self.policy.weight_noise:
                 answers.append(member(x[rows[:, 0]]))

@@ -1,4 +1,4 @@
-"""The arithmetic of a network: its convolutions and products of matrices."""
+"""Counts the arithmetic in a network's convolutions and matrix products."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 
 def count_gflop(build: Callable[[], nn.Module], shape: tuple[int, ...], device: str = "meta") -> float:
-    """Of one image's forward pass. A multiplication and its addition count as two.
+    """Count the GFLOP of one image's forward pass. A multiplication and its addition count as two.
 
     The meta device needs neither memory nor time.
     """

@@ -15,13 +15,13 @@ from pubdef_core.models.tracing import Trace
 
 
 def _convert_gradient(_: nn.Module, inputs: tuple[Any, ...]) -> None:
-    x = inputs[0] if inputs else None
+    x = next(iter(inputs), None)
     if isinstance(x, Tensor) and x.requires_grad and x.ndim == 4 and not x.is_contiguous():
         x.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
 
 
 def keep_gradients_channels_last(model: nn.Module, device: torch.device) -> None:
-    """A network's head hands its gradient back channels-first, whatever the layout of its input."""
+    """Convert the gradient that a network's head hands back, which is channels-first whatever its input."""
     if device.type != "cpu":
         return
     for module in model.modules():
@@ -38,14 +38,15 @@ class Affine(nn.Module):
 
     def __init__(self, scale: Tensor, shift: Tensor) -> None:
         super().__init__()
-        self.scale, self.shift = scale.view(1, -1, 1, 1), shift.view(1, -1, 1, 1)
+        self.scale = scale.view(1, -1, 1, 1)
+        self.shift = shift.view(1, -1, 1, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.shift, x, self.scale)
 
 
 class Float32Linear(nn.Linear):
-    """The last layer keeps its precision: bfloat16 logits tie, and APGD compares them."""
+    """A last layer that stays in float32, since bfloat16 logits tie and APGD compares them."""
 
     def forward(self, input: Tensor) -> Tensor:
         with autocast(input.device, torch.float32):
@@ -53,37 +54,47 @@ class Float32Linear(nn.Linear):
 
 
 def _is_plain(module: nn.Module, *kinds: type) -> bool:
-    """A subclass or a hook may change what a layer computes."""
+    """Whether it is exactly one of these `kinds`. A subclass or a hook may change what a layer computes."""
     return type(module) in kinds and not module._forward_hooks and not module._forward_pre_hooks
 
 
+def _scale_and_shift(norm: nn.BatchNorm2d, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    scale = (variance + norm.eps).rsqrt()
+    if not norm.affine:
+        return scale, -mean * scale
+    scale = scale * norm.weight
+    return scale, norm.bias - mean * scale
+
+
+def _fold_into(conv: nn.Conv2d, scale: Tensor, shift: Tensor) -> None:
+    if conv.bias is not None:
+        shift = shift + conv.bias * scale
+    conv.weight = nn.Parameter(conv.weight * scale.view(-1, 1, 1, 1), requires_grad=False)
+    conv.bias = nn.Parameter(shift, requires_grad=False)
+
+
 def _fold_batch_norms(root: nn.Module, trace: Trace, dtype: torch.dtype) -> None:
+    """Merge each batch norm into the convolution that feeds only it, or else replace it by an `Affine`."""
     convolutions = {call.node: call.module for call in trace.calls if _is_plain(call.module, nn.Conv2d)}
     for call in trace.calls:
         norm = call.module
-        with_activation = type(norm).__name__ == "BatchNormAct2d"  # timm's
         if not isinstance(norm, nn.BatchNorm2d) or trace.times_called[norm] > 1:
             continue
-        if (
-            norm.running_var is None
-            or norm.running_mean is None
-            or not (with_activation or _is_plain(norm, nn.BatchNorm2d))
-        ):
+        if norm.running_mean is None or norm.running_var is None:
             continue
-        scale = (norm.running_var + norm.eps).rsqrt() * (norm.weight if norm.affine else 1)
-        shift = (norm.bias if norm.affine else 0) - norm.running_mean * scale
-        conv = convolutions.get(call.source) if call.source else None
-        stand_in: nn.Module = nn.Identity()
+        with_activation = type(norm).__name__ == "BatchNormAct2d"  # timm's
+        if not with_activation and not _is_plain(norm, nn.BatchNorm2d):
+            continue
+        scale, shift = _scale_and_shift(norm, norm.running_mean, norm.running_var)
+        conv = call.source and convolutions.get(call.source)
+        substitute: nn.Module = nn.Identity()
         if isinstance(conv, nn.Conv2d) and trace.times_called[conv] == 1 and trace.users[call.source] == 1:
-            conv.weight = nn.Parameter(conv.weight * scale.view(-1, 1, 1, 1), requires_grad=False)
-            conv.bias = nn.Parameter(
-                shift if conv.bias is None else shift + conv.bias * scale, requires_grad=False
-            )
+            _fold_into(conv, scale, shift)
         else:
-            stand_in = Affine(scale.to(dtype), shift.to(dtype))
-        _replace(
-            root, norm, nn.Sequential(stand_in, norm.get_submodule("act")) if with_activation else stand_in
-        )
+            substitute = Affine(scale.to(dtype), shift.to(dtype))
+        if with_activation:
+            substitute = nn.Sequential(substitute, norm.get_submodule("act"))
+        _replace(root, norm, substitute)
 
 
 def _replace(root: nn.Module, old: nn.Module, new: nn.Module) -> None:
@@ -103,7 +114,7 @@ def _convert_layers(trace: Trace, dtype: torch.dtype) -> None:
 
 
 class InferenceCopy(nn.Module):
-    """Eval mode, no weight gradients, batch norm folded, channels-last, and `dtype` inside.
+    """A copy of a model in eval mode, without weight gradients, with batch norm folded and `dtype` inside.
 
     Pixels and logits stay float32. Layers keep their names under `model`. Where the model cannot be traced,
     or the rewritten one does not reproduce its logits on `example`, an unchanged copy serves instead.
@@ -125,31 +136,46 @@ class InferenceCopy(nn.Module):
     ) -> None:
         super().__init__()
         keep_freed_memory()
-        self.dtype, self.rewritten = torch.float32, False
+        self.dtype = torch.float32
+        self.rewritten = False
         self._scores = scores
+        self._depth = depth
+        self._feature_layer = ""
+        self.activations = 64 * example[0].numel()
+        """Values that it computes for one image. This is a guess, unless a trace counts them."""
         self.no_gradient: str | None = None
         """Why it has no gradient. Only `check_gradient` finds every cause."""
         with seeded(0, example.device):
             working = WorkingCopy(model, example, usual)
-            self.model, self.convention, self.device = working.model, working.convention, working.device
+            self.model = working.model
+            self.convention = working.convention
+            self.device = working.device
             self._choose_answers()
             trace = self._trace(example.to(self.device))
-            if trace and check_gradient:
-                self.no_gradient = trace.gradient_problem()
-            with torch.no_grad():
-                self.classes: int = (trace.logits if trace else self(example)).shape[1]
-            self.activations = (trace.activations if trace else 0) or 64 * example[0].numel()
-            self._feature_layer, self._depth = trace.feature_layer(depth or 0.25) if trace else "", depth
+            if trace:
+                if check_gradient:
+                    self.no_gradient = trace.gradient_problem()
+                self.classes: int = trace.logits.shape[1]
+                self.activations = trace.activations or self.activations
+                self._feature_layer = trace.feature_layer(depth or 0.25)
+            else:
+                with torch.no_grad():
+                    self.classes = self(example).shape[1]
             if rewrite and trace and working.as_float and not self._rewrite(trace, example, dtype):
-                self.model, self.dtype, self.rewritten = working.fresh(), torch.float32, False
-                self._choose_answers()
-        room = BATCH_BYTES.get(self.device.type, BATCH_BYTES["cpu"]) // (
-            self.activations * self.dtype.itemsize
-        )
-        self.batcher = Batcher(min(max(room, 4), 8192))
+                self._start_over(working)
+        room = BATCH_BYTES.get(self.device.type, BATCH_BYTES["cpu"])
+        images = room // (self.activations * self.dtype.itemsize)
+        self.batcher = Batcher(min(max(images, 4), 8192))
+
+    def _start_over(self, working: WorkingCopy) -> None:
+        """Replace a model whose rewriting failed by an unchanged copy."""
+        self.model = working.fresh()
+        self.dtype = torch.float32
+        self.rewritten = False
+        self._choose_answers()
 
     def train(self, mode: bool = True) -> Self:
-        """Its layers keep their modes, whatever another library asks of it."""
+        """Leave the layers in their modes, whatever another library asks."""
         self.training = mode
         return self
 
@@ -160,7 +186,7 @@ class InferenceCopy(nn.Module):
 
     @property
     def conventions(self) -> list[Convention]:
-        """Its own, and those of the saved models inside it."""
+        """Its own convention, and those of the Classifiers inside it."""
         inside = [part.config.convention for part in self.model.modules() if isinstance(part, SingleModel)]
         return [convention for convention in (self.convention, *inside) if convention]
 
@@ -174,7 +200,9 @@ class InferenceCopy(nn.Module):
             return None
 
     def _rewrite(self, trace: Trace, example: Tensor, dtype: torch.dtype) -> bool:
-        self.dtype, self.rewritten = dtype, True
+        """Fold and convert the layers in place. Return whether the model still gives the traced logits."""
+        self.dtype = dtype
+        self.rewritten = True
         try:
             _fold_batch_norms(self.model, trace, dtype)
             _convert_layers(trace, dtype)
@@ -187,13 +215,14 @@ class InferenceCopy(nn.Module):
         return example.is_meta or bool(error.norm() <= tolerance * trace.logits.detach().norm() + 1e-6)
 
     def feature_layer(self, name: str | None) -> nn.Module:
-        """The layer that the attack names, else the one that the model names, else our own choice.
+        """Return the layer that the attack names, else the one that the model names, else one by depth.
 
         The logits serve where no layer can be read: in a compiled program, or one with a set batch size.
         """
         network = self.model
         if isinstance(self.model, SingleModel):
-            name = name or (None if self._depth else self.model.config.layer)
+            if not name and not self._depth:
+                name = self.model.config.layer
             if name:
                 network = self.model.network
         regroups = any(convention.regroups for convention in self.conventions)
@@ -218,10 +247,11 @@ class InferenceCopy(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         layout = torch.channels_last if self.rewritten else torch.contiguous_format
-        own = x.to(self.device).contiguous(memory_format=layout)
+        pixels = x.to(self.device).contiguous(memory_format=layout)
+        if pixels is x:  # The model may change its input in place.
+            pixels = x.clone()
         with autocast(self.device, self.dtype):
-            # The model may change its input in place.
-            return self._run(own.clone() if own is x else own).to(x.device, torch.float32)
+            return self._run(pixels).to(x.device, torch.float32)
 
     @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ class _Recorder(TorchDispatchMode):
 
 
 def recorded(call: Callable[[], Tensor]) -> tuple[Tensor, list[Activation]]:
-    """What `call` returns, and the last softmaxes and sigmoids that it ran, with the latest first."""
+    """Return the result of `call`, and the last softmaxes and sigmoids that it ran, latest first."""
     try:
         # TorchScript's optimiser would hide the steps inside a program from autograd.
         with torch.jit.optimized_execution(False), _Recorder() as recorder:
@@ -62,7 +62,7 @@ def recorded(call: Callable[[], Tensor]) -> tuple[Tensor, list[Activation]]:
 
 
 def two_logits(logits: Tensor) -> Tensor:
-    """A single logit is that of the second of two classes."""
+    """Expand a single logit, which is that of the second of two classes, to two."""
     if logits.shape[1] > 1:
         return logits
     return torch.cat([torch.zeros_like(logits), logits], 1)
@@ -76,7 +76,7 @@ def two_probabilities(probabilities: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _columns(answer: Tensor, probabilities: Tensor, tolerance: float) -> Tensor | None:
-    """For each value of the `answer`, its column among the `probabilities`, if they are the same values."""
+    """Find each value of `answer` among the columns of `probabilities`. None means that they differ."""
     if torch.allclose(answer, probabilities, rtol=0, atol=tolerance):
         return torch.arange(answer.shape[1], device=answer.device).expand_as(answer)
     wanted = answer.sort(stable=True)
@@ -87,7 +87,7 @@ def _columns(answer: Tensor, probabilities: Tensor, tolerance: float) -> Tensor 
 
 
 def logits_behind(answer: Tensor, activations: list[Activation], tolerance: float) -> Tensor | None:
-    """The input of the activation that gave `answer`, which is (image, class), in any order of classes."""
+    """Find the input of the activation that gave `answer`, which is (image, class) in any class order."""
     images = len(answer)
     for logits, probabilities in activations:
         if logits.numel() not in (images, answer.numel()):
@@ -95,7 +95,9 @@ def logits_behind(answer: Tensor, activations: list[Activation], tolerance: floa
         if answer.requires_grad and not logits.requires_grad:
             continue
         given = two_probabilities(probabilities.reshape(images, -1).to(answer))
-        columns = _columns(answer, given, tolerance) if given.shape == answer.shape else None
+        if given.shape != answer.shape:
+            continue
+        columns = _columns(answer, given, tolerance)
         if columns is not None:
             return two_logits(logits.reshape(images, -1).to(answer)).gather(1, columns)
     return None

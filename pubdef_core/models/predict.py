@@ -37,7 +37,7 @@ def _classes(logits: Tensor) -> Tensor:
 
 
 class Predictor:
-    """Runs a copy of a module in eval mode. It may give logits, probabilities, one of either, or labels.
+    """Predicts classes with a copy of a module that gives logits, probabilities, one of either, or labels.
 
     `example` holds an image or more on the device to use, and `usual` is a batch size at which the model is
     known to work.
@@ -94,7 +94,7 @@ class Predictor:
 
     @torch.no_grad()
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        """From grey levels to (row, image) classes. An ensemble has a row for each member, then its own."""
+        """Predict (row, image) classes for images in 0..255. An ensemble's row follows its members' rows."""
         # A random model's draws follow from the images, and so not from the order in which they are scored.
         seed = derive_seed(self.seed, zlib.crc32(np.ascontiguousarray(images[:8]).data))
         with seeded(seed, self.device), exact_float32():
@@ -103,7 +103,7 @@ class Predictor:
     @cached_property
     @torch.no_grad()
     def is_random(self) -> bool:
-        """It asks the model about the example a few times."""
+        """Whether the model gives other answers when it is asked about the example a few times."""
         with seeded(0, self.device):
             first, *others = (self._answer_to_example() for _ in range(REPEATS))
         return not all(
@@ -122,7 +122,7 @@ class Predictor:
         return [warning for warning, holds in found.items() if holds]
 
     def held_out(self, images: np.ndarray) -> np.ndarray:
-        """Each image's class, from a head that was not fitted on it."""
+        """Predict each image's class. A model that has a head for each fold uses one that never saw it."""
         classes = np.empty(len(images), np.int32)
         for rows in by_fold(self.members, images):
             classes[rows] = self(images[rows])[-1]
@@ -132,12 +132,13 @@ class Predictor:
         """The classes of the first `limit` images."""
         predicted: list[np.ndarray] = []
         for block in store.blocks:
-            if (left := limit - sum(map(len, predicted))) > 0:
+            left = limit - sum(map(len, predicted))
+            if left > 0:
                 predicted.append(self.held_out(store.read(block)[:left]))
         return np.concatenate(predicted)
 
     def accuracy(self, store: ImageStore | AttackStore, limit: int) -> float:
-        """In percent, on the first `limit` images."""
+        """The accuracy in percent on the first `limit` images."""
         return float(100 * np.mean(self.first(store, limit) == store.labels[:limit]))
 
 

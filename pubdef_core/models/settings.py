@@ -36,7 +36,9 @@ class Policy(Section):
 
     @property
     def drawn(self) -> int | None:
-        return 1 if self.rule == "random" else self.draw
+        if self.rule == "random":
+            return 1
+        return self.draw
 
     @property
     def is_random(self) -> bool:
@@ -51,11 +53,13 @@ class Abstention(Section):
     output: int | None = None
     """The output, or the label, that stands for the `answer`."""
     outputs: int | None = None
-    """How many its network has."""
+    """How many outputs its network has."""
 
     @property
     def words(self) -> str:
-        ways = [f"by answering '{self.answer}'"] if self.answer is not None else []
+        ways = []
+        if self.answer is not None:
+            ways.append(f"by answering '{self.answer}'")
         if self.below:
             ways.append(f"below a confidence of {self.below:g}")
         return " and ".join(ways)

@@ -13,6 +13,8 @@ from pubdef_core.devices import is_out_of_memory
 
 @dataclass(frozen=True)
 class Call:
+    """One call of one module."""
+
     name: str
     module: nn.Module
     source: Any
@@ -24,13 +26,20 @@ class Call:
 
 
 def first_tensor(value: Any) -> Tensor | None:
-    """Transformer blocks return a tuple that begins with the hidden state."""
-    value = value[0] if isinstance(value, tuple | list) and value else value
+    """Return a module's tensor, also from a tuple that begins with it, as a transformer block returns."""
+    if isinstance(value, tuple | list) and value:
+        value = value[0]
     return value if isinstance(value, Tensor) else None
 
 
+def _has_weight_matrix(module: nn.Module) -> bool:
+    """Whether it is a single layer such as a convolution or a dense one, which adds to a network's depth."""
+    is_leaf = next(module.children(), None) is None
+    return is_leaf and any(weight.ndim > 1 for weight in module.parameters())
+
+
 class Trace:
-    """Works on models that `torch.fx` cannot follow, because it watches a real pass."""
+    """The record of one real forward pass. So it also works on models that `torch.fx` cannot follow."""
 
     def __init__(
         self, model: nn.Module, images: Tensor, run: Callable[[Tensor], Tensor] | None = None
@@ -45,11 +54,11 @@ class Trace:
             sources.append(getattr(first_tensor(inputs), "grad_fn", None))
 
         def leave(module: nn.Module, _: Any, output: Any) -> None:
-            source, tensor = sources.pop(), first_tensor(output)
+            source = sources.pop()
+            tensor = first_tensor(output)
             if tensor is not None:
-                self.calls.append(
-                    Call(names[module], module, source, tensor.grad_fn, tensor.numel() // len(images))
-                )
+                size = tensor.numel() // len(images)
+                self.calls.append(Call(names[module], module, source, tensor.grad_fn, size))
 
         watched = [module for module in names if not isinstance(module, torch.jit.ScriptModule)]
         hooks = [module.register_forward_pre_hook(enter) for module in watched]
@@ -63,10 +72,12 @@ class Trace:
                 hook.remove()
         self.times_called = Counter(call.module for call in self.calls)
         self.users = Counter(child for node in self.nodes() for child, _ in node.next_functions)
+        """For each autograd node, how many others read its output."""
 
     def nodes(self, without: Any = None) -> set[Any]:
         """The autograd nodes that the logits reach without passing through `without`."""
-        seen, stack = set(), [getattr(self.logits, "grad_fn", None)]
+        seen = set()
+        stack = [getattr(self.logits, "grad_fn", None)]
         while stack:
             node = stack.pop()
             if node is not None and node is not without and node not in seen:
@@ -86,9 +97,9 @@ class Trace:
             if is_out_of_memory(error):
                 raise
             return str(error)
-        return (
-            None if isinstance(reached, Tensor) else "autograd does not lead from its answers to the images"
-        )
+        if not isinstance(reached, Tensor):
+            return "autograd does not lead from its answers to the images"
+        return None
 
     def is_bottleneck(self, call: Call) -> bool:
         """Whether everything that the logits know of the image passes through this output."""
@@ -100,19 +111,20 @@ class Trace:
         return sum(call.size for call in self.calls if isinstance(call.module, nn.Conv2d | nn.Linear))
 
     def feature_layer(self, share: float = 0.25) -> str:
-        """The bottleneck nearest to a `share` of the depth, taken after its activation function."""
-        depth, depths = 0, []
+        """Name the bottleneck nearest to a `share` of the depth, taken after its activation function."""
+        depth = 0
+        depths = []
         for call in self.calls:
-            depth += next(call.module.children(), None) is None and any(
-                p.ndim > 1 for p in call.module.parameters()
-            )
+            depth += _has_weight_matrix(call.module)
             depths.append(depth)
         usable = [
-            (abs(reached - depth * share), -order, call)
-            for order, (call, reached) in enumerate(zip(self.calls, depths, strict=True))
-            if reached and self.times_called[call.module] == 1 and self.users[call.node]
+            number
+            for number, call in enumerate(self.calls)
+            if depths[number] and self.times_called[call.module] == 1 and self.users[call.node]
         ]
-        ranked = [call for *_, call in sorted(usable, key=lambda entry: entry[:2])]
-        return next(
-            (call.name for call in ranked if self.is_bottleneck(call)), ranked[0].name if ranked else ""
-        )
+        if not usable:
+            return ""
+        # At one depth the latest call goes first, since it comes after the activation function.
+        usable.sort(key=lambda number: (abs(depths[number] - depth * share), -number))
+        ranked = [self.calls[number] for number in usable]
+        return next(filter(self.is_bottleneck, ranked), ranked[0]).name

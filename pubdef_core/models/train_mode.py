@@ -39,7 +39,7 @@ def train_mode(network: nn.Module, *, layers_only: bool = False) -> None:
 
 
 def _form(answer: object) -> tuple[object, ...]:
-    """What tells logits from probabilities and their logarithms, whatever dropout does to the values."""
+    """Describe an answer by what tells logits from probabilities and their logarithms, despite dropout."""
     if not isinstance(answer, Tensor):
         return (type(answer),)
     values = answer.float()

@@ -38,7 +38,7 @@ class Whitening(nn.Module):
 
 
 def _convolution(before: int, after: int) -> nn.Module:
-    """It starts by passing its input on, in its first channels."""
+    """A convolution that starts as the identity in its first channels."""
     convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
     nn.init.dirac_(convolution.weight[:before])
     return convolution
@@ -50,8 +50,7 @@ class Head(nn.Module):
         self.linear = nn.Linear(features, classes, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        """The maxima are large, and Muon's rate is high."""
-        return self.linear(x.flatten(1) / 9)
+        return self.linear(x.flatten(1) / 9)  # Scaled down, since the maxima are large and Muon's rate high.
 
 
 def airbench(shape: Shape, classes: int, *, widths: tuple[int, ...]) -> nn.Module:

@@ -32,7 +32,8 @@ class Block(nn.Module):
         super().__init__()
         front = int((after - before) * layout.padding_before)
         self.padding = (front, after - before - front)
-        first = nn.Conv2d(before, after, 3, 2 if after > before else 1, 1, bias=False)
+        stride = 2 if after > before else 1
+        first = nn.Conv2d(before, after, 3, stride, 1, bias=False)
         second = nn.Conv2d(after, after, 3, 1, 1, bias=False)
         layers = first, nn.BatchNorm2d(after), second, nn.BatchNorm2d(after)
         for name, layer in zip(layout.block, layers, strict=True):

@@ -14,18 +14,21 @@ class Block(nn.Module):
         super().__init__()
         self.conv1 = nn.Conv2d(before, after, 3, stride, 1)
         self.conv2 = nn.Conv2d(after, after, 3, 1, 1)
-        self.shortcut = nn.Sequential(nn.Conv2d(before, after, 1, stride)) if stride > 1 else nn.Identity()
+        self.shortcut: nn.Module = nn.Identity()
+        if stride > 1:
+            self.shortcut = nn.Sequential(nn.Conv2d(before, after, 1, stride))
 
     def forward(self, x: Tensor) -> Tensor:
         return F.relu(self.shortcut(x) + self.conv2(F.relu(self.conv1(x))))
 
 
 def plain_resnet(shape: Shape, classes: int, *, width: int, stages: int) -> nn.Module:
-    layers: OrderedDict[str, nn.Module] = OrderedDict(
-        conv1=nn.Conv2d(shape[0], width, 3, 2, 1), relu1=nn.ReLU()
-    )
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    layers.update(conv1=nn.Conv2d(shape[0], width, 3, 2, 1), relu1=nn.ReLU())
+    before = width
     for number in range(1, stages + 1):
-        first = Block(width if number == 1 else 2 * width, 2 * width, 2)
+        first = Block(before, 2 * width, 2)
+        before = 2 * width
         layers[f"layer{number}"] = nn.Sequential(first, Block(2 * width, 2 * width, 1))
     features = 2 * width * math.prod(math.ceil(side / 2 ** (stages + 1)) for side in shape[1:])
     layers.update(flatten=nn.Flatten(), linear1=nn.Linear(features, 100))

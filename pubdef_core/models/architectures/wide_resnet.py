@@ -34,7 +34,9 @@ def _stage(before: int, after: int, stride: int, blocks: int) -> nn.Module:
 
 def wide_resnet(shape: Shape, classes: int, *, depth: int, width: int) -> nn.Module:
     widths = (16, 16 * width, 32 * width, 64 * width)
-    stages = (_stage(widths[n], widths[n + 1], 2 if n else 1, (depth - 4) // 6) for n in range(3))
+    strides = (1, 2, 2)
+    blocks = (depth - 4) // 6
+    stages = (_stage(widths[n], widths[n + 1], strides[n], blocks) for n in range(3))
     return nn.Sequential(
         OrderedDict(
             init_conv=nn.Conv2d(shape[0], 16, 3, padding=1, bias=False),
