@@ -1,6 +1,6 @@
 """Measure and harden image classifiers against transfer attacks from public models.
 
-The names in `__all__` are the library's whole public surface. Every submodule is internal.
+The names in `__all__` are the stable public surface. Anything in a submodule may change between releases.
 """
 
 import os
@@ -23,7 +23,7 @@ __version__ = "0.1.0"
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-# Imported on first use, so that planning a study never pays for torch.
+# Each is imported on first use, so that importing this package does not import torch.
 _HOMES = {
     "attack": "pubdef_core.attacks.api",
     "audit": "pubdef.audit.api",

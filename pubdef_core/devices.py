@@ -1,5 +1,6 @@
-"""Which device and precision a job uses, and what it does when a batch does not fit."""
+"""Choosing a device and a precision, seeding, and splitting batches that do not fit in memory."""
 
+import math
 import os
 import random
 import sys
@@ -27,7 +28,7 @@ _NO_MEMORY = (
     "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
     "was unable to find an engine",
 )
-"""The CPU's allocator, TorchScript, CUDA and its libraries raise a plain RuntimeError."""
+"""Signs of a lack of memory, for which TorchScript, CUDA and the CPU's allocator raise a RuntimeError."""
 
 
 def keep_freed_memory() -> None:
@@ -39,7 +40,7 @@ def keep_freed_memory() -> None:
 
 
 def gpu_problem() -> str | None:
-    """Why torch cannot compute on a GPU here. A build may see one that it has no code for."""
+    """Return why torch cannot compute on a GPU here, or None. A build may see one that it has no code for."""
     if not torch.cuda.is_available():
         return "torch finds no GPU here"
     try:
@@ -52,10 +53,11 @@ def gpu_problem() -> str | None:
 
 
 def job_device() -> torch.device:
-    """The device that the workflow asked for. Only jobs call this, so it may change torch's settings."""
+    """Choose the device that PUBDEF_DEVICE asks for, and tune torch for it in this whole process."""
     wanted = os.environ.get(DEVICE_VARIABLE, "auto")
     if wanted != "cpu":
-        if not (problem := gpu_problem()):
+        problem = gpu_problem()
+        if not problem:
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
             return torch.device("cuda", torch.cuda.current_device())
         if wanted == "cuda":
@@ -63,15 +65,15 @@ def job_device() -> torch.device:
                 f"device: cuda was asked for, and {problem}. Run where there is a GPU that this build of "
                 "torch supports, or accept the CPU's speed with --config device=cpu."
             )
-        if os.environ.get("CUDA_VISIBLE_DEVICES"):  # As a cluster sets it for a job that was given a GPU.
+        if os.environ.get("CUDA_VISIBLE_DEVICES"):  # A cluster sets it for a process that was given a GPU.
             print(f"Warning: {problem}, so this job runs on the CPU.", file=sys.stderr)
-    torch.set_flush_denormal(True)  # Confident models breed denormals, which are slow and carry nothing.
+    torch.set_flush_denormal(True)  # Confident models produce denormals, which are slow and change nothing.
     keep_freed_memory()
     return torch.device("cpu")
 
 
 def _precision_switches() -> list[Any]:
-    """Each has an `fp32_precision`, and comes before those that inherit it."""
+    """List torch's backends that have an `fp32_precision`, each before those that inherit from it."""
     backends: Any = torch.backends
     cuda = [backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]
     cpu = [backends.mkldnn.conv, backends.mkldnn.rnn, backends.mkldnn.matmul]
@@ -79,7 +81,7 @@ def _precision_switches() -> list[Any]:
 
 
 def _restore_precision(switch: Any, precision: str) -> None:
-    """A switch does not tell whether its value was inherited. It inherits again if that gives the value."""
+    """Put a switch back. torch does not say whether its value was inherited, so inheriting is tried first."""
     if switch.fp32_precision != precision:
         switch.fp32_precision = "none"
     if switch.fp32_precision != precision:
@@ -87,9 +89,9 @@ def _restore_precision(switch: Any, precision: str) -> None:
 
 
 def _turn_off_older_switches(undo: ExitStack) -> None:
-    """`cudnn.flags()` and the compiler read these, and torch raises if they differ from `fp32_precision`.
+    """Turn TF32 off in torch's older settings, which must agree with `fp32_precision` or torch raises.
 
-    Where the caller's own settings differ already, they cannot be read, and are left alone.
+    `cudnn.flags()` and the compiler read them. If the caller's differ already, they are left alone.
     """
     with suppress(RuntimeError):
         if torch.backends.cudnn.allow_tf32:
@@ -104,9 +106,9 @@ def _turn_off_older_switches(undo: ExitStack) -> None:
 
 @contextmanager
 def exact_float32(exact: bool = True) -> Iterator[None]:
-    """No TF32 in the block. cuDNN uses it by default, and a caller may have turned it on elsewhere.
+    """Turn TF32 off for the block. cuDNN uses it by default, and a caller may have turned it on elsewhere.
 
-    Its rounding is enough to undo an attack that stops on the decision boundary.
+    TF32's rounding is enough to undo an attack that stops on the decision boundary.
     """
     if not exact:
         yield
@@ -122,34 +124,43 @@ def exact_float32(exact: bool = True) -> Iterator[None]:
         yield
 
 
-def reduced_dtype(device: torch.device, precision: str) -> torch.dtype:
-    """bfloat16 where it is asked for, or where the hardware has it. Emulated, it is slower than float32."""
-    if precision != "auto":
-        return torch.bfloat16 if precision == "bfloat16" else torch.float32
+def _has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware has it. Emulated, it is slower than float32."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def reduced_dtype(device: torch.device, precision: str) -> torch.dtype:
+    """Choose bfloat16 if it is asked for, or under `auto` if the hardware has it. Else choose float32."""
+    if precision == "bfloat16" or (precision == "auto" and _has_bfloat16(device)):
+        return torch.bfloat16
+    return torch.float32
+
+
+def _cuda_or_cpu(device: torch.device) -> str:
+    """The meta device has no autocast and no generator, so it uses the CPU's."""
+    return "cuda" if device.type == "cuda" else "cpu"
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    kind = "cuda" if device.type == "cuda" else "cpu"
+    enabled = dtype == torch.bfloat16
     # A weight cast under no_grad, as an inner attack does, must not be reused for the training pass.
-    return torch.autocast(kind, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False)
+    return torch.autocast(_cuda_or_cpu(device), torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
 def generator(device: torch.device, seed: int) -> torch.Generator:
-    return torch.Generator("cuda" if device.type == "cuda" else "cpu").manual_seed(seed)
+    return torch.Generator(_cuda_or_cpu(device)).manual_seed(seed)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    signs = (sign in str(error) for sign in _NO_MEMORY if not isinstance(error, PubDefError))
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(signs)
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return not isinstance(error, PubDefError) and any(sign in str(error) for sign in _NO_MEMORY)
 
 
 def too_large(error: BaseException) -> PubDefError:
-    """Some of those signs have other causes too, so the text is kept."""
+    """The error for an image that does not fit. It quotes torch, whose message may have another cause."""
     return PubDefError(f"One image does not fit in memory. Use a device with more. The error was: {error}")
 
 
@@ -160,13 +171,13 @@ class Batcher:
         self.size = max(1, size)
 
     def map(self, work: Callable[[slice], T], rows: int, copies: int = 1) -> list[T]:
-        """Each row stands for `copies` images."""
+        """Call `work` on slices that cover `rows` rows. Each row takes the memory of `copies` images."""
         results: list[T] = []
         start = 0
         while start < rows:
             # Equal batches: a short last one would cost as much set-up as a full one.
-            batches = -(-(rows - start) // max(1, self.size // copies))
-            count = -(-(rows - start) // batches)
+            batches = math.ceil((rows - start) / max(1, self.size // copies))
+            count = math.ceil((rows - start) / batches)
             try:
                 results.append(work(slice(start, start + count)))
                 start += count
@@ -180,14 +191,15 @@ class Batcher:
 
 
 def to_float(images: Tensor | np.ndarray, device: torch.device | None = None) -> Tensor:
-    """0..255 to [0, 1]. The bytes travel to the device before they grow to floats."""
+    """Scale pixels from 0..255 to [0, 1]. They move to the device as bytes, and become floats there."""
     return torch.as_tensor(images, device=device) / 255
 
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's, NumPy's and Python's generators for the block, and then put them back as they were."""
-    python, numpy = random.getstate(), np.random.get_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
@@ -198,5 +210,5 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         try:
             yield
         finally:
-            random.setstate(python)
-            np.random.set_state(numpy)
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

@@ -1,4 +1,4 @@
-"""Errors that a user can put right. Commands print them without a traceback."""
+"""Errors that a user can put right, and the messages that several of them share."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 class PubDefError(ValueError):
-    """Names the key or file at fault, and the way out."""
+    """A mistake in the input. Its message names the key or file at fault, and says what to do."""
 
 
 class DamagedArtifactError(PubDefError):
@@ -24,7 +24,9 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     near = get_close_matches(str(word).lower(), choices, n=1)
     if near:
         return f"Did you mean '{near[0]}'?"
-    return f"Choose from: {', '.join(choices)}." if choices else "There are none."
+    if not choices:
+        return "There are none."
+    return f"Choose from: {', '.join(choices)}."
 
 
 def check_format(artifact: Path, found: object, supported: int) -> None:
@@ -41,7 +43,7 @@ _CAUSES = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.
 
 
 def no_room(error: BaseException | str, what: str) -> str | None:
-    """The message for `error` if it means that `what` could not be written."""
+    """If `error` means that there was no room to write `what`, return a message that says so."""
     # By its text, since safetensors and torch wrap the system's error in their own.
     for cause in _CAUSES:
         if cause in str(error):

@@ -1,4 +1,4 @@
-"""A file is complete or absent: it is written as `<name>.partial`, and renamed when whole."""
+"""Writing files so that each is complete or absent: as `<name>.partial`, which is renamed when whole."""
 
 import json
 import os
@@ -30,7 +30,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def link_file(source: str | Path, target: str | Path) -> None:
-    """Share a file's bytes where the file system has hard links."""
+    """Hard-link `source` to `target`, or copy it where the file system has no hard links."""
     Path(target).unlink(missing_ok=True)
     try:
         os.link(source, target)

@@ -1,6 +1,6 @@
-"""Progress as plain lines, which stay readable when several jobs share a terminal or a log.
+"""Progress as plain lines, which stay readable when several processes share a terminal or a log.
 
-A terminal also gets one status line below them, which is drawn anew every second.
+A terminal also gets one status line below them, which is redrawn every second.
 """
 
 import os
@@ -17,17 +17,20 @@ T = TypeVar("T")
 
 INTERVAL = 20.0
 STATUS_VARIABLE = "PUBDEF_STATUS_LINE"
-"""Tells jobs that the terminal's last line is taken."""
+"""Set while a status line is shown, so that child processes erase it before they print."""
 ERASE_LINE = "\x1b[K"
 
 
 def say(text: str) -> None:
-    erase = ERASE_LINE if STATUS_VARIABLE in os.environ else ""
-    print(erase + text, file=sys.stderr, flush=True)
+    if STATUS_VARIABLE in os.environ:
+        text = ERASE_LINE + text
+    print(text, file=sys.stderr, flush=True)
 
 
 def track(items: Sequence[T], what: str) -> Iterator[T]:
-    start = last = time.monotonic()
+    """Yield the items, and say every `INTERVAL` seconds how many are done and how long the rest will take."""
+    start = time.monotonic()
+    last = start
     for done, item in enumerate(items, 1):
         yield item
         now = time.monotonic()

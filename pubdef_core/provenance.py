@@ -20,7 +20,7 @@ def file_digest(path: Path) -> str:
 
 
 def derive_seed(*names: str | int) -> int:
-    """Give each named use its own random stream, independent of the order in which work is done."""
+    """Derive a seed from names, so that a use's random numbers do not depend on what ran before it."""
     return int(digest(*names)[:15], 16)
 
 

@@ -26,14 +26,16 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
         aliases = [field.serialization_alias for field in cls.model_fields.values()]
-        for key in values if isinstance(values, dict) else ():
+        for key in values:
             if key not in cls.model_fields and key not in filter(None, aliases):
                 raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
         return values
 
     def settings(self) -> dict[str, Any]:
-        """The keys that differ from their defaults, so that a key added in a later release reruns nothing."""
+        """Return the keys that differ from their defaults, so that a new key changes no stored settings."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
@@ -44,7 +46,9 @@ def _parse_fraction(value: Any) -> Any:
         return value
     try:
         numerator, slash, denominator = value.partition("/")
-        return float(numerator) / (float(denominator) if slash else 1)
+        if not slash:
+            return float(value)
+        return float(numerator) / float(denominator)
     except (ValueError, ZeroDivisionError):
         raise ValueError(f"'{value}' is not a number such as 0.03 or a fraction such as 8/255") from None
 
@@ -73,17 +77,21 @@ def _number_as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def _number_as_square(value: Any) -> Any:
+    return (value, value) if isinstance(value, int) else value
+
+
 Number = Annotated[float, BeforeValidator(_parse_fraction)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 PixelDistance = Annotated[Number, AfterValidator(check_pixel_range)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Budget = Annotated[Number, AfterValidator(_check_linf)]
-"""In ℓ∞, whatever the study's norm."""
+"""An ℓ∞ budget, whatever norm is in use elsewhere."""
 Function = Annotated[str, AfterValidator(_check_function)]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Whole = Annotated[int, Field(ge=0, strict=True)]
 Text = Annotated[str, BeforeValidator(_number_as_text)]
 Name = Annotated[Text, AfterValidator(_check_name)]
-Size = Annotated[tuple[Count, Count], BeforeValidator(lambda v: (v, v) if isinstance(v, int) else v)]
+Size = Annotated[tuple[Count, Count], BeforeValidator(_number_as_square)]
 """Height and width. One number stands for both."""

@@ -11,7 +11,7 @@ Norm = Literal["linf", "l2"]
 
 
 def grey_levels(epsilon: float) -> int:
-    """The most whole 8-bit levels that fit in `epsilon`. The margin keeps a float32 8/255 at 8."""
+    """Count the whole 8-bit levels that fit in `epsilon`. The margin keeps a float32 8/255 at 8."""
     return math.floor(Fraction(float(epsilon)) * 255 + Fraction(1, 10_000))
 
 
@@ -23,7 +23,7 @@ def check_pixel_range(value: float) -> float:
 
 @dataclass(frozen=True)
 class ThreatModel:
-    """The ℓ2 ball of radius `epsilon`, for pixels in [0, 1], and the base of the others."""
+    """An attacker who may move an image by `epsilon` in ℓ2, with pixels in [0, 1]. Subclasses change that."""
 
     epsilon: float
     norm: ClassVar[str] = "l2"
@@ -48,10 +48,10 @@ class ThreatModel:
             raise ValueError(f"{problem}. The least is 1/255")
 
     def check_step(self, size: float) -> None:
-        """Raises where a step is so long that it must be a slip."""
+        """Raise a ValueError if a step is so long that it must be a mistake."""
 
     def measure(self, delta: np.ndarray) -> np.ndarray:
-        """From (image, ...) changes in grey levels to each image's distance."""
+        """Return each image's distance, given its (image, ...) changes in grey levels."""
         return np.array([np.linalg.norm(change.astype(np.float64)) for change in delta]) / 255
 
     def exceeded_by(self, delta: np.ndarray) -> np.ndarray:
@@ -61,11 +61,11 @@ class ThreatModel:
         return other.norm == self.norm and other.radius <= self.radius
 
     def scale(self, pixels: int) -> float:
-        """Times an ℓ∞ budget. It makes CIFAR's usual radius of 0.5 out of its usual 8/255."""
+        """The ratio of a budget in this norm to a like one in ℓ∞. On CIFAR it turns 8/255 into 0.5."""
         return math.sqrt(pixels) / 3.5
 
     def in_norm(self, norm: Norm | None, pixels: int) -> "ThreatModel":
-        """The budget that the field takes to be as large in another norm. None is this one's."""
+        """Convert to the budget that the field takes to be as large in another norm. None keeps this one."""
         if norm in (None, self.norm):
             return self
         return THREATS[norm](self.epsilon * THREATS[norm](0).scale(pixels) / self.scale(pixels))
@@ -79,7 +79,11 @@ class ThreatModel:
 
 
 class Linf(ThreatModel):
-    norm, symbol, longest_step = "linf", "ℓ∞", 1.0
+    """An attacker who may move each pixel by `epsilon`."""
+
+    norm = "linf"
+    symbol = "ℓ∞"
+    longest_step = 1.0
 
     @property
     def radius(self) -> float:
@@ -99,8 +103,9 @@ class Linf(ThreatModel):
         return 1.0
 
     def __str__(self) -> str:
-        whole = math.isclose(self.epsilon, self.radius, abs_tol=1e-6)
-        return f"{grey_levels(self.epsilon)}/255" if whole else super().__str__()
+        if math.isclose(self.epsilon, self.radius, abs_tol=1e-6):
+            return f"{grey_levels(self.epsilon)}/255"
+        return super().__str__()
 
     @property
     def meaning(self) -> str:
@@ -109,9 +114,10 @@ class Linf(ThreatModel):
 
 
 class Unbounded(ThreatModel):
-    """A minimum-norm attack goes as far as it must, and stops between two grey levels."""
+    """The threat of a minimum-norm attack, which goes as far as it must and may stop between grey levels."""
 
-    norm, on_grid = "none", False
+    norm = "none"
+    on_grid = False
 
     @property
     def stored_as(self) -> type:

@@ -1,1 +1,1 @@
-"""Data sets into uint8 stores, and batches out of them."""
+"""Stores of images and perturbations on disk, and augmented training batches from them."""

@@ -17,7 +17,9 @@ def shift_and_flip(x: Tensor, generator: torch.Generator, *, shift: int, flip: b
     draws = _rand(x, generator, 3, count, 1)
     top, left = (draws[:2] * (2 * shift + 1)).long()
     columns = torch.arange(width, device=x.device)
-    columns = left + (torch.where(draws[2] < 0.5, width - 1 - columns, columns) if flip else columns)
+    if flip:
+        columns = torch.where(draws[2] < 0.5, width - 1 - columns, columns)
+    columns = left + columns
     rows = (top + torch.arange(height, device=x.device)) * (width + 2 * shift)
     index = (rows[:, :, None] + columns[:, None, :]).view(count, 1, -1)
     return F.pad(x, (shift,) * 4).flatten(2).gather(2, index.expand(-1, channels, -1)).view(x.shape)
@@ -26,10 +28,13 @@ def shift_and_flip(x: Tensor, generator: torch.Generator, *, shift: int, flip: b
 def resized_crop(x: Tensor, generator: torch.Generator, *, min_area: float, flip: bool) -> Tensor:
     """Enlarge a random part, with an aspect ratio between 3:4 and 4:3, to the full size."""
     area, ratio, left, top, mirror = _rand(x, generator, 5, len(x))
-    area, ratio = min_area + (1 - min_area) * area, ((2 * ratio - 1) * math.log(4 / 3)).exp()
-    width, height = (area * ratio).sqrt().clamp(max=1), (area / ratio).sqrt().clamp(max=1)
-    zero, side = torch.zeros_like(area), 1 - 2 * ((mirror < 0.5) & flip)
-    theta = [width * side, zero, (2 * left - 1) * (1 - width), zero, height, (2 * top - 1) * (1 - height)]
+    area = min_area + (1 - min_area) * area
+    ratio = ((2 * ratio - 1) * math.log(4 / 3)).exp()
+    width = (area * ratio).sqrt().clamp(max=1)
+    height = (area / ratio).sqrt().clamp(max=1)
+    zero = torch.zeros_like(area)
+    sign = 1 - 2 * ((mirror < 0.5) & flip)
+    theta = [width * sign, zero, (2 * left - 1) * (1 - width), zero, height, (2 * top - 1) * (1 - height)]
     grid = F.affine_grid(torch.stack(theta, 1).view(-1, 2, 3), list(x.shape), align_corners=False)
     return F.grid_sample(x, grid, padding_mode="border", align_corners=False)
 
@@ -42,12 +47,13 @@ def colour_jitter(x: Tensor, generator: torch.Generator, strength: float) -> Ten
 
 
 def cutmix(x: Tensor, targets: Tensor, origin: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Yun et al. 2019, in two rounds of probability ½. `targets` are class probabilities.
+    """Apply CutMix (Yun et al. 2019) twice, each time with probability ½. `targets` are class probabilities.
 
-    An image takes its box from another image of the same `origin`, so streams never mix.
+    An image takes its box from another of the same `origin`, so clean images and different attacks never mix.
     """
     count, _, height, width = x.shape
-    unmixed, unmixed_targets = x, targets
+    unmixed = x
+    unmixed_targets = targets
     for _ in range(2):
         lot, applied, lam, *centre = _rand(x, generator, 5, count, 1)
         # Sorted by origin and then at random, each image's neighbour is a random one of its own kind.

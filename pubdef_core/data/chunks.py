@@ -1,6 +1,7 @@
 """Zarr arrays whose every chunk is written, checksummed and checked when read."""
 
 import hashlib
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,21 +18,34 @@ from pubdef_core.provenance import library_versions
 
 FORMAT = 1
 PACKED_FORMAT = 2
-"""Of a store whose files hold several chunks each. Any other keeps the format that earlier releases read."""
+"""The version of a store whose files hold several chunks each. Others keep 1, which earlier releases read."""
+
+
+def _fill_value(dtype: DTypeLike) -> str | float:
+    """Choose a value that real data never holds, since other programs read a missing chunk as that value."""
+    if dtype is str:
+        return ""
+    kind: np.dtype[Any] = np.dtype(dtype)
+    if kind.kind == "f":
+        return np.nan
+    return np.iinfo(kind).min
 
 
 class Chunked:
     """One array of a store, addressed by chunk. Trailing indices that are left out are 0."""
 
     def __init__(self, store: Path, name: str, *, writable: bool = False) -> None:
-        self.store, self.name = store, name
+        self.store = store
+        self.name = name
         try:
             array = zarr.open_array(store / name, mode="r+" if writable else "r", zarr_format=3)
         except (FileNotFoundError, ValueError) as error:
             raise DamagedArtifactError(store, f"its array '{name}' cannot be opened") from error
         # Zarr leaves out a chunk that is all fill value, which would make it look deleted.
         self.array = array.with_config({"write_empty_chunks": True})
-        self.grid = tuple(-(-size // chunk) for size, chunk in zip(array.shape, array.chunks, strict=True))
+        self.grid = tuple(
+            math.ceil(size / side) for size, side in zip(array.shape, array.chunks, strict=True)
+        )
         """How many chunks there are along each dimension."""
         self.per_file = np.floor_divide(array.shards or array.chunks, array.chunks)
         """How many of those one file holds."""
@@ -48,14 +62,11 @@ class Chunked:
         pack: int | None = None,
         separator: Literal["/", "."] = "/",
     ) -> "Chunked":
-        """`sizes` names the dimensions in order. One that `chunks` does not name is kept whole.
+        """Create an empty array. `sizes` names its dimensions in order; those not in `chunks` stay whole.
 
         With `pack`, a file holds that many chunks of samples, and is written by `write_pack`. The `separator`
         "." puts all files in one folder.
         """
-        # Other programs read a missing chunk as the fill value, so that is one which real data never holds.
-        kind: np.dtype[Any] = np.dtype(dtype)
-        fill = "" if dtype is str else np.nan if kind.kind == "f" else np.iinfo(kind).min
         chunk = {dimension: min(chunks.get(dimension, size), size) for dimension, size in sizes.items()}
         compressors = (ZstdCodec(level=1), Crc32cCodec())
         encoding: dict[str, Any] = {"chunks": tuple(chunk.values()), "compressors": compressors}
@@ -71,8 +82,8 @@ class Chunked:
             store / name,
             shape=tuple(sizes.values()),
             dimension_names=tuple(sizes),
-            dtype=str if dtype is str else kind,
-            fill_value=fill,
+            dtype=dtype,
+            fill_value=_fill_value(dtype),
             chunk_key_encoding={"name": "default", "separator": separator},
             overwrite=True,
             **encoding,
@@ -97,7 +108,7 @@ class Chunked:
         return DamagedArtifactError(self.store, f"chunk {self.file(*index).relative_to(self.store)} {state}")
 
     def _end(self, index: Sequence[int]) -> int:
-        """Where a chunk ends in its file. Zarr would read one that is absent as the fill value."""
+        """Return where a chunk ends in its file. Raise if it is absent, where Zarr would give fill values."""
         file = self.file(*index)
         if not file.exists():
             raise self._damaged(index, "is missing")
@@ -129,6 +140,7 @@ class Chunked:
         self.array.blocks[index] = values
 
     def holds(self, *index: int) -> bool:
+        """Whether the chunk is there and passes its checksum."""
         try:
             self.read(*index)
         except DamagedArtifactError:
@@ -148,21 +160,21 @@ class Chunked:
 def seal(
     store: Path, kind: str, attributes: Mapping[str, Any], **coordinates: Mapping[str, Sequence[str]]
 ) -> None:
-    """Write the group's attributes. Until then the folder is not a store.
+    """Finish a store by writing its attributes. Until then the folder cannot be opened as one.
 
     `coordinates` are, for each dimension, the names by which xarray selects along it.
     """
-    named = {
-        name: (dimension, values) for dimension, own in coordinates.items() for name, values in own.items()
-    }
-    for name, (dimension, values) in named.items():
-        Chunked.create(store, name, str, {dimension: len(values)}, {}).write(
-            np.array(values, np.dtypes.StringDType())
-        )
+    names = []
+    for dimension, columns in coordinates.items():
+        for name, values in columns.items():
+            array = Chunked.create(store, name, str, {dimension: len(values)}, {})
+            array.write(np.array(values, np.dtypes.StringDType()))
+            names.append(name)
     for leftover in list(store.glob("*/**/*.partial")) + list(store.glob("zarr.*.partial")):
         leftover.unlink()  # A write that was killed.
     header = {"format_version": FORMAT, "kind": kind, "versions": library_versions()}
-    header |= {"coordinates": " ".join(named)} if named else {}
+    if names:
+        header["coordinates"] = " ".join(names)
     (store / "zarr.json").unlink(missing_ok=True)
     zarr.create_group(store, attributes=header | dict(attributes))
     with warnings.catch_warnings():
@@ -172,6 +184,7 @@ def seal(
 
 
 def read_attributes(store: Path, kind: str | None = None) -> dict[str, Any]:
+    """Read a store's attributes, and refuse a folder that is no finished store of this `kind`."""
     if not store.is_dir():
         raise PubDefError(f"There is no store at {store}.")
     if store.suffix not in (".zarr", ".partial") and not (store / "zarr.json").exists():

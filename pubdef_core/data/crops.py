@@ -8,7 +8,9 @@ from pubdef_core.data.layout import is_small
 
 def padding(shape: tuple[int, ...]) -> int:
     """How far a crop may reach past a small image's edge: 4 pixels of 32."""
-    return min(shape[-2:]) // 8 if is_small(shape) else 0
+    if not is_small(shape):
+        return 0
+    return min(shape[-2:]) // 8
 
 
 def draw_crops(
@@ -16,7 +18,9 @@ def draw_crops(
 ) -> np.ndarray:
     """Draw (top, left, flip) for images of shape `stored` (n, C, H, W), reaching `shift` past the edges."""
     room = np.subtract(stored[-2:], shape[-2:])
-    return rng.integers((-shift, -shift, 0), (*(room + shift), int(flip)), (stored[0], 3), np.int16, True)
+    lowest = (-shift, -shift, 0)
+    highest = (*(room + shift), int(flip))
+    return rng.integers(lowest, highest, (stored[0], 3), np.int16, endpoint=True)
 
 
 def crop_and_flip(images: np.ndarray, crops: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -24,8 +28,9 @@ def crop_and_flip(images: np.ndarray, crops: np.ndarray, shape: tuple[int, ...])
     corners = crops[:, :2].astype(np.intp)
     overhang = (corners + shape[-2:] - images.shape[-2:]).max()
     pad = int(max(0, -corners.min(), overhang))
-    padded = np.pad(images, ((0, 0), (0, 0), (pad, pad), (pad, pad))) if pad else images
-    windows = sliding_window_view(padded, shape[-2:], axis=(2, 3))
+    if pad:
+        images = np.pad(images, ((0, 0), (0, 0), (pad, pad), (pad, pad)))
+    windows = sliding_window_view(images, shape[-2:], axis=(2, 3))
     cut = windows[np.arange(len(images)), :, corners[:, 0] + pad, corners[:, 1] + pad]
     mirrored = crops[:, 2] == 1
     cut[mirrored] = cut[mirrored][..., ::-1]

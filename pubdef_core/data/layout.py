@@ -1,11 +1,13 @@
-"""Sizes that follow from an image's shape. Planning uses them too, so this imports nothing heavy."""
+"""The sizes of a store's blocks and files, which follow from the images' shape. It imports no torch."""
+
+import math
 
 SMALL_IMAGE = 64 * 64
 """Up to this many pixels an image is augmented as CIFAR's are; above it, as ImageNet's are."""
 PACKED_FROM = 100
-"""Blocks of large images, from which a store of perturbations has several in each file."""
+"""From this many blocks of large images on, a store of perturbations packs several blocks into each file."""
 FEWEST_PACKS = 10
-"""For each copy, so that a store can still be cut into shards."""
+"""Each copy has at least this many packs, so that a store can still be cut into shards."""
 LARGEST_PACK = 50
 """In blocks. On ImageNet that is some 260 MB."""
 STORE_FILES = 25
@@ -24,7 +26,7 @@ def block_size(shape: tuple[int, ...]) -> int:
 
 
 def count_blocks(shape: tuple[int, ...], images: int) -> int:
-    return -(-images // block_size(shape))
+    return math.ceil(images / block_size(shape))
 
 
 def pack_size(shape: tuple[int, ...], images: int) -> int | None:
@@ -36,11 +38,15 @@ def pack_size(shape: tuple[int, ...], images: int) -> int | None:
 
 
 def files_per_unit(pack: int | None) -> int:
-    """The files and folders of one pack of perturbations, or of one block. Most stores have four arrays."""
-    return 4 if pack else 4 + CHUNK_FOLDERS
+    """Count the files and folders of one pack of perturbations, or of one block. Most have four arrays."""
+    if pack:
+        return 4
+    return 4 + CHUNK_FOLDERS
 
 
 def stored_training_shape(shape: tuple[int, int, int]) -> tuple[int, int, int]:
-    """Large training images keep a margin to crop from: 256 for 224. Small ones are padded when cropped."""
+    """Add a margin to crop from, such as 256 for 224. Small images need none: they are padded instead."""
+    if is_small(shape):
+        return shape
     channels, height, width = shape
-    return shape if is_small(shape) else (channels, height * 8 // 7, width * 8 // 7)
+    return channels, height * 8 // 7, width * 8 // 7

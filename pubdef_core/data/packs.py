@@ -28,7 +28,7 @@ def write_pack(file: Path, chunks: Sequence[Path], places: int) -> None:
 
 
 def end_of_chunk(file: Path, place: int, places: int) -> int | None:
-    """Where in the pack a chunk ends. None if the index names no bytes that the file has."""
+    """Return where a chunk ends in the pack, or None if the index names no bytes that the file has."""
     with file.open("rb") as pack:
         index = pack.seek(0, os.SEEK_END) - places * _ENTRY.size
         if index < 0:

@@ -73,7 +73,7 @@ class ImageStore:
         return list(self.attributes.get("files") or map(str, self.origins))
 
     def coordinates(self, count: int) -> dict[str, list[str]]:
-        """Of its first images, for a store that derives from them."""
+        """The class and file names of the first `count` images, for a store that derives from them."""
         return {
             "class_name": [self.task.classes[label] for label in self.labels[:count]],
             "file": self.files[:count],
@@ -87,7 +87,7 @@ class ImageStore:
 
 
 class AttackStore:
-    """Perturbations of one split. Indexing by sample gives attacked images of the first copy.
+    """Perturbations of one split, in one or more copies. Indexing gives attacked images of the first copy.
 
     They are uint8 (channel, y, x). A minimum-norm attack gives float32 on the same 0..255 scale.
     """
@@ -108,23 +108,26 @@ class AttackStore:
 
     @cached_property
     def crops(self) -> Chunked | None:
-        return Chunked(self.path, "crop") if self.attributes["cropped"] else None
+        if not self.attributes["cropped"]:
+            return None
+        return Chunked(self.path, "crop")
 
     def __len__(self) -> int:
         return int(self.delta.array.shape[1])
 
     def originals(self, block: int, copy: int = 0, clean: np.ndarray | None = None) -> np.ndarray:
         """The images that this copy was made from: the clean block under the copy's crop and flip."""
-        images = (self.clean.read(block) if clean is None else clean)[
-            : len(self) - self.clean.rows(block).start
-        ]
+        if clean is None:
+            clean = self.clean.read(block)
+        images = clean[: len(self) - self.clean.rows(block).start]
         if self.crops is None:
             return images
         return crop_and_flip(images, self.crops.read(copy, block)[0], self.clean.task.shape)
 
     def read(self, block: int, copy: int = 0, clean: np.ndarray | None = None) -> np.ndarray:
         """One block of attacked images. Pass the `clean` block if it is at hand."""
-        images, delta = self.originals(block, copy, clean), self.delta.read(copy, block)[0]
+        images = self.originals(block, copy, clean)
+        delta = self.delta.read(copy, block)[0]
         if delta.dtype.kind == "f":
             return images + delta
         # The sum lies in 0..255, so arithmetic modulo 256 gives it exactly.
@@ -151,6 +154,7 @@ def load_attack(path: str | PathLike[str]) -> AttackStore:
     """
     store = AttackStore(Path(path))
     for index in store.delta.indices():
-        if not (file := store.delta.file(*index)).exists():
+        file = store.delta.file(*index)
+        if not file.exists():
             raise DamagedArtifactError(store.path, f"chunk {file.relative_to(store.path)} is missing")
     return store

@@ -8,9 +8,13 @@ from pubdef_core.settings import Number, Section
 
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box", "bilinear-aliased"]
 INTERPOLATIONS = get_args(Interpolation)
-Crop = Annotated[
-    Literal["centre", "stretch", "own"], BeforeValidator(lambda v: "centre" if v == "center" else v)
-]
+
+
+def _spell_centre(value: object) -> object:
+    return "centre" if value == "center" else value
+
+
+Crop = Annotated[Literal["centre", "stretch", "own"], BeforeValidator(_spell_centre)]
 
 
 class Decoding(Section):
@@ -34,7 +38,7 @@ class Decoding(Section):
 
 
 class Task(Section):
-    """What every model must fit."""
+    """A classification task: the classes that a model must predict, and the images that it gets."""
 
     classes: list[str]
     shape: tuple[int, int, int]
@@ -44,4 +48,4 @@ class Task(Section):
     dataset: str | None = None
     """The named data set that the images come from, if any."""
     decoding: Decoding | None = Field(None, validation_alias="reading", serialization_alias="reading")
-    """How the pictures were read, where not in the default way. `own` is a way that no keys describe."""
+    """How the pictures were decoded, if not in the default way."""

@@ -1,1 +1,1 @@
-"""Stored predictions, and every figure that derives from them."""
+"""Stored predictions, tests of significance, and the game between defender and attacker."""

@@ -29,7 +29,8 @@ def _checked(payoff: ArrayLike) -> np.ndarray:
         raise PubDefError(f"{wanted}. Its rows differ in length, or hold something else.") from None
     if matrix.ndim != 2 or not matrix.size:
         raise PubDefError(f"{wanted}. Its shape is {matrix.shape}.")
-    if len(bad := np.argwhere(~np.isfinite(matrix))):
+    bad = np.argwhere(~np.isfinite(matrix))
+    if len(bad):
         row, column = bad[0]
         raise PubDefError(f"payoff[{row}, {column}] is {matrix[row, column]}. Every entry must be finite.")
     return matrix
@@ -41,7 +42,7 @@ def _as_mix(weights: np.ndarray) -> np.ndarray:
 
 
 def solve_game(payoff: ArrayLike) -> Equilibrium:
-    """Both players' optimal mixes. Rows are defenders, who maximise; columns are attacks.
+    """Find both players' optimal mixed strategies. Rows are defenders, who maximise; columns are attacks.
 
     The linear programme is: maximise v subject to Rᵀπ ≥ v, Σπ = 1, π ≥ 0. Its dual is the attacker's mix.
     """
@@ -60,5 +61,6 @@ def solve_game(payoff: ArrayLike) -> Equilibrium:
     )
     if not solution.success:
         raise PubDefError(f"The game could not be solved: {solution.message}")
-    defender, attacker = _as_mix(solution.x[:-1]), _as_mix(-solution.ineqlin.marginals)
+    defender = _as_mix(solution.x[:-1])
+    attacker = _as_mix(-solution.ineqlin.marginals)
     return Equilibrium(float(defender @ matrix @ attacker), defender, attacker)

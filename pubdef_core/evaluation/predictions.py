@@ -1,4 +1,4 @@
-"""The store of one model's predictions on every cell. Every table derives from these."""
+"""The store of one model's predictions on every cell. A cell is one attack from one source."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -15,7 +15,7 @@ Threat = Literal["clean", "transfer", "white-box", "leaked", "unbounded", "twin"
 OUTCOMES = ("right", "refused", "wrong")
 REFUSED = -1
 NO_CLASS_NAMES = ("another class", "(refused)")
-"""After a task's classes, they name every answer."""
+"""The names of the answers that are no class of the task."""
 
 
 class Scored(Section):
@@ -26,7 +26,7 @@ class Scored(Section):
     group: str = ""
     threat: Threat = "clean"
     store: str = ""
-    """Its path in the results."""
+    """The path of its store of perturbations."""
     in_paper: bool = False
     attacks_source: bool = False
     source_accuracy: float | None = None
@@ -44,20 +44,22 @@ class Scored(Section):
     clipped: float | None = None
     """The percentage of a user's adversarial images that exceeded the budget."""
     distance: float | None = None
-    """For imported images, the largest, in the study's norm."""
+    """For imported images, the largest distance from a clean image, in the threat model's norm."""
     passes: int | None = None
-    """In a search, the gradient passes that it has spent on each image."""
+    """The gradient passes on each image so far, for an attack that is run in instalments."""
     forward_passes: float | None = None
     backward_passes: float | None = None
-    """Those that the attack was counted to make, for one image."""
+    """The passes that the attack was counted to make, for one image."""
 
     @property
     def is_empty(self) -> bool:
-        """A white-box attack that found no gradient on any image has measured nothing."""
+        """Whether it is a white-box attack that found no gradient on any image, and so measured nothing."""
         return self.threat == "white-box" and self.stuck >= 100
 
 
 class Stopped(NamedTuple):
+    """A cell that was given up early, with its accuracy on the first `n` images."""
+
     cell: Scored
     accuracy: float
     n: int
@@ -75,27 +77,22 @@ def write_predictions(
     attributes: Mapping[str, Any],
     **sample: Sequence[str],
 ) -> None:
-    """For each cell, `predicted` is (row, sample) classes and `correct` is (sample,) probabilities."""
-    count, samples = {"cell": len(cells)}, {"sample": len(labels)}
-    stored = Chunked.create(
-        folder, "predicted", np.int32, count | {"voice": len(predicted[0])} | samples, {"cell": 1}
-    )
+    """Write a store. For each cell, `predicted` is (row, sample) classes and `correct` (sample,) chances."""
+    count = {"cell": len(cells)}
+    samples = {"sample": len(labels)}
+    sizes = count | {"voice": len(predicted[0])} | samples
+    stored = Chunked.create(folder, "predicted", np.int32, sizes, {"cell": 1})
     for number, rows in enumerate(predicted):
         stored.write(rows[None], number)
     Chunked.create(folder, "correct", np.float32, count | samples, {}).write(np.stack(correct))
     Chunked.create(folder, "labels", np.int64, samples, {}).write(labels)
     names = {key: [getattr(cell, key) for cell in cells] for key in ("source", "attack", "threat")}
-    seal(
-        folder,
-        "predictions",
-        {"cells": [cell.settings() for cell in cells], **attributes},
-        cell=names,
-        sample=sample,
-    )
+    described = {"cells": [cell.settings() for cell in cells], **attributes}
+    seal(folder, "predictions", described, cell=names, sample=sample)
 
 
 class Predictions:
-    """Cell 0 is the clean images.
+    """One model's stored predictions. Cell 0 is the clean images.
 
     `predicted` has one row for a single network. For an ensemble or a pool it has one for each member, or for
     each member and draw of weight noise, and an averaging ensemble's own answer comes last. That dimension is
@@ -115,7 +112,6 @@ class Predictions:
             Stopped(Scored(**row["cell"]), row["accuracy"], row["n"])
             for row in self.attributes.get("stopped", ())
         ]
-        """The cells that a race stopped early."""
         rule = self.attributes.get("abstention")
         self.abstention = Abstention(**rule) if rule else None
 
@@ -138,7 +134,8 @@ class Predictions:
     def answers(self, cell: int) -> np.ndarray:
         """One class for each image: an ensemble's mean, or a random model's commonest answer."""
         stored = self.predicted(cell)
-        if len(stored) == 1 or self.members[-1] < 0:
+        ends_with_average = self.members[-1] < 0
+        if len(stored) == 1 or ends_with_average:
             return np.maximum(stored[-1], REFUSED)
         return np.array([np.bincount(column).argmax() for column in stored.T])
 
@@ -158,19 +155,22 @@ class Predictions:
     def accuracy_without_leaked(self, cell: int) -> float | None:
         """A random member's accuracy, given that it is not one which the attacker held."""
         others = (self.members >= 0) & ~np.isin(self.members, self.cells[cell].leaked)
-        return float(100 * np.mean(self.predicted(cell)[others] == self.labels)) if others.any() else None
+        if not others.any():
+            return None
+        return float(100 * np.mean(self.predicted(cell)[others] == self.labels))
 
     def transfer_cells(self) -> list[int]:
         return [number for number, cell in enumerate(self.cells) if cell.threat == "transfer"]
 
     def worst_cell(self) -> int | None:
+        """The transfer cell of the lowest accuracy. If the model abstains, more wrong answers break a tie."""
         cells = self.transfer_cells()
         if self.abstention:
             cells.sort(key=self.unharmed_share)
         return min(cells, key=self.accuracy, default=None)
 
     def unharmed(self, cell: int) -> np.ndarray:
-        """Each image's chance of not being answered wrongly. The attacker goes by this."""
+        """Each image's chance of not being answered wrongly, which is what an attacker tries to lower."""
         if self.abstention:
             return 1.0 * (self.outcomes(cell) != "wrong")
         return np.asarray(self.correct[cell])
@@ -179,7 +179,7 @@ class Predictions:
         return round(100 * float(self.unharmed(cell).mean()), 10)
 
     def most_wrong_cell(self) -> int | None:
-        """It is the worst cell, unless the model abstains."""
+        """The transfer cell with the most wrong answers. It is the worst cell, unless the model abstains."""
         if not self.abstention:
             return self.worst_cell()
 
@@ -195,7 +195,7 @@ TRIALS = 32
 
 
 def majority(ballots: np.ndarray) -> np.ndarray:
-    """From (voter, sample) classes to the winners. A tie goes to the earliest voter among the tied."""
+    """Find the winner for each sample of (voter, sample) classes. A tie goes to the earliest tied voter."""
     support = np.stack([(ballots == row).sum(0) for row in ballots])
     return np.take_along_axis(ballots, support.argmax(0)[None], 0)[0]
 
@@ -203,20 +203,23 @@ def majority(ballots: np.ndarray) -> np.ndarray:
 def chance_of_correct(
     predicted: np.ndarray, labels: np.ndarray, policy: Policy, members: int, seed: int
 ) -> np.ndarray:
-    """`predicted` is (row, sample), with the same number of noise draws for each member in turn.
+    """Return each image's chance that a model of several members answers it correctly.
 
+    `predicted` is (row, sample), with the same number of noise draws for each member in turn.
     A random member's figure is exact. A vote of drawn members, or of noisy ones, is estimated.
     """
     if policy.rule == "random":
         return np.mean(predicted == labels, 0)
     if not policy.is_random:
         return (majority(predicted) == labels).astype(float)
-    rng, draws = np.random.default_rng(seed), len(predicted) // members
-    shape, hits = (policy.draw or members, len(labels)), np.zeros(len(labels))
+    rng = np.random.default_rng(seed)
+    draws = len(predicted) // members
+    shape = (policy.draw or members, len(labels))
+    hits = np.zeros(len(labels))
     for _ in range(TRIALS):
-        seats = rng.integers(members, size=shape) if policy.draw else np.arange(members)[:, None]
-        hits += (
-            majority(np.take_along_axis(predicted, seats * draws + rng.integers(draws, size=shape), 0))
-            == labels
-        )
+        voters = np.arange(members)[:, None]
+        if policy.draw:
+            voters = rng.integers(members, size=shape)
+        rows = voters * draws + rng.integers(draws, size=shape)
+        hits += majority(np.take_along_axis(predicted, rows, 0)) == labels
     return hits / TRIALS

@@ -26,7 +26,8 @@ def paired_interval(first: np.ndarray, second: np.ndarray, comparisons: int = 1)
 
     It is widened by Bonferroni's correction for the `comparisons` that could have been made.
     """
-    gains, n = first - second, len(first) + 2
+    gains = first - second
+    n = len(first) + 2
     centre = gains.sum() / n
     z = NormalDist().inv_cdf(1 - LEVEL / 2 / comparisons)
     half = z * math.sqrt(((np.square(gains).sum() + 1) / n - centre**2) / n)
@@ -34,21 +35,21 @@ def paired_interval(first: np.ndarray, second: np.ndarray, comparisons: int = 1)
 
 
 def clearly_above(higher: np.ndarray, lower: np.ndarray, comparisons: int = 1) -> bool:
-    """At the 5% level, with Bonferroni's correction for the `comparisons` that could have been made."""
+    """Whether `higher` exceeds `lower` at the 5% level, with Bonferroni's correction for `comparisons`."""
     return chance_of_gain(higher, lower) * comparisons < LEVEL
 
 
 class Lowest(NamedTuple):
-    """The lowest of a model's cells."""
+    """The cell in which a model's accuracy is lowest."""
 
     correct: np.ndarray
     """Each image's chance of being right in it."""
     cells: int
-    """How many it is the lowest of."""
+    """How many cells it is the lowest of."""
 
 
 class Difference(NamedTuple):
-    """In points, with its 95% interval and its two-sided p-value."""
+    """A difference of two accuracies in points, with its 95% interval and its two-sided p-value."""
 
     points: float
     low: float
@@ -57,7 +58,7 @@ class Difference(NamedTuple):
 
 
 def compare_lowest(first: Lowest, second: Lowest) -> Difference:
-    """The first accuracy less the second.
+    """Compare two models' lowest accuracies, as the first less the second.
 
     The lowest of many cells is low partly by chance. That flatters the other model, so the evidence that one
     model is ahead is corrected for the number of the other's cells.
