@@ -4,7 +4,7 @@ exclude_docs: "*.py"
 validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
 nav:
   - index.md
-  - Walk-throughs: [audit.md, reproduce.md, extend.md]
+  - Walk-throughs: [audit.md, reproduce.md, extend.md, core.md]
   - Reference:
       [study.md, keys.md, data.md, models.md, attacks.md, defenses.md, running.md, results.md, stores.md,
        papers.md]

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import shutil
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -200,3 +201,10 @@ def read_attributes(store: Path, kind: str | None = None) -> dict[str, Any]:
     if kind and attributes["kind"] != kind:
         raise PubDefError(f"{store} holds {attributes['kind']}, not {kind}.")
     return attributes
+
+
+def remove_store(store: Path, kind: str) -> None:
+    """Delete a finished store of this `kind`, if there is one. Anything else at that path is an error."""
+    if store.exists():
+        read_attributes(store, kind)
+        shutil.rmtree(store)

@@ -1,15 +1,16 @@
 """The stores of clean images and of perturbations."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from pubdef_core.data.chunks import Chunked, read_attributes, seal
+from pubdef_core.data.chunks import Chunked, read_attributes, remove_store, seal
 from pubdef_core.data.crops import crop_and_flip
 from pubdef_core.data.layout import block_size
 from pubdef_core.data.task import Task
@@ -84,6 +85,29 @@ class ImageStore:
 
     def read(self, block: int) -> np.ndarray:
         return self.images.read(block)
+
+
+def store_images(
+    path: str | PathLike[str], images: ArrayLike, labels: ArrayLike, classes: Sequence[str]
+) -> ImageStore:
+    """Write uint8 NCHW `images` and their class indices as a store, in place of any earlier one at `path`."""
+    path = Path(path)
+    images = np.asarray(images)
+    labels = np.asarray(labels)
+    if images.dtype != np.uint8 or images.ndim != 4 or not images.size:
+        raise PubDefError(f"images must be uint8 (N, C, H, W), and these are {images.dtype} {images.shape}.")
+    are_indices = labels.dtype.kind in "iu" and np.isin(labels, range(len(classes))).all()
+    if labels.shape != (len(images),) or not are_indices:
+        raise PubDefError(
+            f"labels must be {len(images)} integers in 0..{len(classes) - 1}, one for each image."
+        )
+    task = Task(classes=list(classes), shape=images.shape[1:])
+    size = block_size(task.shape)
+    blocks = (images[start : start + size] for start in range(0, len(images), size))
+    index = np.arange(len(images))
+    remove_store(path, "images")
+    write_images(path, blocks, labels=labels, index=index, shape=task.shape, task=task, attributes={})
+    return ImageStore(path)
 
 
 class AttackStore:
