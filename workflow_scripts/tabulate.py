@@ -14,13 +14,16 @@ from pubdef_core.files import write_json
 
 def _draw(results: Results, folder: Path) -> None:
     tables = results.tables
-    if results.sweep or len(tables["effort"]):
-        from pubdef.report import figures  # Importing matplotlib takes a while.
+    if not (results.sweep or len(tables["effort"]) or len(tables["price"])):
+        return
+    from pubdef.report import figures  # Importing matplotlib takes a while.
 
-        if results.sweep:
-            figures.save_figure(figures.budget_curves(tables["epsilon"], results.facts), folder / "epsilon")
-        if len(tables["effort"]):
-            figures.save_figure(figures.effort_curves(tables["effort"]), folder / "effort")
+    if results.sweep:
+        figures.save_figure(figures.budget_curves(tables["epsilon"], results.facts), folder / "epsilon")
+    if len(tables["effort"]):
+        figures.save_figure(figures.effort_curves(tables["effort"]), folder / "effort")
+    if len(tables["price"]):
+        figures.save_figure(figures.price_curves(tables["price"]), folder / "price")
 
 
 def write_tables(results: Results, folder: Path) -> None:

@@ -101,7 +101,8 @@ def hardening(start: str, images: int) -> Keys:
     return HARDENING | {"init": start} | _length(HARDENING_IMAGES, images)
 
 
-def _hardened_defenses(images: int) -> dict[str, Keys]:
+def hardened_defenses(images: int) -> dict[str, Keys]:
+    """The hardened model and its alternatives."""
     defenses = {HARDENED: hardening(DEPLOYED, images)}
     for name, share in ALTERNATIVES.items():
         defenses[name] = (
@@ -175,7 +176,7 @@ def audit_study(
     if trains:
         study["validation_images"] = VALIDATION_IMAGES
     if harden:
-        study["defenses"] |= _hardened_defenses(training_images)
+        study["defenses"] |= hardened_defenses(training_images)
         study["twins"] = [HARDENED]
     return study | {key: said for key, said in (("doubts", picked.doubts), ("notes", picked.notes)) if said}
 

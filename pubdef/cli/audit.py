@@ -12,6 +12,7 @@ from typing import Any
 
 from pubdef.audit.recipe import DEPLOYED, HARDENED
 from pubdef.cli import audit_options, init, run
+from pubdef.cli.hardening_time import hardening_time
 from pubdef.inputs.data.readers.function import calling_once
 from pubdef.run import history
 from pubdef.run.results_folder import require_own
@@ -85,6 +86,10 @@ def main(args: Namespace) -> int:
             earlier.make_way_for(plan)
         _write(text, file, args)
         status = run.to_verdict(args)
+        if status in (0, run.FAILED) and not args.harden:
+            estimate = hardening_time(study, plan, file)
+            if estimate:
+                print(estimate)
     if status == 1:
         print(audit_options.KEYS_AS_OPTIONS, file=sys.stderr)
     return status

@@ -149,7 +149,12 @@ def measure(plan: Plan, work: Iterable[Work]) -> tuple[dict[str, float], str]:
     return minutes, how + timing.caveat
 
 
+def place() -> str:
+    """What `measure` gives minutes for."""
+    return "one core" if gpu_problem() else "one GPU"
+
+
 def in_words(minutes: Mapping[str, float], cores: int) -> str:
     workers = cores if gpu_problem() else 1
-    place = f"{cores} core(s)" if gpu_problem() else "one GPU"
-    return f"This takes about {max(1, math.ceil(sum(minutes.values()) / workers))} minute(s) on {place}."
+    where = f"{cores} core(s)" if gpu_problem() else "one GPU"
+    return f"This takes about {max(1, math.ceil(sum(minutes.values()) / workers))} minute(s) on {where}."

@@ -7,6 +7,7 @@ from textwrap import fill
 from typing import Any
 
 VERDICT = "tables/verdict.json"
+HARDEN = "If that is too low, run `pubdef audit` with --harden, on the torch model and its training images."
 LONGEST_SOURCE = 45
 LADDER = {
     "clean": "no attack",

@@ -84,6 +84,26 @@ def effort_curves(frame: pd.DataFrame) -> Figure:
     return figure
 
 
+def price_curves(frame: pd.DataFrame) -> Figure:
+    """Worst-case against clean accuracy: a point for each model, with the worst case's 95% interval."""
+    figure = Figure(figsize=(4.4, 3.4))
+    axes = figure.subplots()
+    for _, curve in frame.groupby("made_from", sort=False):
+        by_robustness = curve.sort_values("worst")
+        axes.plot(by_robustness["clean"], by_robustness["worst"], color=COLOURS[6], linewidth=1)
+    points = []
+    for row in frame.itertuples():
+        interval = [[max(0, row.worst - row.worst_ci_low)], [max(0, row.worst_ci_high - row.worst)]]
+        marker = "s" if row.defense == row.made_from else "o"
+        points.append(axes.errorbar(row.clean, row.worst, interval, marker=marker, linewidth=1, capsize=3))
+    axes.set(xlabel="accuracy with no attack (%)", ylabel="worst-case accuracy (%)")
+    axes.set_ylim(bottom=0)
+    axes.margins(x=0.15)
+    axes.grid()
+    figure.legend(points, map(str, frame["defense"]), loc="outside upper center", ncols=2)
+    return figure
+
+
 def heat_map(
     frame: pd.DataFrame,
     *,

@@ -2,9 +2,10 @@
 
 TABLES = (
     *("summary", "grid", "attacks", "classes", "effort", "seeds", "epsilon", "differences", "before-after"),
-    *("seen", "table-1", "table-11", "sources", "pools", "distortion", "abstention", "game", "simple_game"),
+    *("seen", "table-1", "table-11", "sources", "pools", "distortion", "abstention", "price"),
+    *("game", "simple_game"),
 )
-PLOTS = ("epsilon.png", "epsilon.pdf", "effort.png", "effort.pdf")
+PLOTS = ("epsilon.png", "epsilon.pdf", "effort.png", "effort.pdf", "price.png", "price.pdf")
 TABLE_FILES = (
     *("verdict.json", "junit.xml", "model-card.md", "images.csv", "game.json", "simple_game.json", *PLOTS),
     *(f"{table}.{suffix}" for table in TABLES for suffix in ("csv", "md", "tex")),

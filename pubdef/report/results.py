@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from pubdef.inputs.models.card import read_card
-from pubdef.report import abstention, breakdowns, comparison, ranking
+from pubdef.report import abstention, breakdowns, comparison, price, ranking
 from pubdef.report.grid import grid_frame, summary_frame
 from pubdef.report.queries import query_rows
 from pubdef.study.facts import Facts
@@ -37,6 +37,7 @@ CAPTIONS = {
     "sources": "Each source's own accuracy (%), clean and under the strongest attack on it.",
     "pools": "Accuracy (%) when the attacker holds some members, with and without those members.",
     "distortion": "Mean ℓ2 distortion of the attacks that are not held to ε, with pixels from 0 to 1.",
+    "price": "Clean and worst-case accuracy (%) of a model, and of each one hardened from it.",
     "before-after": "Clean and worst-case accuracy (%) before and after fine-tuning.",
 }
 
@@ -146,5 +147,6 @@ class Results:
             "sources": breakdowns.sources_frame(self.predictions, self.source_accuracies),
             "pools": breakdowns.pools_frame(self.predictions),
             "distortion": breakdowns.distortion_frame(self.predictions, self.facts.unbounded),
+            "price": price.price_frame(summary, self.facts),
             "before-after": breakdowns.before_after_frame(summary, self.facts.origins),
         }

@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from pubdef.report import abstention, versions
+from pubdef.report import abstention, price, versions
 from pubdef.report.breakdowns import weakest_classes
+from pubdef.report.console import HARDEN
 from pubdef.report.grid import Z, balanced, own_white_box, wilson
 from pubdef.report.results import Results
 from pubdef.report.sanity_checks import DOUBTS, all_diagnostics, doubts, gains_over, harmed_classes
@@ -108,8 +109,14 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
         yield "There is no verdict: no attack in this study is a transfer attack."
         yield "Every source is the target itself or a leaked part of it, or every attack exceeds ε."
         return
-    name, best = ranked[0], rows[ranked[0]]
-    leads = " holds up best. It" if ranked[1:] and best["worst"] > rows[ranked[1]]["worst"] else ""
+    curve = results.tables["price"]
+    name = ranked[0]
+    leads = ""
+    if len(curve) and facts.judged in ranked:  # None of them is the best: each has its price.
+        name = str(facts.judged)
+    elif ranked[1:] and rows[name]["worst"] > rows[ranked[1]]["worst"]:
+        leads = " holds up best. It"
+    best = rows[name]
     share = f"{best['worst']:.1f}% of the images"
     fares = f"keeps {share}" if "abstention" in best else f"gets {share} right"
     yield (
@@ -130,7 +137,8 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
             f"Where each class counts alike, {name} gets {best['balanced_worst']:.1f}% at worst, "
             f"and {best['balanced']:.1f}% with no attack."
         )
-    if ranked[1:]:
+    yield from price.sentences(curve)
+    if ranked[1:] and curve.empty:
         # The order came from these same images, so the test is two-sided.
         close = (
             ""
@@ -158,6 +166,10 @@ def _sentences(results: Results, rows: Mapping[str, Row]) -> Iterator[str]:
             yield f"The ancestor of {own} {verb} the public backbone {ancestor}."
 
 
+def _export(name: str) -> str:
+    return f"In the report's folder, `pubdef export defenses/{name}` writes out {name}."
+
+
 def _advice(results: Results, rows: Mapping[str, Row], kinds: set[str], failed: bool) -> str:
     """`kinds` are the doubts about the models that the gate judges."""
     facts, scores = results.facts, results.predictions
@@ -183,23 +195,25 @@ def _advice(results: Results, rows: Mapping[str, Row], kinds: set[str], failed: 
         and rows[name]["trusted"]
         and rows[name]["passed"] is not False
     ]
+    if failed and fit and facts.judged:
+        return f"{fit[0]} clears the gate. If its clean accuracy will do, deploy that. {_export(fit[0])}"
     if failed and fit:
         return f"The gate holds every model. To judge {fit[0]} alone, add --config judged={fit[0]}"
     if failed and facts.origins:
         return "Harden for more epochs or on more images, or add the test images that would decide."
+    if len(fit) > 1 and len(results.tables["price"]):
+        choices = f"{', '.join(fit[:-1])} and {fit[-1]}"
+        return f"Of {choices}, deploy the most robust whose clean accuracy will do. {_export(fit[0])}"
     if fit:
         best = max(fit, key=lambda name: rows[name]["worst"] or 0)
-        return (
-            f"If its clean accuracy will do, deploy {best}. "
-            f"In the report's folder, run `pubdef export defenses/{best}`."
-        )
+        return f"If its clean accuracy will do, deploy {best}. {_export(best)}"
     if facts.origins:
         return "Keep the model that you have, or harden it for more epochs or on more images."
     if facts.fail_below is not None and not failed:
         return "Keep the weights private, and audit each new release."
     if not failed and all(row["clean"] - (row["worst"] or 0) < SMALL_LOSS for row in rows.values()):
         return "These attackers do little harm. Keep the weights private, and audit each new release."
-    return "If that is too low, run `pubdef audit` with --harden, on the torch model and its training images."
+    return HARDEN
 
 
 def verdict(results: Results) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""One version of a user's model against another, and the budget at which each breaks."""
+"""One model of a user's against another, and the budget at which each breaks."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,33 @@ from pubdef_core.threats import THREATS
 
 NEAR_ZERO = 10.0
 """Worst cases below this cannot tell two models apart."""
+PREVIOUS = "previous"
+"""The name of a model's earlier version. Any other two models of a user's are alternatives."""
+SIDES = {"clean": "clean accuracy", "worst": "worst case"}
+
+
+class Wording(NamedTuple):
+    differs: str
+    alike: str
+    higher: str
+    lower: str
+    lost: str
+
+
+AS_VERSIONS = Wording(
+    differs="Against {other}, {name} has clearly changed",
+    alike="Against {other}, {name} has not clearly changed",
+    higher="rose",
+    lower="fell",
+    lost="It newly fails on {} clean and {} attacked image(s).",
+)
+AS_ALTERNATIVES = Wording(
+    differs="{name} clearly differs from {other}",
+    alike="{name} does not clearly differ from {other}",
+    higher="is higher",
+    lower="is lower",
+    lost="It fails on {} clean and {} attacked image(s) that {other} gets right.",
+)
 
 
 def changes(results: Results) -> list[dict[str, Any]]:
@@ -48,24 +75,29 @@ def _breaking_point(results: Results, name: str) -> str:
     return f"{name} breaks at {budget}" + (" or below" if len(broken) == len(rows) else "")
 
 
+def _comparison(entry: dict[str, Any], wording: Wording) -> Iterator[str]:
+    names = {"name": entry["defense"], "other": entry["compared_with"]}
+    clear = []
+    lost = []
+    for side, words in SIDES.items():
+        row = entry.get(side, {})
+        lost.append(len(row.get("newly_failing", ())))
+        if row.get("clear"):
+            how = wording.higher if row["difference"] > 0 else wording.lower
+            interval = f"95% interval {row['ci_low']:+.0f} to {row['ci_high']:+.0f}"
+            clear.append(f"its {words} {how} by {abs(row['difference']):.1f} points ({interval})")
+    if clear:
+        yield f"{wording.differs.format(**names)}: {', and '.join(clear)}."
+    else:
+        yield f"{wording.alike.format(**names)}, in clean accuracy or in its worst case."
+    yield wording.lost.format(*lost, **names)
+
+
 def sentences(results: Results, found: list[dict[str, Any]]) -> Iterator[str]:
-    words = {"clean": "clean accuracy", "worst": "worst case"}
     for entry in found:
-        name, other = entry["defense"], entry["compared_with"]
-        sides = {side: entry[side] for side in words if side in entry}
-        moved = [
-            f"its {words[side]} {'rose' if row['difference'] > 0 else 'fell'} by "
-            f"{abs(row['difference']):.1f} points "
-            f"(95% interval {row['ci_low']:+.0f} to {row['ci_high']:+.0f})"
-            for side, row in sides.items()
-            if row["clear"]
-        ]
-        if moved:
-            yield f"Against {other}, {name} has clearly changed: {', and '.join(moved)}."
-        else:
-            yield f"Against {other}, {name} has not clearly changed, in clean accuracy or in its worst case."
-        lost = [len(sides.get(side, {}).get("newly_failing", ())) for side in words]
-        yield f"It newly fails on {lost[0]} clean and {lost[1]} attacked image(s)."
+        name = entry["defense"]
+        other = entry["compared_with"]
+        yield from _comparison(entry, AS_VERSIONS if other == PREVIOUS else AS_ALTERNATIVES)
         worst = (
             scores.accuracy(scores.worst_cell() or 0)
             for scores in map(results.predictions.__getitem__, (name, other))

@@ -218,7 +218,7 @@ def test_a_comparison_leads_with_what_changed_and_lists_what_was_lost(tmp_path):
     )
     assert "worst case" not in verdict["summary"][0] and "--sweep 2/255 4/255" in verdict["summary"][2]
     assert verdict["changes"][0]["clean"]["newly_failing"] == list(map(str, range(160, 180)))
-    assert "Newly wrong with no attack: 20 images" in text
+    assert "Wrong with no attack, where previous is right: 20 images" in text
 
 
 def test_no_model_is_advised_beside_a_failed_gate(tmp_path):
