@@ -1,1 +1,1 @@
-"""A user's images into stores, and models from any origin into Classifiers."""
+"""Reads a user's images, and loads models from any origin as Classifiers."""

@@ -48,7 +48,9 @@ def _plain(name: str) -> str:
 @cache
 def _lookups() -> tuple[dict[str, set[int]], ...]:
     """Indices by exact name, by main name, and by any synonym."""
-    exact, main, synonym = (defaultdict[str, set[int]](set) for _ in range(3))
+    exact = defaultdict[str, set[int]](set)
+    main = defaultdict[str, set[int]](set)
+    synonym = defaultdict[str, set[int]](set)
     for index, (name, (wnid, synonyms)) in enumerate(zip(imagenet_names(), _synsets().items(), strict=True)):
         exact[name].add(index)
         for alias in (wnid, name, synonyms[0], ", ".join(synonyms)):
@@ -70,4 +72,4 @@ def imagenet_index(name: str) -> int | None:
     if len(matches) > 1:
         options = " or ".join(f"'{imagenet_names()[i]}' ({imagenet_wnids()[i]})" for i in matches)
         raise PubDefError(f"'{name}' names more than one ImageNet class. Write {options}.")
-    return matches[0] if matches else None
+    return next(iter(matches), None)

@@ -137,7 +137,7 @@ def test_a_real_hugging_face_dataset(handing, form):
     dataset = read_dataset(handing(lambda: splits))
     assert dataset.classes.names == NAMES
     assert np.array_equal(pixels_of(dataset), PIXELS[6:])
-    with pytest.raises(PubDefError, match="Of a stream"):
+    with pytest.raises(PubDefError, match="For a streaming dataset"):
         handing(rows.to_iterable_dataset)
 
 

@@ -1,1 +1,1 @@
-"""Folders, tables, archives and named data sets, as splits of uint8 images."""
+"""Reads folders, tables, archives and named data sets as splits of uint8 images."""

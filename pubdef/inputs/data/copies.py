@@ -1,4 +1,4 @@
-"""Which images of a data set are the same picture, whatever their names and formats."""
+"""Finds the images of a data set that are the same picture, whatever their names and formats."""
 
 import hashlib
 import os
@@ -30,7 +30,7 @@ T = TypeVar("T")
 Pair = tuple[int, int]
 
 COPIES_REVISION = 3
-"""Of what counts as a copy. Raise it with any change to that."""
+"""Raise it whenever the definition of a copy changes, so that cached results are made again."""
 _ORDER: tuple[Split, ...] = ("train", "validation", "test")
 _THREADS = min(8, os.cpu_count() or 1)
 _AT_ONCE = 64
@@ -38,20 +38,20 @@ _AT_ONCE = 64
 
 @dataclass(frozen=True)
 class Contents:
-    """What their content says of some images. Each array has one entry for each image."""
+    """Which images are copies of each other. Each array has one entry for each image."""
 
     groups: np.ndarray
-    """A number that copies share, and copies of copies."""
+    """Images with the same number are copies, directly or through a chain of copies."""
     checksums: np.ndarray
     """A uint64 that only exact copies share, on any machine and among any other images."""
 
 
 _known: dict[str, Contents] = {}
-"""What this process has found, since the cache may be read-only."""
+"""Results are kept in memory too, since the cache folder may be read-only."""
 
 
 def _each(work: Callable[[Picture], T], parts: Sequence[Part], rows: np.ndarray) -> Iterator[T]:
-    """Apply `work` to these rows, which ascend and count on from one part to the next."""
+    """Apply `work` to the pictures in these rows. The rows ascend, and are numbered through all the parts."""
     start = 0
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(_THREADS) as pool:
         for part in parts:
@@ -63,11 +63,14 @@ def _each(work: Callable[[Picture], T], parts: Sequence[Part], rows: np.ndarray)
             pictures = part.pictures(index, Path(scratch))
             for _ in track(range(0, len(index), _AT_ONCE), "Looking for copies, batch"):
                 batch = list(islice(pictures, _AT_ONCE))
-                yield from pool.map(work, batch) if part.files else map(work, batch)
+                if part.files:  # Only decoding gains from threads.
+                    yield from pool.map(work, batch)
+                else:
+                    yield from map(work, batch)
 
 
 def _exact_pairs(sketches: Sequence[Sketch]) -> Iterator[Pair]:
-    """Each exact copy, with the first image that has its checksum."""
+    """Pair each exact copy with the first image that has its checksum."""
     originals: dict[bytes, int] = {}
     for row, found in enumerate(sketches):
         original = originals.setdefault(found.checksum, row)
@@ -76,7 +79,10 @@ def _exact_pairs(sketches: Sequence[Sketch]) -> Iterator[Pair]:
 
 
 def _candidate_pairs(sketches: Sequence[Sketch], labels: np.ndarray, first: int) -> Iterator[Pair]:
-    """Images that have different labels are never paired: a scratch may be all that tells them apart."""
+    """Pair each image from row `first` on with earlier ones of its class that have a similar sketch.
+
+    Images that have different labels are never paired: a scratch may be all that tells them apart.
+    """
     classes = defaultdict[int, dict[int, np.ndarray]](dict)
     met = set()
     for row, (found, label) in enumerate(zip(sketches, labels.tolist(), strict=True)):
@@ -91,6 +97,7 @@ def _candidate_pairs(sketches: Sequence[Sketch], labels: np.ndarray, first: int)
 
 
 def _groups(count: int, pairs: Sequence[Pair]) -> np.ndarray:
+    """Number the images so that those which the pairs connect share a number."""
     if not pairs:
         return np.arange(count, dtype=np.int64)
     # SciPy is slow to import, and most data has no copies.
@@ -107,9 +114,9 @@ def _checksums(sketches: Sequence[Sketch]) -> np.ndarray:
 
 
 def examine(parts: Sequence[Part], white: int = WHITE) -> Contents:
-    """The images of these parts, one part after another.
+    """Find the copies among the images of these parts, which are numbered one part after another.
 
-    Near-copies are sought for the images of the last part, among all the others.
+    Exact copies are found everywhere. Near-copies are found only if one of the two is in the last part.
     """
     labels = np.concatenate([part.labels for part in parts])
     sketches = list(_each(partial(sketch, white=white), parts, np.arange(len(labels))))
@@ -122,7 +129,7 @@ def examine(parts: Sequence[Part], white: int = WHITE) -> Contents:
 
 
 def _examine_once(signature: str, parts: Sequence[Part], white: int) -> Contents:
-    """`examine`, done once for each state of the data."""
+    """Return the cached result of `examine`, or compute it if the data has changed."""
     labels = [hashlib.sha256(part.labels.tobytes()).hexdigest() for part in parts]
     key = digest(COPIES_REVISION, signature, labels, [part.files for part in parts], white)
     if key in _known:
@@ -140,7 +147,7 @@ def _examine_once(signature: str, parts: Sequence[Part], white: int) -> Contents
 
 
 def contents_of(dataset: Dataset, spec: DataSpec) -> dict[Split, Contents]:
-    """For each part of a user's data. A public data set is taken as it is published, and has none."""
+    """Find the copies in a user's data, by part. A public data set is used as published, and gives {}."""
     if spec.name:
         return {}
     parts = dict(dataset.parts)
@@ -161,7 +168,7 @@ def contents_of(dataset: Dataset, spec: DataSpec) -> dict[Split, Contents]:
 
 
 def contents_of_array(images: np.ndarray, labels: np.ndarray) -> Contents:
-    """`images` are uint8 NCHW."""
+    """Find the copies among uint8 NCHW `images`."""
     if images.shape[1] not in (1, 3):  # They are no pictures, so their channels are laid one under another.
         images = images.reshape(len(images), 1, -1, images.shape[3])
     return examine([Part.of_array(lambda: images.transpose(0, 2, 3, 1), labels)])

@@ -1,4 +1,4 @@
-"""What every reader gives: labels at once, and pixels only when they are asked for."""
+"""The types that every reader returns. Labels are read at once, and pixels only when they are needed."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from pubdef_core.errors import PubDefError
 Picture = np.ndarray | Path
 """An image file, or uint8 pixels of shape (H, W, C)."""
 ANY_LAYOUT = (
-    "Any other layout can be read by a function of yours that returns a torch or Hugging Face dataset. "
-    "Give FILE.py:FUNCTION in the place of the images, or as data.function."
+    "For any other layout, write a function that returns a torch or Hugging Face dataset. "
+    "Give it as FILE.py:FUNCTION in place of the images, or as data.function in a study."
 )
 
 
@@ -23,7 +23,7 @@ class MissingDataError(PubDefError):
 
 @dataclass(frozen=True)
 class Part:
-    """Images that their origin keeps together, such as its training images."""
+    """One split as the data comes, such as its train/ folder. PubDef may divide it further."""
 
     labels: np.ndarray
     pictures: Callable[[np.ndarray, Path], Iterator[Picture]]
@@ -53,11 +53,14 @@ class Classes:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A data set as a reader finds it, before it is split or decoded."""
+
     classes: Classes
     parts: dict[Split, Part]
     signature: Callable[[], str]
+    """Computes a hash that changes whenever the images or the labels do."""
     shape: tuple[int, int, int] | None = None
     """The task's shape unless the study says otherwise. None leaves it to the image files."""
     root: Path = Path()
     spare_validation: Part | None = None
-    """Validation files that no split uses, since nothing is trained. Their copies are still no test."""
+    """Validation files of data that has no training images. Test images that copy them are left out."""

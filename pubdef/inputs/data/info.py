@@ -1,4 +1,4 @@
-"""What planning knows of the data. It imports no torch and uses no network."""
+"""Describes the data for planning: its sizes, shape and signature. It needs no torch and no network."""
 
 from typing import get_args
 
@@ -6,18 +6,23 @@ import numpy as np
 
 from pubdef.inputs.data.dataset import Dataset, MissingDataError, Part
 from pubdef.inputs.data.readers import read_dataset
-from pubdef.inputs.data.readers.named import PUBLISHED, published_sizes
+from pubdef.inputs.data.readers.named import PUBLISHED, Published, published_sizes
 from pubdef.inputs.data.settings import DatasetInfo, DataSpec, Split
 from pubdef.inputs.data.shapes import PHOTO_SHAPE, chosen_shape, task_shape
 from pubdef.inputs.data.splits import Selection, fair_sample, is_split_by_content, select_splits, splits_of
 from pubdef_core.provenance import digest
 
+_UNKNOWN = Published(classes=10, shape=PHOTO_SHAPE, sizes={})
+"""What a dry run assumes of a user's data while it is absent."""
+
 
 def dataset_info(spec: DataSpec) -> DatasetInfo:
-    """Absent data gives estimates and `missing`. Data that is present and unusable is an error."""
+    """Describe the data. If it is absent, the sizes are estimates and `missing` says why."""
     try:
-        if spec.name and (sizes := published_sizes(spec)):
-            return _from_sizes(spec, sizes)
+        if spec.name:
+            sizes = published_sizes(spec)
+            if sizes:
+                return _from_sizes(spec, sizes)
         dataset = read_dataset(spec)
     except MissingDataError as error:
         return _from_sizes(spec, _estimate(spec), missing=str(error))
@@ -45,11 +50,14 @@ def _untested(dataset: Dataset, test: Selection) -> list[str]:
 
 
 def _sizes(splits: dict[Split, Selection]) -> dict[Split, int]:
-    return {split: len(splits[split].index) if split in splits else 0 for split in get_args(Split)}
+    sizes: dict[Split, int] = dict.fromkeys(get_args(Split), 0)
+    for split, selection in splits.items():
+        sizes[split] = len(selection.index)
+    return sizes
 
 
 def _estimate(spec: DataSpec) -> dict[Split, int]:
-    """Sizes for absent data, with room for whatever the study asks of it."""
+    """Guess the sizes of absent data, large enough for the splits that the study asks for."""
     if spec.name:
         return PUBLISHED[spec.name].sizes
     test = spec.test_size or 1_000
@@ -62,18 +70,24 @@ def _estimate(spec: DataSpec) -> dict[Split, int]:
 
 
 def _from_sizes(spec: DataSpec, sizes: dict[Split, int], missing: str | None = None) -> DatasetInfo:
-    facts = PUBLISHED[spec.name] if spec.name else None
+    """Describe data that is not read, by splitting empty parts of these sizes."""
+    facts = _UNKNOWN
+    if spec.name:
+        facts = PUBLISHED[spec.name]
     parts = {}
     for name, size in sizes.items():
-        tracks = np.arange(size) // facts.frames if facts and facts.frames and name == "train" else None
+        tracks = None
+        if facts.frames and name == "train":
+            tracks = np.arange(size) // facts.frames
         parts[name] = Part(np.zeros(size, np.int8), lambda *_: iter(()), tracks=tracks)
-    if spec.classes:
-        classes = 1000 if spec.classes == "imagenet" else len(spec.classes)
-    else:
-        classes = facts.classes if facts else 10
+    classes = facts.classes
+    if spec.classes == "imagenet":
+        classes = 1000
+    elif spec.classes:
+        classes = len(spec.classes)
     return DatasetInfo(
         classes=classes,
-        shape=chosen_shape(spec, facts.shape if facts else PHOTO_SHAPE),
+        shape=chosen_shape(spec, facts.shape),
         sizes=_sizes(select_splits(parts, spec)),
         signature=spec.name or "absent",
         missing=missing,

@@ -1,4 +1,7 @@
-"""The items of a torch or Hugging Face dataset, as pictures and labels."""
+"""Reads the items of a torch or Hugging Face dataset as pictures and labels.
+
+Error messages start in lower case, since the caller puts the item's name before them.
+"""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -8,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
+from pubdef.inputs.data.pixels import decode
 from pubdef_core.errors import PubDefError
 
 IMAGE_KEYS = ("image", "img", "images", "pixel_values", "x")
@@ -19,12 +23,14 @@ _ROUNDING = 1e-4
 def _as_array(value: Any) -> np.ndarray:
     if hasattr(value, "detach"):  # A tensor. NumPy has no bfloat16.
         value = value.detach().cpu()
-        value = value.float() if value.is_floating_point() else value
+        if value.is_floating_point():
+            value = value.float()
         return np.asarray(value.numpy())
     return np.asarray(value)
 
 
 def _levels(pixels: np.ndarray) -> np.ndarray:
+    """Convert floats in [0, 1], or integers in 0..255, to uint8."""
     white = 255 if pixels.dtype.kind in "ui" else 1
     low = float(pixels.min())
     high = float(pixels.max())
@@ -48,13 +54,14 @@ def _from_array(value: Any) -> Image.Image:
             "(H, W), (H, W, C) or (C, H, W)."
         )
     # Where both would fit, a tensor has its channels first and an array last.
-    if axes == [0] or (axes == [0, 2] and np.ndim(value) == 3 and hasattr(value, "detach")):
+    is_tensor = hasattr(value, "detach")
+    if axes == [0] or (axes == [0, 2] and np.ndim(value) == 3 and is_tensor):
         pixels = pixels.transpose(1, 2, 0)
-    levels = _levels(pixels)
-    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+    return decode(_levels(pixels))
 
 
 def _in_a_mode_of_png(image: Image.Image) -> Image.Image:
+    """Convert the image to a mode that PNG can store."""
     if image.mode in ("I", "F"):
         raise PubDefError("its image has 32-bit pixels, of unknown range. Give it 8 or 16 bits.")
     if image.mode.startswith("I;16"):
@@ -63,23 +70,31 @@ def _in_a_mode_of_png(image: Image.Image) -> Image.Image:
         return image.convert("RGBA")
     if image.mode in ("L", "RGB"):
         return image
-    return image.convert("L" if image.mode == "1" else "RGB")
+    if image.mode == "1":
+        return image.convert("L")
+    return image.convert("RGB")
+
+
+def _from_file(file: io.BytesIO | str | PathLike[str]) -> Image.Image:
+    with Image.open(file) as image:
+        return _in_a_mode_of_png(image.copy())
 
 
 def picture_of(value: Any) -> Image.Image:
-    """At its own size. `value` is a PIL image, pixels, a file's path, or an undecoded Hugging Face image."""
+    """Make a picture of a PIL image, an array, a file's path, or an undecoded Hugging Face image."""
     if isinstance(value, Mapping) and "bytes" in value:
         value = value["bytes"] or value["path"]
-    if isinstance(value, bytes | str | PathLike):
-        with Image.open(io.BytesIO(value) if isinstance(value, bytes) else value) as file:
-            return _in_a_mode_of_png(file.copy())
+    if isinstance(value, bytes):
+        return _from_file(io.BytesIO(value))
+    if isinstance(value, str | PathLike):
+        return _from_file(value)
     if isinstance(value, Image.Image):
         return _in_a_mode_of_png(value)
     return _from_array(value)
 
 
 def orientation_of(picture: Image.Image) -> Image.Exif:
-    """The one tag that has a say in how a picture is read."""
+    """The picture's EXIF orientation, without its other tags. No other tag affects decoding."""
     tags = Image.Exif()
     turn = picture.getexif().get(ExifTags.Base.Orientation, 1)
     if turn != 1:
@@ -109,6 +124,7 @@ def _class_columns(dataset: Any) -> dict[str, list[str]]:
 
 
 def _key(item: Mapping[str, Any], usual: tuple[str, ...], fitting: list[str]) -> str:
+    """The first `usual` key that the item has, or else the only key whose value is `fitting`."""
     for key in usual:
         if key in item:
             return key
@@ -122,7 +138,7 @@ def _label_key(item: Mapping[str, Any], dataset: Any) -> str:
 
 
 def _inner(dataset: Any) -> Iterator[Any]:
-    """The datasets that torch's Subset and ConcatDataset draw on, or else this one."""
+    """The datasets inside torch's Subset and ConcatDataset. Any other dataset yields itself."""
     if hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
         yield from _inner(dataset.dataset)
     elif hasattr(dataset, "cumulative_sizes"):
@@ -157,7 +173,7 @@ def _own_classes(dataset: Any) -> list[str] | None:
 
 
 def classes_of(dataset: Any) -> list[str] | None:
-    """The names that its labels index, if it says."""
+    """The dataset's class names in the order of its labels, or None if it has no names."""
     first, *others = map(_own_classes, _inner(dataset))
     if any(other != first for other in others):
         raise PubDefError("it joins datasets whose classes differ, so one index may mean two classes.")

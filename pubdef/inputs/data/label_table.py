@@ -1,4 +1,4 @@
-"""The rows of a labels table, as spreadsheets save it."""
+"""Parses a table of labels, in the forms that spreadsheets and data frames save."""
 
 import csv
 import io
@@ -28,11 +28,11 @@ _LABEL_COLUMNS = (
     *("labels", "class", "classes", "classname", "classid", "category", "categoryid", "target"),
     *("diagnosis", "dx", "breed", "species"),
 )
-"""They stand in for `label`."""
+"""Other headings that are accepted where there is no `label`."""
 _SPLIT_COLUMNS = ("split", "isvalid")
 ALL_ARE_TEST = (
-    "and a table's images are all test images. Keep the test rows only or, to train, use train/ and test/ "
-    f"folders. {ANY_LAYOUT}"
+    "but the images in a table are all test images. Keep only the test rows or, to train, use train/ and "
+    f"test/ folders. {ANY_LAYOUT}"
 )
 
 
@@ -54,8 +54,10 @@ class _Columns(NamedTuple):
     """The column of labels, or one for each class."""
 
 
-_Lines = list[tuple[int, dict[str, str]]]
-"""Each row's line number, and its cells by heading."""
+class _Line(NamedTuple):
+    number: int
+    cells: dict[str, str]
+    """By their headings."""
 
 
 def _clean(cell: str) -> str:
@@ -89,12 +91,17 @@ def _file_column(header: list[str]) -> str | None:
 
 
 def _given_columns(wanted: tuple[str, str], header: list[str]) -> _Columns | None:
-    return _Columns(wanted[0], [wanted[1]]) if set(wanted) <= set(header) else None
+    filename, label = wanted
+    if filename in header and label in header:
+        return _Columns(filename, [label])
+    return None
 
 
 def _usual_columns(path: Path, header: list[str]) -> _Columns | None:
     filename = _file_column(header)
-    labels = ["label"] if "label" in header else [name for name in _LABEL_COLUMNS if name in header]
+    labels = [name for name in _LABEL_COLUMNS if name in header]
+    if "label" in header:
+        labels = ["label"]
     if not (filename and labels):
         return None
     if len(labels) > 1:
@@ -106,14 +113,16 @@ def _usual_columns(path: Path, header: list[str]) -> _Columns | None:
 
 
 def _remaining_columns(header: list[str]) -> _Columns | None:
-    """All that is not about the file is taken to be about its class."""
+    """Take every column that names neither the file nor the split as a column of labels."""
     filename = _file_column(header)
     others = [name for name in header if name and name not in (*_FILE_COLUMNS, *_SPLIT_COLUMNS)]
-    return _Columns(filename, others) if filename and others else None
+    if filename and others:
+        return _Columns(filename, others)
+    return None
 
 
 def _find_table(path: Path, text: str, columns_in: Callable[[list[str]], _Columns | None]) -> Table | None:
-    """The header is the first row with those columns, and the delimiter the one that shows them."""
+    """Try each delimiter, and take as the header the first row in which `columns_in` finds its columns."""
     for delimiter in _DELIMITERS:
         rows = _rows(path, text, delimiter)
         for _, cells in islice(rows, _TITLE_ROWS):
@@ -138,7 +147,7 @@ def _no_header_error(path: Path, text: str, columns: tuple[str, str]) -> PubDefE
 
 
 def read_label_table(path: Path, columns: tuple[str, str]) -> list[Row]:
-    """A table whose columns of file names and of labels are known."""
+    """Read a table whose file names and labels are in these two `columns`."""
     text = _text(path)
     table = _find_table(path, text, partial(_given_columns, columns))
     if table is None:
@@ -147,7 +156,7 @@ def read_label_table(path: Path, columns: tuple[str, str]) -> list[Row]:
 
 
 def read_table(path: Path) -> Table:
-    """A user's table. The surest kind of header is sought first, so that no title row is taken for one."""
+    """Read a user's table. Exact headings are tried before guesses, so that no title passes for a header."""
     text = _text(path)
     if _heading(path.stem) == "samplesubmission":
         raise PubDefError(f"{path} holds a competition's placeholders. Name a table of true labels.")
@@ -159,7 +168,10 @@ def read_table(path: Path) -> Table:
     raise _no_header_error(path, text, own)
 
 
-def _lines(path: Path, rows: Iterator[tuple[int, list[str]]], header: list[str], columns: _Columns) -> _Lines:
+def _lines(
+    path: Path, rows: Iterator[tuple[int, list[str]]], header: list[str], columns: _Columns
+) -> list[_Line]:
+    """Read the rows under the header, without empty rows and repeats of the header."""
     for column in (columns.filename, *columns.labels):
         if header.count(column) > 1:
             raise PubDefError(f"{path} has more than one column '{column}'. Keep one.")
@@ -172,14 +184,15 @@ def _lines(path: Path, rows: Iterator[tuple[int, list[str]]], header: list[str],
                 f"{path}, line {line}: the row has more cells than the header. "
                 "Put quotes around a value that holds the delimiter."
             )
-        lines.append((line, dict(zip_longest(header, cells[: len(header)], fillvalue=""))))
+        by_heading = dict(zip_longest(header, cells[: len(header)], fillvalue=""))
+        lines.append(_Line(line, by_heading))
     if not lines:
         raise PubDefError(f"{path} has no rows under its header. Add one for each image.")
     return lines
 
 
-def _check_one_split(path: Path, lines: _Lines, column: str) -> None:
-    """A column of splits is known by its heading or by its values."""
+def _check_one_split(path: Path, lines: list[_Line], column: str) -> None:
+    """Stop if this column, by its heading or by its values, puts the rows in several splits."""
     firsts: dict[str, int] = {}
     for line, cells in lines:
         if cells[column]:
@@ -198,8 +211,9 @@ def _marked_class(where: str, marks: dict[str, str]) -> str:
     for name, number in numbers.items():
         if number not in (0, 1):
             raise PubDefError(
-                f"{where}: no column is named 'label', and they are not one for each class, since '{name}' "
-                f"holds '{marks[name]}' and not 0 or 1. Name the column of labels 'label'."
+                f"{where}: no column is named 'label'. The table cannot have a column for each class "
+                f"either, since '{name}' holds '{marks[name]}' and not 0 or 1. "
+                "Name the column of labels 'label'."
             )
     marked = [name for name, number in numbers.items() if number]
     if len(marked) != 1:
@@ -222,12 +236,15 @@ def _check_row(where: str, filename: str, label: str) -> None:
         raise PubDefError(f"{where}: the label is a formula's error, {label}. Correct it.")
 
 
-def _table(path: Path, lines: _Lines, columns: _Columns, spelled: dict[str, str]) -> Table:
-    """`spelled` gives each heading as it is written."""
+def _table(path: Path, lines: list[_Line], columns: _Columns, spelled: dict[str, str]) -> Table:
+    """Turn the lines into rows of a file and a label. `spelled` gives each heading as it is written."""
     for column in spelled:
         if column not in (columns.filename, *columns.labels):
             _check_one_split(path, lines, column)
     is_one_hot = len(columns.labels) > 1
+    classes = []
+    if is_one_hot:
+        classes = [spelled[name] for name in columns.labels]
     rows = []
     for line, cells in lines:
         where = f"{path}, line {line}"
@@ -237,4 +254,4 @@ def _table(path: Path, lines: _Lines, columns: _Columns, spelled: dict[str, str]
             label = cells[columns.labels[0]]
         _check_row(where, cells[columns.filename], label)
         rows.append(Row(line, cells[columns.filename], label))
-    return Table(rows, [spelled[name] for name in columns.labels] if is_one_hot else [])
+    return Table(rows, classes)

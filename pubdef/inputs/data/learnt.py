@@ -1,6 +1,6 @@
-"""Which of a user's images a model has learnt from, by their checksums. None of them may test it.
+"""Records the checksums of the images that a model was trained on, so that it is never tested on them.
 
-The record is a note in the model's weights, so it goes wherever they are copied or exported.
+The record is in the metadata of the weights file, so it goes wherever that is copied or exported.
 """
 
 import base64
@@ -15,10 +15,11 @@ from pubdef_core.data.chunks import Chunked
 from pubdef_core.errors import PubDefError
 
 TRAINED_ON = "pubdef_trained_on"
-"""The note's key."""
+"""The record's key in a file's metadata."""
 CHECKSUM = "checksum"
-"""The array of a store of images."""
+"""The name of the array of checksums in a store of images."""
 Learnt = frozenset[int]
+"""The checksums of a model's training images."""
 
 
 def store_checksums(store: Path, checksums: np.ndarray) -> None:
@@ -26,7 +27,7 @@ def store_checksums(store: Path, checksums: np.ndarray) -> None:
 
 
 def stored_checksums(store: Path) -> np.ndarray:
-    """One for each image of the store. A public data set has none, and neither has an older store."""
+    """The checksum of each image in the store. It is empty for a public data set, and for an older store."""
     if not (store / CHECKSUM).exists():
         return np.empty(0, np.uint64)
     return Chunked(store, CHECKSUM).read_all()
@@ -37,7 +38,7 @@ def learnt_from(*stores: Path) -> Learnt:
 
 
 def to_notes(learnt: Learnt) -> dict[str, str]:
-    """For a file's metadata."""
+    """Encode the record as an entry of a file's metadata."""
     if not learnt:
         return {}
     checksums = np.array(sorted(learnt), "<u8")
@@ -49,7 +50,7 @@ def from_notes(notes: Mapping[str, str]) -> Learnt:
 
 
 def from_files(files: Iterable[Path]) -> Learnt:
-    """What the safetensors files among these have recorded."""
+    """Join the records of these files. Those that are not safetensors are skipped."""
     learnt: Learnt = frozenset()
     for file in files:
         with suppress(SafetensorError), safe_open(file, "numpy") as weights:

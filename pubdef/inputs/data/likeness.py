@@ -1,7 +1,7 @@
-"""When two pictures are one: they have the same pixels, or differ by no more than noise and compression.
+"""Decides whether two pictures are copies: equal, or different by no more than noise and compression.
 
-Every picture gets a small sketch. Only those whose sketches agree are read again, and compared in detail.
-docs/data.md gives what the limits below merge and miss.
+Every picture gets a small thumbnail, its sketch. Only pictures with similar sketches are compared in detail.
+docs/data.md says which copies the limits below find, and which they miss.
 """
 
 import hashlib
@@ -34,7 +34,7 @@ class Tolerance:
     peak: float
 
     def allows(self, difference: np.ndarray) -> np.ndarray:
-        """One answer for each row."""
+        """For each row of differences, whether it is within both limits."""
         overall = np.square(difference).mean(axis=-1) <= self.root_mean_square**2
         everywhere = np.abs(difference).max(axis=-1) <= self.peak
         return overall & everywhere
@@ -54,15 +54,15 @@ class Sketch:
     """Brightness and then colour, in one uint8 row. None for a file that cannot be decoded."""
 
 
-def _is_plain(image: Image.Image) -> bool:
+def _is_one_colour(image: Image.Image) -> bool:
     return image.getcolors(maxcolors=1) is not None
 
 
 def _as_seen(picture: Picture, white: int) -> Image.Image:
-    """Cut-outs may differ in their alpha channel alone, so they get a background on which they show."""
+    """Decode the picture on a background on which it shows. Cut-outs may differ only in transparency."""
     for decoding in _BACKGROUNDS:
         image = decode(picture, decoding, white)
-        if not _is_plain(image):
+        if not _is_one_colour(image):
             break
     return image
 
@@ -84,6 +84,7 @@ def sketch(picture: Picture, white: int) -> Sketch:
 
 
 def detail(picture: Picture, white: int) -> Image.Image:
+    """The picture in grey, at no more than `DETAIL_SIDE` pixels a side."""
     image = _as_seen(picture, white).convert("L")
     size = (min(image.width, DETAIL_SIDE), min(image.height, DETAIL_SIDE))
     return image.resize(size, Image.Resampling.BILINEAR)

@@ -1,4 +1,4 @@
-"""The image files under a folder, without the strays that operating systems and people leave there."""
+"""Lists and hashes the image files under a folder. Hidden files and system folders are skipped."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,7 +18,7 @@ IMAGE_SUFFIXES = (
     *(".heic", ".heif", ".jxl", ".jp2"),
 )
 ALWAYS_READ = 256 << 20
-"""Bytes of images that every run hashes anew."""
+"""Data smaller than this many bytes is hashed on every run. The hash of larger data is cached."""
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 
 
@@ -49,7 +49,8 @@ def image_files(folder: Path, root: Path) -> list[str]:
     """Images at any depth, by name, as paths relative to `root`."""
 
     def walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
-        if (real := folder.resolve()) in above:
+        real = folder.resolve()
+        if real in above:
             return  # A link back up the tree.
         for entry in visible(folder):
             if entry.is_dir():
@@ -57,7 +58,10 @@ def image_files(folder: Path, root: Path) -> list[str]:
             elif entry.name.lower().endswith(IMAGE_SUFFIXES):
                 yield prefix + entry.name
 
-    return list(walk(folder, "" if folder == root else f"{folder.relative_to(root).as_posix()}/", ()))
+    prefix = ""
+    if folder != root:
+        prefix = f"{folder.relative_to(root).as_posix()}/"
+    return list(walk(folder, prefix, ()))
 
 
 def _content_signature(files: Mapping[str, Path]) -> str:
@@ -67,7 +71,7 @@ def _content_signature(files: Mapping[str, Path]) -> str:
 def files_signature(root: Path, parts: Iterable[Part]) -> str:
     """Hash the images' relative names and their content.
 
-    That of a large folder is remembered until a file's inode changes, which no copy or `touch` can hide.
+    A large folder's hash is cached under its files' inodes, sizes and times. Any write changes the ctime.
     """
     files = {file: root / file for part in parts for file in part.files or ()}
     try:

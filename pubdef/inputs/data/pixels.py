@@ -1,4 +1,4 @@
-"""One image, as people have it, into uint8 pixels of a task's shape."""
+"""Decodes, resizes and crops one image into uint8 pixels of a task's shape."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,11 +16,15 @@ from pubdef_core.errors import PubDefError
 MAX_PIXELS = 80_000_000
 """A larger file is refused from its header, before it is decoded."""
 WHITE = 65535
+"""The value of white in a 16-bit file, unless the study sets `white_level`."""
 PHOTO_SHARE = 7 / 8
+"""The share of its short side that a photograph's centre crop keeps by default."""
 DEFAULT = Decoding()
 ALIASED: Interpolation = "bilinear-aliased"
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
+_QUARTER_TURNS = (5, 6, 7, 8)
+"""The EXIF orientations that swap width and height."""
 
 
 @contextmanager
@@ -46,23 +50,29 @@ def file_shape(path: Path, upright: bool | None = None) -> tuple[int, int, int]:
     """Channels, height and width, from the file's header."""
     with _opened(path) as image:
         # Pillow decodes a PNG to look for EXIF data after its pixels, and gives a TIFF's size upright.
-        tags = image.getexif() if upright and "exif" in image.info else {}
-        turned = tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        height, width = image.size if turned else image.size[::-1]
-        return 1 if image.mode in _GREY_MODES else 3, height, width
+        orientation = None
+        if upright and "exif" in image.info:
+            orientation = image.getexif().get(ExifTags.Base.Orientation)
+        width, height = image.size
+        if orientation in _QUARTER_TURNS:
+            width, height = height, width
+        channels = 1 if image.mode in _GREY_MODES else 3
+        return channels, height, width
 
 
-def _is_deep(file: Image.Image) -> bool:
+def _has_16_bits(file: Image.Image) -> bool:
     return file.mode.startswith("I;16") or (file.mode == "I" and file.format == "PPM")
 
 
 def check_range(files: Sequence[Path]) -> None:
-    """16-bit files that are all dark likely hold fewer bits, and would shrink to a few grey levels."""
-    peak, example = 0, None
+    """Stop if all 16-bit files are dark. They likely hold fewer bits, and would keep few grey levels."""
+    peak = 0
+    example = None
     for path in files:
         with _opened(path) as file:
-            if _is_deep(file):
-                peak, example = max(peak, int(np.asarray(file).max())), path
+            if _has_16_bits(file):
+                peak = max(peak, int(np.asarray(file).max()))
+                example = path
         if peak > WHITE // 4:
             return
     if peak:
@@ -74,14 +84,20 @@ def check_range(files: Sequence[Path]) -> None:
 
 
 def decode(picture: Picture, decoding: Decoding = DEFAULT, white: int = WHITE) -> Image.Image:
-    """Grey or RGB with 8 bits, by default as torchvision's ImageFolder reads it."""
+    """Give an 8-bit grey or RGB image. By default a file is read as torchvision's ImageFolder reads it."""
     if not isinstance(picture, Path):
-        return Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
+        if picture.shape[2] == 1:
+            return Image.fromarray(picture[..., 0])
+        return Image.fromarray(picture)
     with _opened(picture) as file:
         image = ImageOps.exif_transpose(file) if decoding.upright else file.copy()
-        if _is_deep(file):
-            if (values := np.asarray(image)).max() > white:
-                raise PubDefError(f"{picture} reaches {values.max()}, above data.white_level. Raise that.")
+        if _has_16_bits(file):
+            values = np.asarray(image)
+            if values.max() > white:
+                raise PubDefError(
+                    f"{picture} reaches {values.max()}, above data.white_level, which is {white}. "
+                    "Raise data.white_level."
+                )
             return Image.fromarray(np.rint(values / np.float32(white / 255)).astype(np.uint8))
         if image.mode in ("I", "F"):
             raise PubDefError(f"{picture} has 32-bit pixels, of unknown range. Save it with 8 or 16 bits.")
@@ -89,18 +105,27 @@ def decode(picture: Picture, decoding: Decoding = DEFAULT, white: int = WHITE) -
             image = image.convert("RGBA")
             if decoding.background:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, decoding.background), image)
-        return image if image.mode in ("L", "RGB") else image.convert("RGB")
+        if image.mode in ("L", "RGB"):
+            return image
+        return image.convert("RGB")
 
 
 def with_defaults(decoding: Decoding, shape: tuple[int, ...]) -> Decoding:
+    """Fill in the unset keys. Small images are stretched, and larger ones cropped as photographs are."""
     crop = decoding.crop or ("stretch" if is_small(shape) else "centre")
-    share = decoding.crop_share or (PHOTO_SHARE if crop == "centre" and not is_small(shape) else 1)
-    found = {"crop": crop, "crop_share": share, "interpolation": decoding.interpolation or "bilinear"}
-    return decoding.model_copy(update=found)
+    default_share: float = 1
+    if crop == "centre" and not is_small(shape):
+        default_share = PHOTO_SHARE
+    filled = {
+        "crop": crop,
+        "crop_share": decoding.crop_share or default_share,
+        "interpolation": decoding.interpolation or "bilinear",
+    }
+    return decoding.model_copy(update=filled)
 
 
 def scaled_size(size: tuple[int, ...], final: tuple[int, ...], decoding: Decoding) -> tuple[int, int]:
-    """What `size` is scaled to before its middle is cut to `final`. It rounds as torchvision does."""
+    """The size to scale to before the middle is cropped to `final`. It rounds as torchvision does."""
     cover = [int(side / (decoding.crop_share or 1) + 0.01) for side in final]
     if decoding.crop == "centre":
         tight = 0 if cover[0] * size[1] >= cover[1] * size[0] else 1
@@ -109,7 +134,7 @@ def scaled_size(size: tuple[int, ...], final: tuple[int, ...], decoding: Decodin
 
 
 def _aliased(image: Image.Image, scaled: tuple[int, int], box: tuple[int, int, int, int]) -> Image.Image:
-    """The `box` of the scaled picture. Each pixel comes from its four nearest, however far it shrinks."""
+    """Scale bilinearly without antialiasing, as OpenCV does, and crop to `box`."""
     pixels = np.atleast_3d(np.asarray(image))
     left, top, right, bottom = box
     for kept, side in ((np.arange(top, bottom), scaled[1]), (np.arange(left, right), scaled[0])):
@@ -126,18 +151,40 @@ def reshape(
     image: Image.Image, final: tuple[int, int], kept: tuple[int, int], decoding: Decoding
 ) -> Image.Image:
     """Scale it for the size `final`, and cut out its middle, of the size `kept`. Both are (width, height)."""
-    way = with_defaults(decoding, final)
-    scaled = scaled_size(image.size, final, way)
+    filled = with_defaults(decoding, final)
+    scaled = scaled_size(image.size, final, filled)
     left, top = (round((side - wanted) / 2) for side, wanted in zip(scaled, kept, strict=True))
     box = (left, top, left + kept[0], top + kept[1])
-    if way.interpolation == ALIASED:
+    if filled.interpolation == ALIASED:
         return _aliased(image, scaled, box)
-    resample = Image.Resampling[str(way.interpolation).upper()]
+    resample = Image.Resampling[str(filled.interpolation).upper()]
     if decoding.crop_share and math.prod(scaled) <= MAX_PIXELS:
         return image.resize(scaled, resample).crop(box)
-    # Scaling the box alone is quicker. It may round a pixel otherwise than an owner's two steps do.
+    # Scaling only the box is quicker, though a pixel may round differently than in a resize and a crop.
     x0, y0, x1, y1 = (edge * image.size[n % 2] / scaled[n % 2] for n, edge in enumerate(box))
     return image.resize(kept, resample, (x0, y0, x1, y1))
+
+
+def _preprocessed(
+    image: Image.Image, own: Callable[[Image.Image], Image.Image], size: tuple[int, int], picture: Picture
+) -> Image.Image:
+    """Apply the model's own preprocessing, which must give this (width, height)."""
+    image = own(image)
+    if image.size != size:
+        name = picture if isinstance(picture, Path) else "an image"
+        raise PubDefError(
+            f"The model's preprocessing makes {name} {image.height}×{image.width}, and others "
+            f"{size[1]}×{size[0]}. Have it give one size, or set data.crop."
+        )
+    return image
+
+
+def _padded(pixels: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
+    """Pad by reflection, where the picture has no margin of its own for training to crop from."""
+    lacking = [whole - side for whole, side in zip(shape, pixels.shape, strict=True)]
+    if not any(lacking):
+        return pixels
+    return np.pad(pixels, [(n // 2, n - n // 2) for n in lacking], "reflect")
 
 
 def fit(
@@ -149,26 +196,23 @@ def fit(
     decoding: Decoding = DEFAULT,
     own: Callable[[Image.Image], Image.Image] | None = None,
 ) -> np.ndarray:
-    """Give uint8 CHW pixels of shape `stored`, which is the `task`'s shape or its training shape.
+    """Give uint8 CHW pixels of shape `stored`, which is the `task`'s shape or its larger training shape.
 
-    `own` gives the picture that a model's own preprocessing shows to its network.
+    `own` is a model's own preprocessing. It takes the place of our resizing and cropping.
     """
     channels, height, width = stored
-    as_it_is = not own and not decoding.crop_share
-    if as_it_is and not isinstance(picture, Path) and picture.shape == (height, width, channels):
+    keeps_its_size = not own and not decoding.crop_share
+    if keeps_its_size and not isinstance(picture, Path) and picture.shape == (height, width, channels):
         return picture.transpose(2, 0, 1)
-    image, final = decode(picture, decoding, white), (task[2], task[1])
-    if own and (image := own(image)).size != final:
-        raise PubDefError(
-            f"The model's preprocessing makes {picture if isinstance(picture, Path) else 'an image'} "
-            f"{image.height}×{image.width}, and others {task[1]}×{task[2]}. Have it give one size, or set "
-            "data.crop."
-        )
+    image = decode(picture, decoding, white)
+    final = (task[2], task[1])
+    if own:
+        image = _preprocessed(image, own, final, picture)
     image = image.convert("L" if channels == 1 else "RGB")
-    if not own and not (as_it_is and image.size == (width, height)):
-        has_margin = with_defaults(decoding, task).crop == "centre" and not decoding.crop_share
-        image = reshape(image, final, (width, height) if has_margin else final, decoding)
+    if not own and not (keeps_its_size and image.size == (width, height)):
+        kept = final
+        if with_defaults(decoding, task).crop == "centre" and not decoding.crop_share:
+            kept = (width, height)  # The default crop leaves a margin, which training images keep.
+        image = reshape(image, final, kept, decoding)
     pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-    # Where the picture leaves no margin for training to crop from, its mirror image is one.
-    lacking = [whole - side for whole, side in zip(stored, pixels.shape, strict=True)]
-    return np.pad(pixels, [(n // 2, n - n // 2) for n in lacking], "reflect") if any(lacking) else pixels
+    return _padded(pixels, stored)

@@ -1,4 +1,4 @@
-"""The task that some data poses: its classes, its shape, and the preprocessing that reads it."""
+"""Builds the `Task` for some data: its classes, its shape, and how its pictures are decoded."""
 
 from pubdef.inputs.data.dataset import Dataset
 from pubdef.inputs.data.pixels import file_shape
@@ -11,34 +11,50 @@ from pubdef_core.errors import PubDefError
 
 
 def first_size(dataset: Dataset, spec: DataSpec) -> tuple[int, int]:
-    """Height and width of a test picture as it was saved."""
+    """Height and width of the first test picture, before any resizing."""
+    if dataset.shape:
+        return dataset.shape[1:]
     part = dataset.parts.get("test") or dataset.parts["train"]
-    return (dataset.shape or file_shape(dataset.root / (part.files or "")[0], spec.upright))[1:]
+    assert part.files
+    return file_shape(dataset.root / part.files[0], spec.upright)[1:]
 
 
 def own_transform(
     dataset: Dataset, spec: DataSpec, owner: ModelSpec | None, shape: tuple[int, ...]
 ) -> Transform | None:
-    """A model whose preprocessing gives another size than the task's resizes the stored images itself."""
-    own = reader(owner, spec, saved := first_size(dataset, spec)) if owner else None
-    if own and own.size != shape[1:] and saved != shape[1:] and not spec.image_size:
+    """The preprocessing of the model `owner`, if that is what turns the pictures into stored images.
+
+    If it gives another size than the task's, it is not: the model then resizes the stored images itself.
+    """
+    size = shape[1:]
+    if owner:
+        original_size = first_size(dataset, spec)
+        own = reader(owner, spec, original_size)
+        if own and own.size == size:
+            return own
+        if own and original_size != size and not spec.image_size:
+            raise PubDefError(
+                f"The model takes images of {own.size[0]}×{own.size[1]}, and they would be stored at "
+                f"{shape[1]}×{shape[2]}. Set data.image_size to {list(own.size)}."
+            )
+    if spec.crop == "own":
         raise PubDefError(
-            f"The model takes images of {own.size[0]}×{own.size[1]}, and they would be stored at "
-            f"{shape[1]}×{shape[2]}. Set data.image_size to {list(own.size)}."
+            "The images are to be read by the model's own preprocessing, but it has none that gives "
+            f"{shape[1]}×{shape[2]}. Give that function as its 'preprocess' and its size as data.image_size, "
+            "or set data.crop. For an export, give its native/ folder, which includes the preprocessing."
         )
-    if spec.crop == "own" and not (own and own.size == shape[1:]):
-        raise PubDefError(
-            "The images are to be read by the model's own preprocessing. Give that as its 'preprocess', "
-            "at the size of data.image_size, or set data.crop. An export's native/ folder brings its own."
-        )
-    return own if own and own.size == shape[1:] else None
+    return None
 
 
 def task_of(dataset: Dataset, spec: DataSpec, owner: ModelSpec | None, *, check_all: bool = False) -> Task:
-    shape, keys = task_shape(dataset, spec, check_all=check_all), spec.decoding.settings()
-    if own := own_transform(dataset, spec, owner, shape):
-        turns = {"upright": True} if owner and owner.huggingface and not owner.preprocess else {}
-        keys = turns | keys | own.decoding.settings()
+    """`owner` is the model whose preprocessing decodes the pictures. `check_all` is as in `task_shape`."""
+    shape = task_shape(dataset, spec, check_all=check_all)
+    keys = spec.decoding.settings()
+    own = own_transform(dataset, spec, owner, shape)
+    if own:
+        if owner and owner.huggingface and not owner.preprocess:
+            keys = {"upright": True} | keys  # transformers turns a file by its EXIF tag when it loads it.
+        keys = keys | own.decoding.settings()
     return Task(
         classes=dataset.classes.names,
         shape=shape,

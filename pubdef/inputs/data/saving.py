@@ -1,7 +1,7 @@
-"""Calls an owner's function for their dataset, and saves its images. It runs as a process of its own.
+"""Calls a user's function for their dataset, and saves its images as PNG files. It runs in its own process.
 
-Each picture is kept once, under the hash of its pixels. A dataset is a folder of links to those, named by
-the hash of all its items, so a change to any of them makes another folder.
+Each picture is saved once, under the hash of its pixels. A dataset is a folder of links to those files. The
+folder's name is the hash of all its items, so a change to any item makes a new folder.
 """
 
 import hashlib
@@ -40,6 +40,7 @@ class Item(NamedTuple):
 
 @contextmanager
 def _at(place: str) -> Iterator[None]:
+    """Start the message of any error in the block with `place`."""
     try:
         with blaming("reading it"):
             yield
@@ -54,7 +55,7 @@ def _check_dataset(dataset: Any) -> None:
     if isinstance(dataset, str) or not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
         raise PubDefError(
             f"it is a {kind}, and a dataset with a length and numbered items is needed. "
-            "Of a stream, return a list of the items to use."
+            "For a streaming dataset, return a list of the items to use."
         )
     if isinstance(dataset, tuple) and len(dataset) <= 3:
         raise PubDefError("it is a tuple. Name the splits, as in {'train': ..., 'test': ...}.")
@@ -63,7 +64,7 @@ def _check_dataset(dataset: Any) -> None:
 
 
 def _splits(returned: Any) -> dict[Split, Any]:
-    """As with folders, a lone dataset holds test images, and validation images stand in for absent ones."""
+    """The datasets by split. A lone dataset is the test split, and so is validation if there is no test."""
     if not isinstance(returned, Mapping):
         returned = {"test": returned}
     names: dict[Split, str] = {}
@@ -98,6 +99,7 @@ def _sample(split: Split, dataset: Any) -> list[Item]:
 
 
 def _refuse_random(splits: Mapping[Split, Any], again: Callable[[], Mapping[Split, Any]]) -> None:
+    """Stop if reading the items again, or calling the function `again`, gives other items."""
     samples = {split: _sample(split, dataset) for split, dataset in splits.items()}
     for split, dataset in splits.items():
         if _sample(split, dataset) != samples[split]:
@@ -113,7 +115,7 @@ def _refuse_random(splits: Mapping[Split, Any], again: Callable[[], Mapping[Spli
 
 
 def _create(file: Path, write: Callable[[Path], object]) -> None:
-    """Unless it is there. Two commands may save one dataset at once, so each has a draft of its own."""
+    """Write the file unless it exists. Each writer has its own draft, since two commands may run at once."""
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         draft = file.with_name(f".{secrets.token_hex(8)}")
@@ -136,7 +138,10 @@ def _keep(split: Split, dataset: Any, home: Path) -> list[Item]:
 
 
 def _labels(split: Split, items: list[Item], own: list[str] | None, classes: list[str]) -> list[int | str]:
-    """As indices of `classes`. An ImageFolder that lacks a class numbers the later ones otherwise."""
+    """Renumber a split's labels from its `own` classes to `classes`.
+
+    An ImageFolder that lacks a class gives the later classes other numbers.
+    """
     labels = [item.label for item in items]
     for row, label in enumerate(labels):
         if isinstance(label, int) and (label < 0 or (own and label >= len(own))):
@@ -146,13 +151,14 @@ def _labels(split: Split, items: list[Item], own: list[str] | None, classes: lis
             )
     if not own or own == classes:
         return labels
-    if extra := [name for name in own if name not in classes]:
+    extra = [name for name in own if name not in classes]
+    if extra:
         raise PubDefError(f"The {split} images have the class '{extra[0]}', which another split lacks.")
     return [classes.index(own[label]) if isinstance(label, int) else label for label in labels]
 
 
 def save(function: str, home: Path) -> Path:
-    """Returns the dataset's folder, which is under `home`."""
+    """Call `FILE.py:FUNCTION`, save what it returns, and return the dataset's folder under `home`."""
     origin, name = parse(function)
     with imported(origin, name) as (call, _):
 
@@ -180,14 +186,16 @@ def save(function: str, home: Path) -> Path:
 
 
 def main(function: str, home: str, reply: str) -> None:
-    """The function runs in its file's folder, so that its paths mean the same by every route."""
+    """Save the dataset, and write its folder or the error to the JSON file `reply`."""
+    # Relative paths in the function then mean the same, wherever the command was started.
     os.chdir(Path(parse(function)[0]).parent)
     try:
         outcome = {"folder": str(save(function, Path(home)))}
     except PubDefError as error:
         outcome = {"error": scrub(str(error))}
     except OSError as error:
-        outcome = {"error": f"Its images cannot be saved in {home} ({error.strerror}). Set PUBDEF_CACHE."}
+        problem = f"Its images cannot be saved in {home} ({error.strerror})."
+        outcome = {"error": f"{problem} Set PUBDEF_CACHE to a folder that you can write to."}
     Path(reply).write_text(json.dumps(outcome), encoding="utf-8")
 
 

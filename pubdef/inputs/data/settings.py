@@ -72,7 +72,8 @@ class DataSpec(Decoding):
         if isinstance(self.classes, list):
             if len(self.classes) < 2:
                 raise ValueError("'classes' needs at least two names")
-            if repeated := [name for name, count in Counter(self.classes).items() if count > 1]:
+            repeated = [name for name, count in Counter(self.classes).items() if count > 1]
+            if repeated:
                 raise ValueError(f"'classes' lists '{repeated[0]}' twice. Give each class its own name")
         if self.image_size and max(self.image_size) > MAX_SIDE:
             raise ValueError(f"'image_size' is at most {MAX_SIDE} pixels a side")
@@ -84,8 +85,10 @@ class DataSpec(Decoding):
 
     @property
     def mirrors(self) -> bool:
-        """Whether training may. It must first find out, unless `flip_is_known`."""
-        return self.name not in ("mnist", "gtsrb") if self.flip is None else self.flip
+        """Whether training may mirror images. Unless `flip_is_known`, it must first test that on a model."""
+        if self.flip is not None:
+            return self.flip
+        return self.name not in ("mnist", "gtsrb")
 
     @property
     def flip_is_known(self) -> bool:

@@ -1,4 +1,4 @@
-"""The shape of a task's images: the study's choice, else the data's own."""
+"""Chooses the shape of a task's images: the study's if it gives one, or else the data's own."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,7 +16,10 @@ SAMPLE = 500
 
 
 def chosen_shape(spec: DataSpec, default: tuple[int, int, int]) -> tuple[int, int, int]:
-    channels, height, width = PHOTO_SHAPE if spec.classes == "imagenet" else default
+    """The `default` shape, with the study's `image_size` and `channels` in place of its own."""
+    if spec.classes == "imagenet":
+        default = PHOTO_SHAPE
+    channels, height, width = default
     height, width = spec.image_size or (height, width)
     if max(height, width) > MAX_SIDE:
         raise PubDefError(
@@ -26,7 +29,8 @@ def chosen_shape(spec: DataSpec, default: tuple[int, int, int]) -> tuple[int, in
 
 
 def _shape_of_files(files: Iterable[Path], spec: DataSpec) -> tuple[int, int, int]:
-    channels, sizes = 1, set()
+    channels = 1
+    sizes = set()
     for file in files:
         depth, height, width = file_shape(file, spec.upright)
         channels = max(channels, depth)
@@ -34,11 +38,13 @@ def _shape_of_files(files: Iterable[Path], spec: DataSpec) -> tuple[int, int, in
         alike = len(sizes) == 1 and max(height, width) <= LARGEST_KEPT
         if (spec.channels or channels == 3) and (spec.image_size or not alike):
             break  # No further file can change the answer.
-    return chosen_shape(spec, (channels, height, width) if alike else (channels, *PHOTO_SHAPE[1:]))
+    if not alike:
+        _, height, width = PHOTO_SHAPE
+    return chosen_shape(spec, (channels, height, width))
 
 
 def task_shape(dataset: Dataset, spec: DataSpec, *, check_all: bool = False) -> tuple[int, int, int]:
-    """Image files are judged by a sample. `check_all` makes sure that the rest agree with it."""
+    """Channels, height and width. Of image files only a sample is read, unless `check_all` is set."""
     if dataset.shape or spec.classes == "imagenet":
         return chosen_shape(spec, dataset.shape or PHOTO_SHAPE)
     files = [file for part in dataset.parts.values() for file in part.files or ()]

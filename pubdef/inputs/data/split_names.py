@@ -1,4 +1,4 @@
-"""The words by which people name splits, in folders, arrays and tables."""
+"""Recognises the names that people give to splits, in folders, arrays and tables."""
 
 import re
 
@@ -23,14 +23,19 @@ def words(name: str) -> set[str]:
     found: set[str] = set()
     for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name):
         joined = _JOINED.fullmatch(word.lower())
-        found.update(joined.groups() if joined else [word.lower()])
+        if joined:
+            found.update(joined.groups())
+        else:
+            found.add(word.lower())
     return found
 
 
 def split_in(name: str) -> Split | None:
     """The split that a name mentions, if it mentions just one."""
     splits = {SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS}
-    return splits.pop() if len(splits) == 1 else None
+    if len(splits) != 1:
+        return None
+    return splits.pop()
 
 
 def other_words(name: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""Which images go to which split, and in what order. Neither depends on the study's seed."""
+"""Decides which images go to which split, and in what order. Neither depends on the study's seed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,15 +12,17 @@ from pubdef_core.errors import PubDefError
 
 VALIDATION_SHARE = 0.1
 AUDIT_TEST_SHARE = 0.3
-"""Of a user's images, where an audit splits them in order to harden."""
+"""The share of a user's images that an audit keeps for testing, when it trains on the rest."""
 HELD_OUT_TEST_SHARE = 0.2
-"""Of the training images, where a data set comes without its test images."""
+"""The share of the training images that is held out, where a data set has no test images."""
 MISSED_WEIGHT = 0.1
-"""By how much more the classes that a sample lacks may count in a balanced figure than in a plain one."""
+"""The classes that a sample lacks may weigh this much more in balanced accuracy than in plain accuracy."""
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The images of one split, in order."""
+
     part: Split
     index: np.ndarray
     """Positions in that part."""
@@ -33,15 +35,15 @@ def interleave(labels: np.ndarray) -> np.ndarray:
     # RandomState's stream is frozen across NumPy's releases; Generator's is not.
     shuffled = np.random.RandomState(0).permutation(len(labels))
     _, classes, counts = np.unique(labels[shuffled], return_inverse=True, return_counts=True)
-    rank = np.empty(len(labels))
-    rank[np.argsort(classes, kind="stable")] = np.arange(len(labels)) - np.repeat(
-        counts.cumsum() - counts, counts
-    )
-    return shuffled[np.argsort((rank + 0.5) / counts[classes], kind="stable")]
+    class_starts = np.repeat(counts.cumsum() - counts, counts)
+    rank_in_class = np.empty(len(labels))
+    rank_in_class[np.argsort(classes, kind="stable")] = np.arange(len(labels)) - class_starts
+    quantile = (rank_in_class + 0.5) / counts[classes]
+    return shuffled[np.argsort(quantile, kind="stable")]
 
 
 def fair_sample(labels: np.ndarray) -> int:
-    """How many of the first images hold the classes that weigh far more in a class-balanced figure."""
+    """How many of the first images a sample needs, so that it misses no rare classes of much weight."""
     _, firsts, counts = np.unique(labels, return_index=True, return_counts=True)
     extra_weight = 1 / len(counts) - counts / len(labels)
     latest_first = np.argsort(-firsts)
@@ -59,11 +61,14 @@ def _is_class_by_class(labels: np.ndarray) -> bool:
 
 
 def _mixed(index: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return index[interleave(labels[index])] if _is_class_by_class(labels[index]) else index
+    """Interleave these images if they are sorted by class. Otherwise keep their order."""
+    if _is_class_by_class(labels[index]):
+        return index[interleave(labels[index])]
+    return index
 
 
 class _InOrder:
-    """Deals out a part's images from the front. A track is never dealt twice."""
+    """Hands out a part's images from the front. The frames of a track never go to two splits."""
 
     def __init__(self, name: Split, part: Part) -> None:
         self.name = name
@@ -93,15 +98,15 @@ class _InOrder:
 
 
 class _ByContent:
-    """Deals out a part's images by their checksums, so that an image's split depends on no other image."""
+    """Hands out a part's images by their checksums, so that an image's split depends on no other image."""
 
     def __init__(self, name: Split, part: Part, checksums: np.ndarray) -> None:
         self.name = name
         self.labels = part.labels
         self.lots = lots_of(checksums)
         self.left = np.argsort(checksums, kind="stable")
-        self.dealt = 0.0
-        """The lots below this belong to the splits that have been dealt by share."""
+        self.reserved = 0.0
+        """Images whose lot is below this belong to the splits that `count_of` has already measured."""
 
     def take(self, count: int) -> Selection:
         taken = self.left[:count]
@@ -113,27 +118,28 @@ class _ByContent:
         return by_lot[interleave(self.labels[by_lot])]
 
     def count_of(self, share: float) -> int:
-        """How many images have their lot in the next such share of what is left."""
-        self.dealt += share * (1 - self.dealt)
-        return int(np.count_nonzero(self.lots[self.left] < self.dealt))
+        """Reserve this share of the remaining range of lots, and count the images that fall in it."""
+        self.reserved += share * (1 - self.reserved)
+        return int(np.count_nonzero(self.lots[self.left] < self.reserved))
 
 
-_Dealer = _InOrder | _ByContent
+_Splitter = _InOrder | _ByContent
 
 
 def lots_of(checksums: np.ndarray) -> np.ndarray:
-    """Each image's place in [0, 1). Those below `test_share` are the test images."""
+    """Each image's lot: a number in [0, 1) from its checksum. Those below `test_share` are test images."""
     return (checksums >> np.uint64(11)) / 2**53
 
 
-def _take_all(dealer: _Dealer) -> Selection:
-    return dealer.take(len(dealer.left))
+def _take_all(splitter: _Splitter) -> Selection:
+    return splitter.take(len(splitter.left))
 
 
 def is_split_by_content(parts: Mapping[Split, Part], spec: DataSpec) -> bool:
-    """Whether we draw the test images of a user's data, or a share of their files for validation.
+    """Whether the images' checksums decide their splits.
 
-    The frames of a track must stay together, whatever each one shows.
+    They do where we draw the test images of a user's data, or a share of their files for validation. They
+    never do for tracks, whose frames must stay together.
     """
     if spec.name or any(part.tracks is not None for part in parts.values()):
         return False
@@ -144,10 +150,13 @@ def is_split_by_content(parts: Mapping[Split, Part], spec: DataSpec) -> bool:
 
 
 def _first(selection: Selection, count: int | None, split: Split) -> Selection:
+    """Keep the first `count` images, or all of them if it is None."""
     if count and count > len(selection.index):
-        after = " after those set aside for validation and public sources" if split == "train" else ""
+        after = ""
         if selection.copies:
             after = f" after {selection.copies:,} copies are left out"
+        elif split == "train":
+            after = " after those set aside for validation and public sources"
         raise PubDefError(
             f"data.{split}_size is {count:,}, but the data has only {len(selection.index):,} {split} "
             f"images{after}. Lower it, or leave it out to use them all."
@@ -156,11 +165,11 @@ def _first(selection: Selection, count: int | None, split: Split) -> Selection:
 
 
 def _without_copies(
-    test: Selection, dealer: _Dealer, training: _Dealer | None, contents: Mapping[Split, Contents]
+    test: Selection, splitter: _Splitter, training: _Splitter | None, contents: Mapping[Split, Contents]
 ) -> Selection:
-    """Keep the first of each set of copies, unless one of the set is a training or validation image.
+    """Drop the test images that copy a training image, a validation image or an earlier test image.
 
-    They come in the order that they would have with no copies.
+    The rest are put in the order that they would have had if the data had no copies.
     """
     index = np.sort(test.index)
     groups = contents[test.part].groups[index]
@@ -177,12 +186,12 @@ def _without_copies(
         )
     if kept.all():
         return test
-    return Selection(test.part, dealer.in_order(index[kept]), copies=int(np.count_nonzero(~kept)))
+    return Selection(test.part, splitter.in_order(index[kept]), copies=int(np.count_nonzero(~kept)))
 
 
 def _training_images(
     parts: Mapping[Split, Part], spec: DataSpec, contents: Mapping[Split, Contents]
-) -> _Dealer | None:
+) -> _Splitter | None:
     if spec.test_share and {"train", "test"} <= parts.keys():
         raise PubDefError(
             "data.test_share is set, and the data has training and test images already. Remove it."
@@ -195,7 +204,7 @@ def _training_images(
     return _InOrder(name, parts[name])
 
 
-def _drawn_test_images(training: _Dealer, spec: DataSpec) -> Selection:
+def _drawn_test_images(training: _Splitter, spec: DataSpec) -> Selection:
     count = training.count_of(spec.test_share or HELD_OUT_TEST_SHARE)
     if not count:
         raise PubDefError(
@@ -211,13 +220,13 @@ def select_splits(
     """The splits that have images. Training images go to validation, then to public, then to train."""
     training = _training_images(parts, spec, contents or {})
     if training and (spec.test_share or "test" not in parts):
-        dealer = training
+        splitter = training
         test = _drawn_test_images(training, spec)
     else:
-        dealer = _InOrder("test", parts["test"])
-        test = _take_all(dealer)
+        splitter = _InOrder("test", parts["test"])
+        test = _take_all(splitter)
     if contents:
-        test = _without_copies(test, dealer, training, contents)
+        test = _without_copies(test, splitter, training, contents)
     splits: dict[Split, Selection] = {"test": _first(test, spec.test_size, "test")}
     if training is None:
         for key in ("train_size", "validation_size", "public_size"):

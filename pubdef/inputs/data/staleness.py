@@ -1,6 +1,6 @@
-"""Whether stored images are still what the owner's `preprocess` function makes.
+"""Checks whether stored images are still what the user's `preprocess` function makes.
 
-The function may read any file, so it is called again on a few of the pictures that it was first given.
+The function may read any file, so it is called again on a few of the original pictures.
 """
 
 import tempfile
@@ -18,19 +18,20 @@ from pubdef_core.data.stores import ImageStore
 from pubdef_core.data.task import Task
 
 SAMPLE = 8
-"""Images of each store."""
+"""How many images of each store are made again."""
 
 
 def _pictures(store: ImageStore, rows: np.ndarray, dataset: Dataset, scratch: Path) -> list[Picture]:
-    """By name where the store has names, since a new file moves the others' positions."""
-    if names := store.attributes.get("files"):
+    """The originals of these rows. Files are found by name, since a new file moves the others' positions."""
+    names = store.attributes.get("files")
+    if names:
         return [dataset.root / names[row] for row in rows]
     part = dataset.parts[store.attributes["taken_from"]]
     return list(part.pictures(store.origins[rows], scratch))
 
 
 class Rereading:
-    """Reads the data as the owner's function does today."""
+    """Decodes the data again, with the `preprocess` function as it is now."""
 
     def __init__(self, spec: DataSpec, owner: ModelSpec) -> None:
         self.dataset = read_dataset(spec)
@@ -41,7 +42,7 @@ class Rereading:
     def matches(self, store: ImageStore) -> bool:
         if store.task != self.task:
             return False
-        if not self.own:  # The study's keys read the pictures.
+        if not self.own:  # The function plays no part in the stored images.
             return True
         block = store.read(0)
         rows = np.linspace(0, len(block) - 1, min(SAMPLE, len(block)), dtype=int)

@@ -1,7 +1,8 @@
-"""A model's own preprocessing, called and never rebuilt.
+"""Wraps a model's own preprocessing function, which is called and never imitated.
 
-Such a function is a geometry and then one affine map of each pixel's colour. Flat pictures show the map.
-Undoing it gives the 8-bit picture that the network sees, which is what we store and attack.
+Such a function resizes and crops, and then scales and shifts each pixel's colour. Pictures of one colour
+reveal the scale and the shift. Undoing them gives the 8-bit picture that the network sees, which is what we
+store and attack.
 """
 
 import json
@@ -32,7 +33,10 @@ UNFIT = (
 
 
 class Transform:
-    """`like` is the height and width of a picture that `function` will get."""
+    """A preprocessing function, split into its geometry (calling it) and its colour map (the attributes).
+
+    `like` is the height and width of a picture that `function` will get.
+    """
 
     def __init__(self, function: Function, like: tuple[int, ...]) -> None:
         self.function = function
@@ -41,68 +45,89 @@ class Transform:
         black, white, colour = (array[:, self.size[0] // 2, self.size[1] // 2] for array in flat)
         if not (white > black).all() or not np.isfinite([black, white]).all():
             raise PubDefError(UNFIT.format("white does not come out above black"))
-        self._black, self._white = black[:, None, None], white[:, None, None]
-        self.mean = [float(f"{value:.6g}") + 0.0 for value in -black / (white - black)]
-        self.std = [float(f"{value:.6g}") for value in 1 / (white - black)]
+        self._black = black[:, None, None]
+        self._white = white[:, None, None]
+        self.mean = [_rounded(value) for value in -black / (white - black)]
+        self.std = [_rounded(value) for value in 1 / (white - black)]
+
         seen = 255 * (colour - black) / (white - black)
         self.bgr = len(seen) == 3 and np.allclose(seen, COLOUR[::-1], atol=1)
         self.grey = np.ptp(seen) < 1 and abs(seen[0] - np.mean(COLOUR)) < 15
         if not (self.bgr or self.grey or np.allclose(seen, COLOUR, atol=1)):
             raise PubDefError(UNFIT.format(f"it turns the colour {COLOUR} into {seen.round().tolist()}"))
+
         noise = _noise(*like)
         if len({self(noise).tobytes() for _ in range(8)}) > 1:
             raise PubDefError("The preprocessing is random. Give the one for testing, not that for training.")
 
     def _array(self, image: Image.Image) -> np.ndarray:
-        """(channel, y, x), from a tensor, an array or a picture, alone or in a batch of one."""
+        """Call the function, and give its result as (channel, y, x).
+
+        It may return a tensor, an array or a picture, alone or in a batch of one, bare or in a mapping.
+        """
         with np.errstate(all="ignore"):
             made = self.function(image)
-        made = made.get("pixel_values", next(iter(made.values()))) if isinstance(made, Mapping) else made
-        try:
-            array = np.asarray(made.detach().cpu().double() if hasattr(made, "detach") else made, np.float64)
-        except (TypeError, ValueError):
-            array = np.empty(0)
-        array = array[None] if array.ndim == 2 else array[0] if array.ndim == 4 and len(array) == 1 else array
-        if array.ndim != 3 or not {array.shape[0], array.shape[2]} & {1, 3}:
-            found = f"the shape {array.shape}" if array.size else f"a {type(made).__name__}"
-            raise PubDefError(f"The preprocessing must give one image of 1 or 3 channels, and gives {found}.")
-        return array if len(array) in (1, 3) else array.transpose(2, 0, 1)
+        if isinstance(made, Mapping):
+            made = made.get("pixel_values", next(iter(made.values())))
+        array = _as_floats(made)
+        if array.ndim == 2:
+            array = array[None]
+        elif array.ndim == 4 and len(array) == 1:
+            array = array[0]
+        if array.ndim == 3 and array.shape[0] in (1, 3):
+            return array
+        if array.ndim == 3 and array.shape[2] in (1, 3):
+            return array.transpose(2, 0, 1)
+        found = f"the shape {array.shape}" if array.size else f"a {type(made).__name__}"
+        raise PubDefError(f"The preprocessing must give one image of 1 or 3 channels, and gives {found}.")
 
     def __call__(self, image: Image.Image) -> Image.Image:
-        """The picture that the network sees."""
+        """The picture that the network sees, with the colour map undone."""
         levels = 255 * (self._array(image.convert("RGB")) - self._black) / (self._white - self._black)
         pixels = levels.round().clip(0, 255)
-        if not np.abs(levels - pixels).mean() < 0.75:  # Resizing floats leaves the grid by less.
+        if not np.abs(levels - pixels).mean() < 0.75:  # Resizing floats misses whole levels by less.
             raise PubDefError(UNFIT.format("what it does to a pixel depends on the picture or the place"))
-        pixels = pixels[0] if self.grey else pixels[:: -1 if self.bgr else 1].transpose(1, 2, 0)
+        if self.grey:
+            pixels = pixels[0]
+        elif self.bgr:
+            pixels = pixels[::-1].transpose(1, 2, 0)
+        else:
+            pixels = pixels.transpose(1, 2, 0)
         return Image.fromarray(np.ascontiguousarray(pixels, np.uint8))
 
     @cached_property
     def decoding(self) -> Decoding:
-        """The keys that give the same pictures, for where the function cannot be called."""
-        keys, error = self.nearest((3 * max(self.size) // 2, 2 * max(self.size)))
-        return keys if error < 1 else Decoding(crop="own")
+        """The crop and interpolation that give the same pictures, for where the function cannot be called."""
+        decoding, error = self.nearest((3 * max(self.size) // 2, 2 * max(self.size)))
+        if error < 1:
+            return decoding
+        return Decoding(crop="own")
 
     def nearest(self, size: tuple[int, ...]) -> tuple[Decoding, float]:
-        """The keys that come nearest on a picture of this size, and their mean error in grey levels."""
-        noise, final = _noise(*size), self.size[::-1]
+        """The decoding that comes nearest on a picture of this size, and its mean error in grey levels."""
+        noise = _noise(*size)
         try:
             wanted = np.asarray(self(noise).convert("L"), float)
         except PubDefError:
             wanted = np.empty(0)
         if wanted.shape != self.size:
-            return Decoding(), 0 if wanted.shape == size else math.inf
+            if wanted.shape == size:  # The function does not resize.
+                return Decoding(), 0
+            return Decoding(), math.inf
+
+        grey = noise.convert("L")
+        final = self.size[::-1]
 
         def error(decoding: Decoding) -> float:
             return float(np.abs(np.asarray(reshape(grey, final, final, decoding)) - wanted).mean())
 
-        grey, side = noise.convert("L"), min(final)
+        side = min(final)
         shares = [round(side / cover, 6) for cover in range(side, 3 * side // 2 + 1)]
-        ways = (
+        crops = (
             Decoding(crop=crop, crop_share=share) for crop, share in product(("stretch", "centre"), shares)
         )
-        near = min(ways, key=error)
-        kinds = {kind: near.model_copy(update={"interpolation": kind}) for kind in INTERPOLATIONS}
+        best_crop = min(crops, key=error)
+        kinds = {kind: best_crop.model_copy(update={"interpolation": kind}) for kind in INTERPOLATIONS}
         aliased = kinds.pop(ALIASED)
         best = min(kinds.values(), key=error)
         if error(aliased) < error(best) - 0.5:  # In an enlargement, only rounding tells it from Pillow's.
@@ -110,8 +135,23 @@ class Transform:
         return best, error(best)
 
 
+def _rounded(value: float) -> float:
+    """Keep six digits. Adding 0.0 turns −0.0 into 0.0."""
+    return float(f"{value:.6g}") + 0.0
+
+
+def _as_floats(value: Any) -> np.ndarray:
+    """A tensor, an array or a picture as float64. Anything else gives an empty array."""
+    try:
+        if hasattr(value, "detach"):
+            value = value.detach().cpu().double()
+        return np.asarray(value, np.float64)
+    except (TypeError, ValueError):
+        return np.empty(0)
+
+
 def _noise(height: int, width: int) -> Image.Image:
-    """Grey, with coarse shapes that show a crop and a fine grain that shows an interpolation."""
+    """A grey test picture, with coarse shapes that show a crop and a fine grain that shows interpolation."""
     rng = np.random.RandomState(0)
     coarse = Image.fromarray(rng.randint(50, 200, (12, 12), np.uint8)).resize((width, height))
     return Image.fromarray(np.asarray(coarse) + rng.randint(0, 30, (height, width), np.uint8)).convert("RGB")
@@ -122,11 +162,12 @@ def timm_name(spec: ModelSpec) -> str:
 
 
 def registered(name: str) -> dict[str, Any]:
-    """What timm knows of one of its own models."""
+    """timm's configuration of one of its own models."""
     import timm
 
     with suppress(RuntimeError):  # An unknown tag.
-        if timm.is_model(name) and (config := timm.get_pretrained_cfg(name)):
+        config = timm.is_model(name) and timm.get_pretrained_cfg(name)
+        if config:
             return dict(config.to_dict())
     near = timm.list_pretrained(f"{name.partition('.')[0]}*")[:8]
     raise PubDefError(f"timm has no such model. Try {', '.join(near) or '`timm.list_pretrained()`'}.")
@@ -134,15 +175,17 @@ def registered(name: str) -> dict[str, Any]:
 
 def saved_config(folder: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
-        if "architecture" in (config := json.loads((folder / "config.json").read_bytes())):
+        config = json.loads((folder / "config.json").read_bytes())
+        if "architecture" in config:
             return dict(config)
-    raise PubDefError("It has no config.json of timm's. Is it a 'huggingface' model?")
+    raise PubDefError("It has no config.json of timm's. If transformers saved it, give it as 'huggingface'.")
 
 
 def _of_timm(spec: ModelSpec) -> Function | None:
     import timm
 
-    if "/" in (name := timm_name(spec)):
+    name = timm_name(spec)
+    if "/" in name:
         folder = snapshot(name, spec.revision)[0]
         saved_config(folder)
         config: Any = timm.create_model(f"local-dir:{folder}").pretrained_cfg
@@ -150,7 +193,9 @@ def _of_timm(spec: ModelSpec) -> Function | None:
         config = registered(name)
     settings: Any = timm.data.resolve_data_config(pretrained_cfg=config)
     transform = timm.data.create_transform(**settings)
-    return lambda image: transform(image.convert("L") if settings["input_size"][0] == 1 else image)
+    if settings["input_size"][0] == 1:
+        return lambda image: transform(image.convert("L"))
+    return transform
 
 
 def _of_transformers(spec: ModelSpec) -> Function | None:
@@ -176,18 +221,25 @@ def _of_open_clip(spec: ModelSpec) -> Function | None:
 
 
 def transform_of(spec: ModelSpec, like: tuple[int, ...]) -> Transform | None:
+    """The model's `preprocess` function, or else its library's, or None if it has neither."""
     from pubdef.user_code import blaming, own_function
 
     if spec.preprocess:
         return Transform(own_function(spec.preprocess), like)
     libraries = {"timm": _of_timm, "huggingface": _of_transformers, "clip": _of_open_clip}
+    if spec.hub not in libraries:
+        return None
     with blaming(f"The preprocessing of {getattr(spec, spec.hub)}"):
-        function = libraries[spec.hub](spec) if spec.hub in libraries else None
-        return Transform(function, like) if function else None
+        function = libraries[spec.hub](spec)
+        if function is None:
+            return None
+        return Transform(function, like)
 
 
 def reader(owner: ModelSpec | None, data: DataSpec, like: tuple[int, ...]) -> Transform | None:
-    """The transform that reads the user's pictures, unless the study says how to read them."""
-    if not owner or data.sets_geometry or (not owner.preprocess and (owner.input_size or owner.adapt)):
+    """The owner's preprocessing, unless the study sets the crop or the model's size by itself."""
+    if not owner or data.sets_geometry:
+        return None
+    if not owner.preprocess and (owner.input_size or owner.adapt):
         return None
     return transform_of(owner, like)

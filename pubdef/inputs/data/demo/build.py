@@ -13,7 +13,8 @@ FILTERS = [{"id": lzma.FILTER_LZMA2, "preset": 6 | lzma.PRESET_EXTREME, "lc": 4,
 
 def build(source: Path) -> None:
     for split, (images_file, labels_file) in idx_files(source, "fashion-mnist").items():
-        images, labels = (read_idx(file)[: SIZES[split]] for file in (images_file, labels_file))
+        images = read_idx(images_file)[: SIZES[split]]
+        labels = read_idx(labels_file)[: SIZES[split]]
         (FOLDER / f"{split}-labels.xz").write_bytes(lzma.compress(labels.tobytes()))
         for shard, start in enumerate(range(0, len(images), SHARD)):
             columns = images[start : start + SHARD].transpose(0, 2, 1)

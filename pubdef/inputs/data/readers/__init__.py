@@ -1,4 +1,4 @@
-"""One reader for each kind of origin. None of them uses the network, though an owner's function may."""
+"""One reader for each layout of data. None of them uses the network, though a user's function may."""
 
 from pubdef.inputs.data.dataset import Dataset, MissingDataError
 from pubdef.inputs.data.readers.folders import read_folder
@@ -11,6 +11,7 @@ from pubdef.inputs.data.settings import DataSpec
 
 
 def read_dataset(spec: DataSpec) -> Dataset:
+    """Find the data's classes, labels and images, with the reader that fits it."""
     spec = with_saved_copy(spec)
     if spec.function:
         file = spec.function.rpartition(":")[0]
@@ -23,4 +24,6 @@ def read_dataset(spec: DataSpec) -> Dataset:
         return read_labelled(spec.folder, spec.labels, spec)
     if is_saved_copy(spec.folder):
         return read_saved_copy(spec.folder, spec)
-    return read_gtsrb(spec.folder, spec) if is_gtsrb(spec.folder) else read_folder(spec.folder, spec)
+    if is_gtsrb(spec.folder):
+        return read_gtsrb(spec.folder, spec)
+    return read_folder(spec.folder, spec)

@@ -14,9 +14,10 @@ _FOLDERS = {"cifar10": "cifar-10-batches-py", "cifar100": "cifar-100-python"}
 
 def cifar_root(root: Path, name: str) -> Path:
     """The folder that torchvision calls the root. A user may name the one inside it."""
-    for folder in (root, root.parent) if root.name == _FOLDERS[name] else (root,):
-        if (folder / _FOLDERS[name]).is_dir():
-            return folder
+    if (root / _FOLDERS[name]).is_dir():
+        return root
+    if root.name == _FOLDERS[name] and root.is_dir():
+        return root.parent
     raise MissingDataError(f"{root} has no {_FOLDERS[name]}. Point data.root at a copy, or leave it out.")
 
 
@@ -24,10 +25,11 @@ def read_cifar(root: Path, name: str) -> Dataset:
     root = cifar_root(root, name)
     from torchvision.datasets import CIFAR10, CIFAR100
 
+    load = {"cifar10": CIFAR10, "cifar100": CIFAR100}[name]
     parts: dict[Split, Part] = {}
     for split in ("train", "test"):
         try:
-            data = (CIFAR10 if name == "cifar10" else CIFAR100)(root, train=split == "train")
+            data = load(root, train=split == "train")
         except RuntimeError as error:
             raise PubDefError(
                 f"{root / _FOLDERS[name]} is incomplete or damaged. Delete it and get it again."

@@ -34,8 +34,8 @@ def _pictures(split: Split, index: np.ndarray, _: Path) -> Iterator[np.ndarray]:
 
 
 def read_demo() -> Dataset:
-    parts = {
-        split: Part(_unpack(FOLDER / f"{split}-labels.xz").astype(np.int64), partial(_pictures, split))
-        for split in SIZES
-    }
+    parts = {}
+    for split in SIZES:
+        labels = _unpack(FOLDER / f"{split}-labels.xz").astype(np.int64)
+        parts[split] = Part(labels, partial(_pictures, split))
     return Dataset(Classes(CLASSES["fashion-mnist"]), parts, lambda: "fashion-mnist-demo", (1, 28, 28))

@@ -1,4 +1,4 @@
-"""Where a data set's splits and class folders lie, and what is wrong where there are none."""
+"""Finds a data set's split and class folders, and explains layouts that cannot be read."""
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -19,16 +19,18 @@ def _names_in(folder: Path) -> set[str]:
 
 
 def _lone_child(folder: Path) -> Path | None:
-    """Its only folder, if that holds further folders and no images."""
+    """The folder's only subfolder, if that holds further folders and no images."""
     children = subfolders(folder)
     if len(children) != 1 or folder.resolve().is_relative_to(children[0].resolve()):
         return None  # A link back up the tree leads nowhere.
     child = children[0]
-    return child if subfolders(child) and not has_own_images(child) else None
+    if subfolders(child) and not has_own_images(child):
+        return child
+    return None
 
 
 def _inside_split(folder: Path) -> Path:
-    """Unpacking an archive often doubles a folder, as in `test_set/test_set/<class>`."""
+    """Descend through doubled folders, such as the `test_set/test_set/<class>` that unpacking leaves."""
     child = _lone_child(folder)
     if child is None:
         return folder
@@ -45,7 +47,7 @@ def _is_listed_class(name: str, spec: DataSpec) -> bool:
 
 
 def _inside_root(root: Path, spec: DataSpec) -> Path:
-    """An archive's own top folder is neither a class nor a split."""
+    """Descend through an archive's own top folder, which is neither a class nor a split."""
     child = _lone_child(root)
     if child is None or names_only_a_split(child.name) or _is_listed_class(child.name, spec):
         return root
@@ -62,7 +64,7 @@ def _by_split(folders: Iterable[Path]) -> dict[Split, Path]:
 
 
 def _acts_as_split(folder: Path, others: Collection[Path]) -> bool:
-    """`seg_test` is a split and `test_tube` is a class. What they hold tells them apart."""
+    """Whether a folder is a split, as `seg_test` is, or a class, as `test_tube` is. Its content decides."""
     if names_only_a_split(folder.name):
         return bool(subfolders(folder)) or any(names_only_a_split(other.name) for other in others)
     classes = _names_in(_inside_split(folder))
@@ -70,7 +72,7 @@ def _acts_as_split(folder: Path, others: Collection[Path]) -> bool:
 
 
 def _named_splits(root: Path) -> dict[Split, Path]:
-    """Plain names come first, so that `train_old` beside `train` is passed over."""
+    """The folder of each split. Plain names come first, so that `train_old` beside `train` is skipped."""
     mentioning = [folder for folder in subfolders(root) if split_in(folder.name)]
     plain = _by_split(folder for folder in mentioning if folder.name.lower() in SPLIT_WORDS)
     if "train" in plain and len(plain) > 1:
@@ -110,7 +112,7 @@ def find_splits(root: Path, spec: DataSpec, *, val_is_test: bool) -> dict[Split,
 
 
 def no_classes_error(folder: Path, root: Path) -> PubDefError:
-    """Says where the labels of a folder with no class folders seem to be."""
+    """The error for a folder with no class folders. It points to any file that may hold the labels."""
     near = [Path(entry) for place in (folder, root) for entry in visible(place)]
     problem = f"{folder} has no class folders with images in them."
     for file in near:
@@ -136,7 +138,7 @@ def _annotations_error(place: Path) -> PubDefError:
 
 
 def check_test_has_labels(folders: dict[Split, Path]) -> None:
-    """A competition keeps its test images' labels to itself."""
+    """Stop if the test images are not sorted into classes, as in a competition."""
     if "train" not in folders:
         return
     classes = _names_in(folders["train"])

@@ -1,4 +1,4 @@
-"""A folder for each class, alone or under train/, val/ and test/."""
+"""Reads a folder for each class, alone or under train/, val/ and test/."""
 
 import unicodedata
 from functools import cache
@@ -33,7 +33,12 @@ def _class_name(folder: Path) -> str:
 
 
 def _class_files(folder: Path, root: Path) -> dict[Path, list[str]]:
-    files = {child: found for child in subfolders(folder) if (found := image_files(child, root))}
+    """The images in each class folder that has any."""
+    files = {}
+    for child in subfolders(folder):
+        images = image_files(child, root)
+        if images:
+            files[child] = images
     if not files:
         raise no_classes_error(folder, root)
     return files
@@ -42,10 +47,11 @@ def _class_files(folder: Path, root: Path) -> dict[Path, list[str]]:
 def _check_implied_classes(
     folders: dict[Split, Path], files: dict[Split, dict[Path, list[str]]], places: dict[str, str]
 ) -> None:
-    """With no list of classes the folders are the list, so they must give only one."""
+    """Stop if the folders leave it unclear which classes there are."""
     main: Split = "train" if "train" in folders else "test"
     names = {_class_name(child) for child in files[main]}
-    if extra := sorted(places.keys() - names):
+    extra = sorted(places.keys() - names)
+    if extra:
         raise PubDefError(
             f"{places[extra[0]]} is a class with no images in {folders[main]}. "
             "Correct its name, or list all the classes under data.classes."
@@ -59,10 +65,12 @@ def _check_implied_classes(
 
 
 def _kind(places: dict[str, str], spec: DataSpec) -> str | None:
-    """Whether the folders' names are class names, indices or, with None, whichever fits the classes."""
+    """How to read the folders' names: "name", or None for whichever of names and indices fits."""
     if spec.classes:
-        return "name" if spec.classes != "imagenet" and places.keys() <= set(spec.classes) else None
-    numbers = [number for name in sorted(places) if (number := as_index(name)) is not None]
+        if spec.classes != "imagenet" and places.keys() <= set(spec.classes):
+            return "name"
+        return None
+    numbers = [number for number in map(as_index, sorted(places)) if number is not None]
     undecided = spec.label_type is None and spec.label_base is None
     if undecided and len(numbers) == len(places) and numbers != sorted(numbers):
         raise PubDefError(
@@ -74,7 +82,7 @@ def _kind(places: dict[str, str], spec: DataSpec) -> str | None:
 
 
 def _spare_part(folder: Path, root: Path, lookup: dict[str, int]) -> Part:
-    """Images that are only compared with others. Those of no known class get the label -1."""
+    """Images that only serve to find copies. Those of no known class get the label -1."""
     files = image_files(folder, root)
     names = [(root / file).relative_to(folder).parts[0] for file in files]
     labels = [lookup.get(unicodedata.normalize("NFC", name), -1) for name in names]
@@ -89,14 +97,19 @@ def read_folder(root: Path, spec: DataSpec, *, val_is_test: bool = False) -> Dat
         return read_tables(root, tables, spec)
     if not spec.name:
         check_test_has_labels(folders)
-    spare = None if "train" in folders else folders.pop("validation", None)
+    spare = None
+    if "train" not in folders:
+        spare = folders.pop("validation", None)
+
     files = {split: _class_files(folder, root) for split, folder in folders.items()}
     places = {_class_name(child): str(child) for children in files.values() for child in children}
+    class_folders = files.get("train", files["test"])
     if not spec.classes:
-        check_are_classes(files.get("train", files["test"]))
+        check_are_classes(class_folders)
         _check_implied_classes(folders, files, places)
-    on_disk = {_class_name(child): child.name for child in files.get("train", files["test"])}
+    on_disk = {_class_name(child): child.name for child in class_folders}
     classes, lookup = resolve_labels(places, spec, kind=_kind(places, spec), spelled=on_disk)
+
     parts = {}
     for split, children in sorted(files.items()):
         labels = [lookup[_class_name(child)] for child in children]
@@ -104,5 +117,7 @@ def read_folder(root: Path, spec: DataSpec, *, val_is_test: bool = False) -> Dat
         names = [name for names in children.values() for name in names]
         parts[split] = Part.of_files(root, names, np.repeat(labels, counts))
     signature = cache(lambda: files_signature(root, parts.values()))
-    spare_validation = _spare_part(spare, root, lookup) if spare else None
+    spare_validation = None
+    if spare:
+        spare_validation = _spare_part(spare, root, lookup)
     return Dataset(classes, parts, signature, root=root, spare_validation=spare_validation)

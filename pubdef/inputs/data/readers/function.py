@@ -1,4 +1,4 @@
-"""The dataset that an owner's function returns, read from a saved copy so that planning needs no torch.
+"""Reads the dataset that a user's function returns, from a saved copy so that planning needs no torch.
 
 The function may read anything, so every command calls it again.
 """
@@ -31,7 +31,7 @@ _SAVED = "PUBDEF_SAVED_DATASETS"
 
 @contextmanager
 def calling_once() -> Iterator[None]:
-    """Within it, this process and those that it starts share one call of each function."""
+    """Within the block, each function is called only once, by this process and those that it starts."""
     os.environ[_SAVED] = "{}"
     try:
         yield
@@ -40,6 +40,7 @@ def calling_once() -> Iterator[None]:
 
 
 def _call(function: str) -> str:
+    """Run `saving.py` on the function, and return the folder that it saved the dataset in."""
     home = (cache_folder() / "datasets").absolute()
     with tempfile.TemporaryDirectory() as scratch:
         reply = Path(scratch, "reply.json")
@@ -55,7 +56,7 @@ def _call(function: str) -> str:
 
 
 def with_saved_copy(spec: DataSpec) -> DataSpec:
-    """With a folder in the place of its `function`. Any other data, and a missing file, stay as they are."""
+    """Call the spec's `function`, and name the saved folder in its place. Other specs are unchanged."""
     if not spec.function or not Path(spec.function.rpartition(":")[0]).is_file():
         return spec
     function = str(Path(spec.function).absolute())
@@ -87,6 +88,8 @@ def read_saved_copy(root: Path, spec: DataSpec) -> Dataset:
     for split, labels in listing["labels"].items():
         files = [f"{split}/{row}.png" for row in range(len(labels))]
         parts[split] = Part.of_files(root, files, np.array([lookup[str(label)] for label in labels]))
-    spare = None if "train" in parts else parts.pop("validation", None)
+    spare = None
+    if "train" not in parts:
+        spare = parts.pop("validation", None)
     signature = cache(lambda: digest(listing, files_signature(root, parts.values())))
     return Dataset(classes, parts, signature, root=root, spare_validation=spare)

@@ -24,7 +24,8 @@ def _find(root: Path, *names: str) -> Path | None:
 
 def _training_folder(root: Path) -> Path | None:
     for name in ("Final_Training/Images", "Training", "Images", ""):
-        if (folder := _find(root, name)) and any(folder.glob("000[0-9][0-9]/GT-000[0-9][0-9].csv")):
+        folder = _find(root, name)
+        if folder and any(folder.glob("000[0-9][0-9]/GT-000[0-9][0-9].csv")):
             return folder
     return _find(root, "Final_Training/Images")
 
@@ -33,23 +34,38 @@ def is_gtsrb(root: Path) -> bool:
     return bool(_training_folder(root) or _find(root, "Final_Test/Images"))
 
 
+def _test_table(root: Path, test: Path) -> Path:
+    beside = root.parent / _TEST_LABELS
+    table = _find(root, _TEST_LABELS, f"Final_Test/Images/{_TEST_LABELS}") or beside
+    if not table.is_file():
+        raise PubDefError(f"{test} has no labels. Put {_TEST_LABELS} (GTSRB_Final_Test_GT.zip) in {root}.")
+    return table
+
+
+def _track(file: str) -> str:
+    """A training image is <class>/<track>_<frame>.ppm, and a track's frames show the same sign."""
+    if "_" in Path(file).name:
+        return file.rpartition("_")[0]
+    return file
+
+
 def read_gtsrb(root: Path, spec: DataSpec) -> Dataset:
     require_folder(root)
     files: dict[Split, dict[str, str]] = {}
     places: dict[str, str] = {}
-    if training := _training_folder(root) or (spec.name and _find(root, "Training")):
+    training = _training_folder(root)
+    if not training and spec.name:
+        training = _find(root, "Training")
+    if training:
         files["train"] = {}
         for child in subfolders(training):
             places[child.name] = str(child)
             files["train"] |= dict.fromkeys(image_files(child, root), child.name)
-    if test := _find(root, "Final_Test/Images"):
-        beside = root.parent / _TEST_LABELS
-        table = _find(root, _TEST_LABELS, f"Final_Test/Images/{_TEST_LABELS}") or beside
-        if not table.is_file():
-            raise PubDefError(
-                f"{test} has no labels. Put {_TEST_LABELS} (GTSRB_Final_Test_GT.zip) in {root}."
-            )
-        rows, prefix = read_label_table(table, ("filename", "classid")), test.relative_to(root).as_posix()
+    test = _find(root, "Final_Test/Images")
+    if test:
+        table = _test_table(root, test)
+        rows = read_label_table(table, ("filename", "classid"))
+        prefix = test.relative_to(root).as_posix()
         files["test"] = {f"{prefix}/{row.filename}": row.label for row in rows}
         places |= {row.label: f"{table}, line {row.line}" for row in rows}
     if not files or not all(files.values()):
@@ -60,14 +76,13 @@ def read_gtsrb(root: Path, spec: DataSpec) -> Dataset:
     classes, lookup = resolve_labels(places, spec, own=CLASSES, kind="index")
     parts = {}
     for split, labelled in files.items():
-        # A training image is <class>/<track>_<frame>.ppm, and a track's frames show the same sign.
-        tracks = [file.rpartition("_")[0] if "_" in Path(file).name else file for file in labelled]
-        parts[split] = Part.of_files(
-            root,
-            list(labelled),
-            np.array([lookup[label] for label in labelled.values()]),
-            np.unique(tracks, return_inverse=True)[1] if split == "train" else None,
-        )
-    return Dataset(
-        classes, parts, lambda: digest(files, files_signature(root, parts.values())), (3, 32, 32), root
-    )
+        labels = np.array([lookup[label] for label in labelled.values()])
+        tracks = None
+        if split == "train":
+            tracks = np.unique([_track(file) for file in labelled], return_inverse=True)[1]
+        parts[split] = Part.of_files(root, list(labelled), labels, tracks)
+
+    def signature() -> str:
+        return digest(files, files_signature(root, parts.values()))
+
+    return Dataset(classes, parts, signature, (3, 32, 32), root)

@@ -41,7 +41,9 @@ def idx_files(root: Path, name: str) -> dict[Split, tuple[Path, Path]]:
 
 def read_idx(file: Path) -> np.ndarray:
     try:
-        data = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+        data = file.read_bytes()
+        if file.suffix == ".gz":
+            data = gzip.decompress(data)
         if data[:3] != b"\0\0\x08":
             raise ValueError("it is not an IDX file of bytes")
         shape = np.frombuffer(data, ">u4", data[3], 4)
@@ -51,13 +53,15 @@ def read_idx(file: Path) -> np.ndarray:
 
 
 def _images(file: Path, count: int) -> np.ndarray:
-    if (images := read_idx(file)).shape != (count, 28, 28):
+    images = read_idx(file)
+    if images.shape != (count, 28, 28):
         raise PubDefError(f"{file} does not hold a 28×28 image for each of {count:,} labels. Get it again.")
     return images[..., None]
 
 
 def read_mnist(root: Path, name: str) -> Dataset:
-    files, parts = idx_files(root, name), {}
+    files = idx_files(root, name)
+    parts = {}
     for split, (images_file, labels_file) in files.items():
         labels = read_idx(labels_file)
         if labels.ndim != 1 or not len(labels) or labels.max() > 9:

@@ -25,7 +25,7 @@ class Published(NamedTuple):
     shape: tuple[int, int, int]
     sizes: dict[Split, int]
     torchvision: str | None = None
-    """The class that knows its archives and unpacks them."""
+    """The name of torchvision's class for it, which lists its archives and unpacks them."""
     frames: int | None = None
     """Training images in a track, where they come in tracks."""
 
@@ -47,7 +47,7 @@ GTSRB_MD5 = {
     "GTSRB_Final_Test_Images.zip": "c7e4e6327067d32654124b0fe9e82185",
     "GTSRB_Final_Test_GT.zip": "fe31e9c9270bbcd7b84b7f21a9d9d9e5",
 }
-"""As in torchvision, which has these inside a method."""
+"""The same as torchvision's, which cannot be imported because they are inside a method."""
 
 
 class Archive(NamedTuple):
@@ -72,9 +72,9 @@ def _archives(kind: str) -> list[Archive]:
 
 
 def _fetch_archives(kind: str, root: Path) -> list[Path]:
-    """Put them in place for torchvision, whose own downloads neither resume nor time out.
+    """Download the archives to where torchvision expects them. Its own downloads do not resume or time out.
 
-    Returns their copies in the cache, which outlast a failure.
+    Returns their copies in the cache, which are kept if unpacking fails.
     """
     from pubdef.downloads import download_from_mirrors
 
@@ -88,9 +88,23 @@ def _fetch_archives(kind: str, root: Path) -> list[Path]:
     return cached
 
 
+def _unpack(kind: str, root: Path) -> None:
+    """Have torchvision unpack the archives, which it finds already downloaded."""
+    from torchvision import datasets
+
+    if kind == "GTSRB":
+        datasets.GTSRB(root, download=True, split="train")
+        datasets.GTSRB(root, download=True, split="test")
+    else:
+        getattr(datasets, kind)(root, download=True)
+
+
 def download(spec: DataSpec) -> None:
     """Bring a named data set into the cache, whole or not at all, unless the study has its own copy."""
-    if not spec.name or spec.root or not (kind := PUBLISHED[spec.name].torchvision):
+    if not spec.name or spec.root:
+        return
+    kind = PUBLISHED[spec.name].torchvision
+    if not kind:
         return
     from filelock import FileLock
 
@@ -99,14 +113,11 @@ def download(spec: DataSpec) -> None:
     with FileLock(target.with_suffix(".lock")):
         if target.is_dir():
             return
-        from torchvision import datasets
-
         draft = partial_path(target)
         remove(draft)
         try:
             cached = _fetch_archives(kind, draft)
-            for part in ({"split": "train"}, {"split": "test"}) if spec.name == "gtsrb" else ({},):
-                getattr(datasets, kind)(draft, download=True, **part)
+            _unpack(kind, draft)
         except (PubDefError, OSError, RuntimeError, HTTPException) as error:
             remove(draft)
             raise PubDefError(
@@ -118,15 +129,11 @@ def download(spec: DataSpec) -> None:
 
 
 def _imagenet_root(spec: DataSpec) -> Path:
-    if (
-        spec.root is None
-        or not spec.root.is_dir()
-        or "test" not in split_folders(spec.root, val_is_test=True)
-    ):
-        raise MissingDataError(
-            f"{f'{spec.root} has no val folder' if spec.root else 'ImageNet cannot be downloaded'}. Point "
-            "data.root at an unpacked copy: val/<WordNet id>/ and, to train, train/<WordNet id>/."
-        )
+    advice = "Point data.root at an unpacked copy: val/<WordNet id>/ and, to train, train/<WordNet id>/."
+    if spec.root is None:
+        raise MissingDataError(f"ImageNet cannot be downloaded. {advice}")
+    if not spec.root.is_dir() or "test" not in split_folders(spec.root, val_is_test=True):
+        raise MissingDataError(f"{spec.root} has no val folder. {advice}")
     return spec.root
 
 
@@ -137,12 +144,15 @@ def published_sizes(spec: DataSpec) -> dict[Split, int] | None:
     if name == "imagenet":
         # Listing all of ImageNet takes too long for planning. `read_named` checks the count.
         folders = split_folders(_imagenet_root(spec), val_is_test=True)
-        whole = all(len(subfolders(folder)) == facts.classes for folder in folders.values())
-        return {split: facts.sizes[split] for split in folders} if whole else None
+        if any(len(subfolders(folder)) != facts.classes for folder in folders.values()):
+            return None
+        return {split: facts.sizes[split] for split in folders}
     if spec.root and name.startswith("cifar"):
         cifar_root(spec.root, name)
         return facts.sizes
-    return None if spec.root and name != "fashion-mnist-demo" else facts.sizes
+    if spec.root and name != "fashion-mnist-demo":
+        return None
+    return facts.sizes
 
 
 def read_named(spec: DataSpec) -> Dataset:
@@ -156,11 +166,16 @@ def read_named(spec: DataSpec) -> Dataset:
         dataset = replace(dataset, shape=PUBLISHED[name].shape)
     elif name == "gtsrb":
         dataset = read_gtsrb(root, spec)
+    elif name.startswith("cifar"):
+        dataset = read_cifar(root, name)
     else:
-        dataset = (read_cifar if name.startswith("cifar") else read_mnist)(root, name)
+        dataset = read_mnist(root, name)
 
     for split, size in (published_sizes(spec) or {}).items():
-        if (found := len(dataset.parts[split].labels) if split in dataset.parts else 0) != size:
+        found = 0
+        if split in dataset.parts:
+            found = len(dataset.parts[split].labels)
+        if found != size:
             raise PubDefError(
                 f"{root} has {found:,} {split} images, and {name} has {size:,}. "
                 "Get it again or, for a selection of your own, use data.folder in place of data.name."

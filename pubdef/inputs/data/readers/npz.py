@@ -1,4 +1,4 @@
-"""NumPy archives with an array of images and one of labels for each split, and perhaps `classes`."""
+"""Reads NumPy archives, with an array of images and one of labels for each split, and perhaps `classes`."""
 
 import math
 import struct
@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -52,8 +52,11 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def _header(file: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, np.dtype]:
-    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, fortran, dtype = read(file)
+    """An array's shape, whether it is in Fortran order, and its type."""
+    if npy.read_magic(file) == (1, 0):
+        shape, fortran, dtype = npy.read_array_header_1_0(file)
+    else:
+        shape, fortran, dtype = npy.read_array_header_2_0(file)
     if dtype.hasobject:
         raise PubDefError(
             f"{where} holds pickled Python objects, which could run code. Save plain numbers or strings."
@@ -72,18 +75,25 @@ class _Images:
     """An array of images that stays on disk."""
 
     def __init__(self, archive: zipfile.ZipFile, key: str, channels: int | None) -> None:
-        self.path, self.member = Path(str(archive.filename)), archive.getinfo(f"{key}.npy")
+        self.path = Path(str(archive.filename))
+        self.member = archive.getinfo(f"{key}.npy")
         self.where = f"{self.path}: {key}"
         with archive.open(self.member) as file:
             self.stored, self.fortran, self.dtype = _header(file, self.where)
             self.start = file.tell()
             self.channels_first = self._channels_first(channels)
+            # Pixels in a wrong range are then refused during planning, before any job starts.
             self._levels(np.frombuffer(file.read(2**16 * self.dtype.itemsize), self.dtype))
-        sides = self.stored[2:] if self.channels_first else self.stored[1:3]
-        depth = 1 if len(self.stored) == 3 else self.stored[1 if self.channels_first else 3]
-        self.shape = (depth, sides[0], sides[1])
+        if len(self.stored) == 3:
+            _, height, width = self.stored
+            depth = 1
+        elif self.channels_first:
+            _, depth, height, width = self.stored
+        else:
+            _, height, width, depth = self.stored
+        self.shape = (depth, height, width)
         self.image_bytes = math.prod(self.shape) * self.dtype.itemsize
-        if math.prod(sides) > MAX_PIXELS:
+        if height * width > MAX_PIXELS:
             raise PubDefError(
                 f"{self.where} has images above the limit of {MAX_PIXELS:,} pixels. Shrink them."
             )
@@ -106,12 +116,14 @@ class _Images:
         return axes == [1]
 
     def _levels(self, pixels: np.ndarray) -> np.ndarray:
+        """Convert floats in [0, 1], or integers in 0..255, to uint8."""
         if pixels.dtype == np.uint8:
             return pixels
         if pixels.dtype.kind not in "buif":
             raise PubDefError(f"{self.where} holds {pixels.dtype}, not pixels. Save it as uint8.")
         top = 255 if pixels.dtype.kind in "ui" else 1
-        low, high = float(pixels.min()), float(pixels.max())
+        low = float(pixels.min())
+        high = float(pixels.max())
         if not -1e-4 <= low <= high <= top + 1e-4:
             raise PubDefError(
                 f"{self.where} has {pixels.dtype} pixels from {low:g} to {high:g}. Floats in [0, 1] or "
@@ -131,27 +143,38 @@ class _Images:
             return
         with tempfile.TemporaryFile(dir=scratch) as spool:
             with _archive(self.path) as archive, archive.open(self.member) as packed:
-                while spool.tell() < self.start + count * self.image_bytes and (piece := packed.read(_PIECE)):
+                while spool.tell() < self.start + count * self.image_bytes:
+                    piece = packed.read(_PIECE)
+                    if not piece:
+                        break
                     spool.write(piece)
             spool.flush()
             yield spool, self.start
 
     def pictures(self, index: np.ndarray, scratch: Path) -> Iterator[np.ndarray]:
-        count = self.stored[0] if self.fortran else int(index.max()) + 1
+        """Yield the images at these positions, as uint8 HWC."""
+        count = int(index.max()) + 1
+        order: Literal["C", "F"] = "C"
+        if self.fortran:  # Each image is then spread over the whole array.
+            count = self.stored[0]
+            order = "F"
+        shape = (count, *self.stored[1:])
         step = max(1, min(100, _PIECE // self.image_bytes))
         with self._unpacked(count, scratch) as (file, offset):
             for start in range(0, len(index), step):
+                rows = index[start : start + step]
                 # Mapped pages count as the job's memory, so each piece has a map of its own.
-                shape = (count, *self.stored[1:])
-                piece = np.memmap(file, self.dtype, "r", offset, shape, "F" if self.fortran else "C")[
-                    index[start : start + step]
-                ]
+                piece = np.memmap(file, self.dtype, "r", offset, shape, order)[rows]
                 images = self._levels(np.asarray(piece))
-                images = images[..., None] if images.ndim == 3 else images
-                yield from np.moveaxis(images, 1, 3) if self.channels_first else images
+                if images.ndim == 3:
+                    images = images[..., None]
+                if self.channels_first:
+                    images = np.moveaxis(images, 1, 3)
+                yield from images
 
 
 def _label_texts(labels: np.ndarray, count: int, where: str) -> np.ndarray:
+    """One label for each of `count` images, as text. They may come as a row, a column or one-hot rows."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
@@ -166,15 +189,21 @@ def _label_texts(labels: np.ndarray, count: int, where: str) -> np.ndarray:
         raise PubDefError(
             f"{where} has shape {labels.shape}. Save one label for each of the {count:,} images."
         )
-    return _texts(labels.astype(np.uint8) if labels.dtype.kind == "b" else labels)
+    if labels.dtype.kind == "b":
+        labels = labels.astype(np.uint8)
+    return _texts(labels)
 
 
 def _texts(values: np.ndarray) -> np.ndarray:
-    return np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)
+    if values.dtype.kind == "S":
+        return np.strings.decode(values, "utf-8")
+    return values.astype(str)
 
 
 def check_own_classes(path: Path | str, own: list[str], spec: DataSpec, numeric: bool) -> None:
-    if not spec.classes and (repeated := [name for name, count in Counter(own).items() if count > 1]):
+    """Stop if the data's `own` class names repeat, or if `numeric` labels could index another list too."""
+    repeated = [name for name, count in Counter(own).items() if count > 1]
+    if repeated and not spec.classes:
         raise PubDefError(
             f"{path}: classes lists '{repeated[0]}' twice. Give unique names under data.classes."
         )
@@ -198,10 +227,15 @@ def _key(path: Path, keys: Collection[str], split: Split | None, kinds: set[str]
             found.append(key)
     if len(found) > 1:
         raise PubDefError(f"{path}: '{found[0]}' and '{found[1]}' could be the same thing. Keep one.")
-    return found[0] if found else None
+    return next(iter(found), None)
 
 
-def _array_names(path: Path, keys: Collection[str]) -> dict[Split, tuple[str, str]]:
+class _Names(NamedTuple):
+    images: str
+    labels: str
+
+
+def _array_names(path: Path, keys: Collection[str]) -> dict[Split, _Names]:
     """The keys of each split's images and labels."""
     usable = list(keys)
     if {"x_test", "y_test"} <= set(keys):  # Beside arrays of these names, others are the user's own affair.
@@ -214,19 +248,21 @@ def _array_names(path: Path, keys: Collection[str]) -> dict[Split, tuple[str, st
             f"Save x_test and y_test and, to train, x_train and y_train. {ANY_LAYOUT}"
         )
 
-    names: dict[Split, tuple[str, str]] = {}
+    names: dict[Split, _Names] = {}
     for split, suffix in _SUFFIXES.items():
         images = _key(path, usable, split, _IMAGE_WORDS)
         labels = _key(path, usable, split, _LABEL_WORDS)
         if images and labels:
-            names[split] = images, labels
-        elif images or labels:
-            raise lacks(f"y_{suffix}" if images else f"x_{suffix}")
+            names[split] = _Names(images, labels)
+        elif images:
+            raise lacks(f"y_{suffix}")
+        elif labels:
+            raise lacks(f"x_{suffix}")
     if not names:
         images = _key(path, usable, None, _IMAGE_WORDS)
         labels = _key(path, usable, None, _LABEL_WORDS)
         if images and labels:
-            names["test"] = images, labels
+            names["test"] = _Names(images, labels)
     if "test" not in names and "validation" in names:
         names["test"] = names.pop("validation")
     if "test" not in names:
@@ -235,33 +271,35 @@ def _array_names(path: Path, keys: Collection[str]) -> dict[Split, tuple[str, st
 
 
 def read_npz(path: Path, spec: DataSpec) -> Dataset:
-    images, texts, places = {}, {}, dict[str, str]()
+    images: dict[Split, _Images] = {}
+    texts: dict[Split, np.ndarray] = {}
+    places: dict[str, str] = {}
+    numeric = True
+    own = None
     with _archive(path) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        # The archive lists a checksum of each array, which spares reading them.
-        signature = digest({key: (member.CRC, member.file_size) for key, member in members.items()})
-        numeric = True
-        for split, (x, y) in _array_names(path, members).items():
-            images[split] = _Images(archive, x, spec.channels)
-            labels = _small_array(archive, y)
+        names = _array_names(path, members)
+        for split, name in names.items():
+            images[split] = _Images(archive, name.images, spec.channels)
+            labels = _small_array(archive, name.labels)
             numeric &= labels.dtype.kind not in "SU"
-            distinct, first, inverse = np.unique(
-                _label_texts(labels, images[split].stored[0], f"{path}: {y}"),
-                return_index=True,
-                return_inverse=True,
-            )
-            texts[split] = distinct.tolist(), inverse
-            for label, row in zip(distinct.tolist(), first, strict=True):
-                places.setdefault(label, f"{path}: {y}[{row}]")
-        own = _texts(_small_array(archive, "classes")).ravel().tolist() if "classes" in members else None
+            texts[split] = _label_texts(labels, images[split].stored[0], f"{path}: {name.labels}")
+            distinct, first_rows = np.unique(texts[split], return_index=True)
+            for label, row in zip(distinct.tolist(), first_rows, strict=True):
+                places.setdefault(label, f"{path}: {name.labels}[{row}]")
+        if "classes" in members:
+            own = _texts(_small_array(archive, "classes")).ravel().tolist()
 
-    if len(shapes := {array.shape for array in images.values()}) > 1 and not spec.image_size:
+    shapes = {array.shape for array in images.values()}
+    if len(shapes) > 1 and not spec.image_size:
         raise PubDefError(f"{path} holds images of shapes {sorted(shapes)}. Set data.image_size.")
     if own:
         check_own_classes(path, own, spec, numeric)
     classes, lookup = resolve_labels(places, spec, own=own, kind="index" if numeric else None)
-    parts = {
-        split: Part(np.array([lookup[label] for label in distinct])[inverse], images[split].pictures)
-        for split, (distinct, inverse) in texts.items()
-    }
+    parts = {}
+    for split, split_texts in texts.items():
+        labels = np.array([lookup[text] for text in split_texts.tolist()])
+        parts[split] = Part(labels, images[split].pictures)
+    # The archive lists a checksum of each array, which spares reading them.
+    signature = digest({key: (member.CRC, member.file_size) for key, member in members.items()})
     return Dataset(classes, parts, lambda: signature, max(shapes))

@@ -1,4 +1,4 @@
-"""Images with a table of their labels."""
+"""Reads images whose labels are in a table."""
 
 import os
 import re
@@ -29,7 +29,8 @@ class _Files:
     """Finds the image that a row means: by its path, else by its name, with or without the extension."""
 
     def __init__(self, root: Path, table: Path) -> None:
-        self.root, self.table = root, table
+        self.root = root
+        self.table = table
         self.exact: dict[str, str] = {}
         self.loose = defaultdict[str, set[str]](set)
         for file in image_files(root, root):
@@ -88,7 +89,7 @@ def _labelled_files(folder: Path, path: Path, table: Table, lookup: Mapping[str,
 
 
 def _check_one_split(path: Path, labelled: Mapping[str, int]) -> None:
-    """A folder named `train` with images of one label may be that class."""
+    """Stop if the table lists images of several splits. A folder with one label is a class, not a split."""
     labels_under = defaultdict[str, set[int]](set)
     for file, label in labelled.items():
         for folder in file.split("/")[:-1]:
@@ -100,7 +101,7 @@ def _check_one_split(path: Path, labelled: Mapping[str, int]) -> None:
 
 
 def read_labelled(root: Path, path: Path, spec: DataSpec) -> Dataset:
-    """Test images, anywhere under `root`."""
+    """Read the images under `root` that the table at `path` lists, all as test images."""
     require_folder(root)
     table = read_table(path)
     classes, lookup = _labels({path: table}, spec)
@@ -112,7 +113,7 @@ def read_labelled(root: Path, path: Path, spec: DataSpec) -> Dataset:
 
 
 def read_tables(root: Path, paths: Mapping[Split, Path], spec: DataSpec) -> Dataset:
-    """Each split has a table, which lies beside its images."""
+    """Read splits that each have a table beside their images, as Roboflow exports them."""
     # The training table comes first, since the first table's columns give the order of the classes.
     ordered = {split: paths[split] for split in get_args(Split) if split in paths}
     tables = {path: read_table(path) for path in ordered.values()}
