@@ -115,7 +115,7 @@ def test_other_code_with_the_same_weights_is_another_model(toy, nets, tmp_path):
     [
         ("ten_classes", r"must give logits of shape \(2, 4\), and it gives shape \(2, 10\)"),
         ("for_colour", r"for_colour on images of shape \(1, 8, 8\) failed"),
-        ("wants_more", "'width'. It is given those of num_classes, in_channels, input_shape"),
+        ("wants_more", "'width'. PubDef passes only num_classes, in_channels, input_shape"),
         ("no_network", "must give an nn.Module, not int"),
         ("no_weights", "has no weights to train"),
         ("Nett", "has no function or class 'Nett'"),
