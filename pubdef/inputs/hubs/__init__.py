@@ -21,7 +21,7 @@ WRAPPED = "wrapped"
 
 
 def module(hub: str) -> ModuleType:
-    """Import one hub, so that a job pays for no other's library."""
+    """Import one hub's module. They are imported on demand, since each one's library is slow to load."""
     if hub not in HUBS:
         raise PubDefError(f"This PubDef has no loader for '{hub}' models. Upgrade PubDef.")
     return import_module(f"{__name__}.{hub}")
@@ -30,6 +30,9 @@ def module(hub: str) -> ModuleType:
 def build(config: ModelConfig, folder: Path) -> nn.Module:
     """The bare network of a saved model: preprocessed images in, a tensor of logits out."""
     network = module(config.hub).build(config, folder)
-    if head := config.options.get(HEAD):
+    head = config.options.get(HEAD)
+    if head:
         return Headed(network, **head)
-    return Logits(network, config.options.get("output")) if config.options.get(WRAPPED) else network
+    if config.options.get(WRAPPED):
+        return Logits(network, config.options.get("output"))
+    return network

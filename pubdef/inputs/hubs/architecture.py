@@ -16,18 +16,19 @@ from pubdef_core.models.classifier import ModelConfig, Preprocessing
 
 
 def any_architecture(name: str, shape: tuple[int, int, int], classes: int) -> nn.Module:
-    """A built-in one, or a user's."""
+    """Build an untrained network, from a built-in name or a user's `FILE.py:NAME`."""
     if is_own(name):
         return own_network(name, shape, classes)[0]
     return build_architecture(name, shape, classes)
 
 
 def build(config: ModelConfig, folder: Path) -> nn.Module:
-    options, task = config.options, config.task
+    options = config.options
+    task = config.task
     channels, height, width = options.get("shape", task.shape)
     outputs = options.get("outputs", len(task.classes))
     name = options["name"]
-    if is_own(name):  # An absolute file is one that does not work away from its own folder.
+    if is_own(name):  # A file that could not be copied has an absolute path, which the join keeps.
         name = str(folder / CODE / name)
     return any_architecture(name, (channels, height, width), outputs)
 
@@ -50,22 +51,26 @@ def to_train(name: str, task: Task, folder: Path | None) -> tuple[nn.Module, dic
 
 
 def untrained(name: str, shape: tuple[int, int, int], outputs: int) -> tuple[nn.Module, dict[str, Any]]:
-    """A network, and the options from which `build` makes it again."""
+    """A built-in network, and the options from which `build` makes it again."""
     return build_architecture(name, shape, outputs), {"name": name, "shape": list(shape), "outputs": outputs}
 
 
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
-    """The checkpoint tells how many channels go in and how many classes come out."""
+    """Load `weights` into the architecture, with as many channels and outputs as the checkpoint has."""
     from pubdef.inputs.models.checkpoints import load_state, read_weights, saved_shape
 
     state, file = read_weights(spec)
-    name, (height, width) = str(spec.architecture), spec.input_size or task.shape[1:]
-    channels, outputs = task.shape[0], len(task.classes)
+    name = str(spec.architecture)
+    height, width = spec.input_size or task.shape[1:]
+    channels = task.shape[0]
+    outputs = len(task.classes)
     network, options = untrained(name, (channels, height, width), outputs)
     matrices = [key for key, parameter in network.named_parameters() if parameter.ndim > 1]
-    if (first := saved_shape(state, matrices[0])) and len(first) == 4 and first[1] in (1, 3):
+    first = saved_shape(state, matrices[0])
+    if first and len(first) == 4 and first[1] in (1, 3):
         channels = first[1]
-    if last := saved_shape(state, matrices[-1]):
+    last = saved_shape(state, matrices[-1])
+    if last:
         outputs = last[0]
     if (channels, outputs) != (task.shape[0], len(task.classes)):
         network, options = untrained(name, (channels, height, width), outputs)

@@ -53,7 +53,7 @@ def build(model_config: ModelConfig, folder: Path) -> nn.Module:
 
 @torch.no_grad()
 def _class_vectors(model: Any, tokenizer: Any, classes: list[str]) -> Tensor:
-    """The mean direction of each class's prompts, at the length that turns cosines into logits."""
+    """Each class's mean text embedding over the prompts, scaled by CLIP's temperature to give logits."""
     prompts = ([prompt.format(name.replace("_", " ")) for prompt in PROMPTS] for name in classes)
     means = [model.encode_text(tokenizer(texts), normalize=True).mean(0) for texts in prompts]
     return F.normalize(torch.stack(means), dim=-1) * model.logit_scale.exp()
@@ -80,8 +80,12 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
                 file = Path(library.download_pretrained(config))
                 library.load_checkpoint(model, str(file))
         except (OSError, RuntimeError) as error:
-            raise PubDefError(f"open_clip could not load it: {str(error)[:300]} Try 'weights'.") from error
-    classes = spec.classes if isinstance(spec.classes, list) else task.classes
+            raise PubDefError(
+                f"open_clip could not load it: {str(error)[:300]} You can give a local copy as 'weights'."
+            ) from error
+    classes = task.classes
+    if isinstance(spec.classes, list):
+        classes = spec.classes
     vectors = _class_vectors(model, library.get_tokenizer(name), classes)
     options = {"name": name, "class_vectors": list(vectors.shape)}
     return Published(

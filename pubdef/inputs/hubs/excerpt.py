@@ -1,6 +1,6 @@
-"""The part of a user's Python files that a factory needs.
+"""Cuts a user's Python files down to the statements that a factory needs.
 
-Names are followed by their spelling alone, across all the files. That errs towards keeping a statement.
+Names are followed by their spelling alone, across all the files, so a doubtful statement is kept.
 """
 
 import ast
@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-_CONNECTING = {
+_MAY_TAKE_SECRETS = {
     *("base64", "ftplib", "hashlib", "hmac", "http", "imaplib", "poplib", "smtplib"),
     *("socket", "sqlite3", "ssl", "subprocess", "urllib", "xmlrpc", "zipfile"),
 }
@@ -17,13 +17,14 @@ NETWORK_LIBRARIES = {
     *("torch", "torchvision", "timm", "transformers", "safetensors", "open_clip", "peft", "einops"),
     *("lightning", "pytorch_lightning", "torchmetrics", "kornia", "monai", "numpy", "scipy", "PIL", "cv2"),
     *("yaml", "typing_extensions", "pubdef", "pubdef_core"),
-    *(sys.stdlib_module_names - _CONNECTING),
+    *(sys.stdlib_module_names - _MAY_TAKE_SECRETS),
 }
-"""Those that networks are built with. Any other may be a service's client, and text for it a password."""
+"""The libraries that build networks. Any other may be a service's client, which may be given a password."""
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 def texts(node: ast.AST) -> list[str]:
+    """The non-empty string and bytes literals in the node."""
     constants = (part.value for part in ast.walk(node) if isinstance(part, ast.Constant))
     return [str(value) for value in constants if isinstance(value, str | bytes) and value]
 
@@ -34,13 +35,13 @@ def names_read(node: ast.AST) -> set[str]:
 
 
 def _mentions(node: ast.AST) -> set[str]:
-    """Text counts too, since `getattr` and registries look names up by it."""
+    """Every name that the node may refer to. Words in strings count, as `getattr` may look them up."""
     attributes = {part.attr for part in ast.walk(node) if isinstance(part, ast.Attribute)}
     return names_read(node) | attributes | set(re.findall(r"\w+", " ".join(texts(node))))
 
 
 def _run_on_import(node: ast.AST) -> Iterator[ast.AST]:
-    """The node and those in it, but for the inside of functions and classes."""
+    """The node and its descendants, without the bodies of functions and classes."""
     yield node
     if not isinstance(node, Definition | ast.Lambda):
         for child in ast.iter_child_nodes(node):
@@ -58,7 +59,7 @@ def _names_bound(statement: ast.stmt) -> set[str]:
 
 
 def _acts(node: ast.AST) -> bool:
-    """Whether it may do more than give a name a value."""
+    """Whether the node may have a side effect, beyond giving a name a value."""
     if isinstance(node, ast.Attribute | ast.Subscript):
         return not isinstance(node.ctx, ast.Load)
     return isinstance(node, ast.Call | ast.Import | ast.ImportFrom)
@@ -68,7 +69,9 @@ class _WithoutAsides(ast.NodeTransformer):
     """Drops docstrings, and the block that only runs when the file is a script. Parsing drops comments."""
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
-        return ast.Pass() if isinstance(node.value, ast.Constant) else node
+        if isinstance(node.value, ast.Constant):
+            return ast.Pass()
+        return node
 
     def visit_If(self, node: ast.If) -> ast.AST | list[ast.stmt]:
         self.generic_visit(node)
@@ -78,7 +81,10 @@ class _WithoutAsides(ast.NodeTransformer):
 
 
 class Excerpt:
-    """`sources` holds the bytes of each file, by its path from the folder that it is imported from."""
+    """The top-level statements that `function` needs, which are in `kept`.
+
+    `sources` holds the bytes of each file, by its path from the folder that it is imported from.
+    """
 
     def __init__(self, sources: Mapping[Path, bytes], function: str) -> None:
         self._trees = {file: _WithoutAsides().visit(ast.parse(code)) for file, code in sources.items()}
@@ -104,10 +110,12 @@ class Excerpt:
             for alias in node.names:
                 name = alias.asname or alias.name.partition(".")[0]
                 self._aliases.append((name, alias.name))
-                if isinstance(node, ast.ImportFrom) and node.level:
-                    continue
-                module = node.module if isinstance(node, ast.ImportFrom) else alias.name
-                library = str(module).partition(".")[0]
+                module = alias.name
+                if isinstance(node, ast.ImportFrom):
+                    if node.level:  # A relative import is of the user's own files.
+                        continue
+                    module = str(node.module)
+                library = module.partition(".")[0]
                 if library not in own and library not in NETWORK_LIBRARIES:
                     self._clients[name] = library
 
@@ -117,7 +125,7 @@ class Excerpt:
         return {library for name, library in self._clients.items() if name in names}
 
     def _only_signs_in(self, statement: ast.stmt, used: set[str]) -> bool:
-        """Whether it hands text, and nothing else of the user's, to a library that is not among `used`."""
+        """Whether it is like `login("…")`: it only passes text to a library that is not among `used`."""
         if not isinstance(statement, ast.Expr | ast.Assign | ast.AnnAssign):
             return False
         names = names_read(statement)
@@ -132,6 +140,7 @@ class Excerpt:
         return any(map(_acts, _run_on_import(statement))) and not self._only_signs_in(statement, used)
 
     def _needed_by(self, function: str) -> set[ast.stmt]:
+        """Add the statements that define a needed name or have an effect, until nothing more is added."""
         names = {function, "__all__", "__getattr__"}
         kept: set[ast.stmt] = set()
         used: set[str] = set()
@@ -153,7 +162,7 @@ class Excerpt:
                 return kept
 
     def sources(self) -> dict[Path, str]:
-        """A name that is left out is set to None, so that importing it still works."""
+        """The text of each cut-down file. A name that is left out is set to None, so importing it works."""
         written = {}
         for file, tree in self._trees.items():
             lines = []

@@ -25,7 +25,7 @@ from pubdef_core.models.copying import on_one_device
 from pubdef_core.provenance import digest, file_digest
 
 CODE = "code"
-"""The subfolder of a saved model that holds its files."""
+"""The subfolder of a saved model that holds the copy of its Python files."""
 Maker = Callable[[Path, str], tuple[nn.Module, list[Path]]]
 """From a file and a name in it to the network, and the files that it used."""
 
@@ -39,12 +39,15 @@ def call(origin: Path | str, function: str, **arguments: Any) -> tuple[nn.Module
             f"{function} of {origin} must return an nn.Module, not {type(network).__name__}. "
             "A function that classifies images goes under 'predict'."
         )
-    return on_one_device(network).cpu(), sorted({origin, *files}) if isinstance(origin, Path) else []
+    used = []
+    if isinstance(origin, Path):
+        used = sorted({origin, *files})
+    return on_one_device(network).cpu(), used
 
 
 def build(config: ModelConfig, folder: Path) -> nn.Module:
     options = config.options
-    # An absolute `file` is one that does not work away from its own folder.
+    # A file that could not be copied has an absolute path, which the join keeps.
     origin = options.get("module") or (folder / CODE / options["file"]).resolve()
     return call(origin, options["function"])[0]
 
@@ -59,6 +62,7 @@ def _outline(network: nn.Module) -> list[tuple[str, dict[str, Any]]]:
 
 
 def _require_alike(make: Maker, copy: Path, function: str, network: nn.Module) -> None:
+    """Raise NotCopiedError unless the `copy` of the code builds the same layers as `network` has."""
     try:
         again = make(copy, function)[0]
     except PubDefError:
@@ -68,7 +72,7 @@ def _require_alike(make: Maker, copy: Path, function: str, network: nn.Module) -
 
 
 def from_file(file: Path, function: str, copies: Path, make: Maker = call) -> Published:
-    """The code that the network needs is put in `copies`, if it works there and holds no secret."""
+    """Build the network, and copy the code that it needs to `copies` if it works there and has no secret."""
     environment = dict(os.environ)
     network, used = make(file, function)
     root = package_root(file)
@@ -82,7 +86,8 @@ def from_file(file: Path, function: str, copies: Path, make: Maker = call) -> Pu
         with patch.dict(os.environ, environment, clear=True):  # As a later job finds it.
             _require_alike(make, copies / place, function, network)
     except NotCopiedError as cause:
-        logging.getLogger(__name__).warning("%s %s, so it is not copied and must stay in place.", file, cause)
+        message = "%s %s, so it is not copied and must stay in place for the saved model to open."
+        logging.getLogger(__name__).warning(message, file, cause)
         remove(copies)
         place = file
     code = digest([file_digest(source) for source in used])

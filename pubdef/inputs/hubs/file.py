@@ -44,16 +44,16 @@ _ONNX_TYPES = {
 
 @dataclass
 class Declared:
-    """What a file says of itself."""
+    """What a file declares about its input, and its metadata."""
 
     shape: list[int | None] = field(default_factory=lambda: [None] * 4)
-    """Of its input. None is a side of any size."""
+    """The shape of its input. None stands for a dimension of any size."""
     dtype: torch.dtype | None = None
     batch: Batch | None = None
     notes: dict[str, str] = field(default_factory=dict)
     """Its metadata, with the keys in lower case."""
     name: str | None = None
-    """Of its input."""
+    """The name of its input."""
 
     @property
     def channels_last(self) -> bool:
@@ -61,25 +61,29 @@ class Declared:
 
     @property
     def sides(self) -> tuple[Any, Any, Any]:
-        """Channels, height and width. Where its input takes any, its metadata may name the right one."""
-        _, *sides = self.shape
-        channels, height, width = (sides[2], *sides[:2]) if self.channels_last else sides
+        """Channels, height and width. Where the input takes any size, the metadata may give one."""
+        if self.channels_last:
+            _, height, width, channels = self.shape
+        else:
+            _, channels, height, width = self.shape
         noted_height, noted_width = metadata.size(self.notes) or (None, None)
         return channels or metadata.channels(self.notes), height or noted_height, width or noted_width
 
 
 class Program(nn.Module):
-    """Hands NCHW floats to what a file holds, in the layout and type that it declares."""
+    """Calls a file's model on NCHW floats, converted to the layout and type that the file declares."""
 
     def __init__(self, model: Callable[[Tensor], Any], declared: Declared) -> None:
         super().__init__()
-        self.model, self.declared = model, declared
+        self.model = model
+        self.declared = declared
 
     def forward(self, x: Tensor) -> Any:
         dtype = self.declared.dtype or x.dtype
         if not dtype.is_floating_point:
             x = x.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-        x = x.permute(0, 2, 3, 1) if self.declared.channels_last else x
+        if self.declared.channels_last:
+            x = x.permute(0, 2, 3, 1)
         return self.run(x.to(dtype).contiguous())
 
     def run(self, x: Tensor) -> Any:
@@ -87,7 +91,7 @@ class Program(nn.Module):
 
 
 class Exported(Program):
-    """A traced graph names the device that it makes tensors on, and `to` does not change that."""
+    """A torch.export program. Its graph names a device, which `to` ignores, so each device gets a copy."""
 
     def __init__(self, program: torch.export.ExportedProgram, declared: Declared) -> None:
         super().__init__(program.module(check_guards=False), declared)
@@ -115,7 +119,23 @@ def _only_input(inputs: list[Any], shape: Callable[[Any], Any]) -> Any:
     return inputs[0]
 
 
+def _fixed_batch(shape: list[int | None]) -> Batch | None:
+    if not shape[0]:
+        return None
+    return shape[0], shape[0]
+
+
+def _wanted_outputs(outputs: list[Any], config: ModelConfig | None) -> list[str]:
+    """The names of the ONNX outputs to compute."""
+    if config and not config.options.get("every_output"):  # A folder without the option was saved with one.
+        tensors = [output.name for output in outputs if output.type.startswith("tensor")]
+        usual = [name for name in ANSWER_NAMES if name in tensors and name != "main"]
+        return [*usual, *tensors][:1]
+    return [output.name for output in outputs if output.type != "tensor(string)"] or [outputs[0].name]
+
+
 def open_onnx(file: Path, config: ModelConfig | None = None) -> Program:
+    """Open it in ONNX Runtime, on the CPU. With `config`, answers that are class names become labels."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()  # The caller may have imported it before us.
@@ -127,27 +147,26 @@ def open_onnx(file: Path, config: ModelConfig | None = None) -> Program:
         raise PubDefError(f"It takes a {images.type}. Call it from a 'predict' function.")
     shape = [size if isinstance(size, int) and size > 0 else None for size in images.shape]
     notes = {key.lower(): value for key, value in session.get_modelmeta().custom_metadata_map.items()}
-    batch = (shape[0], shape[0]) if shape[0] else None
-    declared = Declared(shape, _ONNX_TYPES[images.type], batch, notes, images.name)
-    outputs = session.get_outputs()
-    wanted = [output.name for output in outputs if output.type != "tensor(string)"] or [outputs[0].name]
-    if config and not config.options.get("every_output"):  # Its folder was saved with this one.
-        tensors = [output.name for output in outputs if output.type.startswith("tensor")]
-        wanted = [*(name for name in ANSWER_NAMES if name in tensors and name != "main"), *tensors][:1]
-    names = config and (config.options.get("names") or config.task.classes)
+    declared = Declared(shape, _ONNX_TYPES[images.type], _fixed_batch(shape), notes, images.name)
+    wanted = _wanted_outputs(session.get_outputs(), config)
 
     def as_tensor(value: Any) -> Tensor:
-        if isinstance(value, list) and isinstance(value[0], dict):  # ZipMap's: a score for each name.
+        if isinstance(value, list) and isinstance(value[0], dict):  # ZipMap gives a score for each name.
             notes.setdefault("classes", json.dumps(list(map(str, value[0]))))
             return torch.tensor([list(scores.values()) for scores in value])
-        if (array := np.asarray(value)).dtype.kind in "OU" and config:
-            named = Replies(config.task.model_copy(update={"classes": names}))
-            return torch.from_numpy(named.read(array, len(array))[0]).long()
+        array = np.asarray(value)
+        if array.dtype.kind in "OU" and config:
+            names = config.options.get("names") or config.task.classes
+            replies = Replies(config.task.model_copy(update={"classes": names}))
+            labels, _ = replies.read(array, len(array))
+            return torch.from_numpy(labels).long()
         return torch.from_numpy(array)
 
     def run(x: Tensor) -> Tensor | dict[str, Tensor]:
-        values = map(as_tensor, session.run(wanted, {images.name: x.detach().cpu().numpy()}))
-        return dict(zip(wanted, values, strict=True)) if len(wanted) > 1 else next(values)
+        values = session.run(wanted, {images.name: x.detach().cpu().numpy()})
+        if len(wanted) > 1:
+            return dict(zip(wanted, map(as_tensor, values), strict=True))
+        return as_tensor(values[0])
 
     return Program(run, declared)
 
@@ -157,12 +176,17 @@ def _open_exported(file: Path, config: ModelConfig) -> Program:
     nodes = [node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
     images = _only_input([node.meta["val"] for node in nodes], lambda item: item.shape)
     shape = [size if isinstance(size, int) else None for size in images.shape]
-    batch: Batch | None = (shape[0], shape[0]) if shape[0] else None
+    batch = _fixed_batch(shape)
     limits = {str(symbol): limit for symbol, limit in program.range_constraints.items()}
-    if limit := limits.get(str(images.shape[0])):
-        # torch states a least size of 2 for a batch that may just as well be 1.
-        fewest, most = int(limit.lower), int(limit.upper) if limit.upper < 2**31 else None
-        batch = (fewest if fewest > 2 else 1, most)
+    limit = limits.get(str(images.shape[0]))
+    if limit:
+        fewest = int(limit.lower)
+        if fewest <= 2:  # torch states a least size of 2 for a batch that may just as well be 1.
+            fewest = 1
+        most = None
+        if limit.upper < 2**31:
+            most = int(limit.upper)
+        batch = (fewest, most)
     return Exported(program, Declared(shape, images.dtype, batch, metadata.of_archive(file)))
 
 
@@ -199,29 +223,39 @@ def build(config: ModelConfig, folder: Path) -> nn.Module:
         return _OPENERS[file.name](file, config)
 
 
+def _is_exported_program(file: Path) -> bool:
+    if not zipfile.is_zipfile(file):
+        return False
+    with zipfile.ZipFile(file) as archive:
+        return any(name.endswith(("archive_format", "exported_program.json")) for name in archive.namelist())
+
+
 def _copy(spec: ModelSpec, file: Path, folder: Path) -> Path:
-    """Into the model's folder, under a name that tells its format."""
+    """Copy the file into the model's folder, under a name that tells its format."""
     if spec.answers_only:
         import onnx
 
-        # Weights that lie in files beside it are taken in.
-        onnx.save(onnx.load(file), copy := folder / "program.onnx")
-        return copy
-    if is_torchscript(file):
-        return Path(shutil.copyfile(file, folder / "program.pt"))
-    if zipfile.is_zipfile(file):
-        with zipfile.ZipFile(file) as archive:
-            if any(name.endswith(("archive_format", "exported_program.json")) for name in archive.namelist()):
-                (shutil.copyfile if spec.trust_pickle else copy_checked)(file, folder / "program.pt2")
-                return folder / "program.pt2"
-    raise PubDefError(
-        "It is neither TorchScript nor a torch.export program, and its name does not end in .onnx. "
-        "Give a checkpoint as the 'weights' of a 'factory', and call other formats from a 'predict' function."
-    )
+        copy = folder / "program.onnx"
+        onnx.save(onnx.load(file), copy)  # This also takes in the weights from files beside it.
+    elif is_torchscript(file):
+        copy = folder / "program.pt"
+        shutil.copyfile(file, copy)
+    elif _is_exported_program(file):
+        copy = folder / "program.pt2"
+        if spec.trust_pickle:
+            shutil.copyfile(file, copy)
+        else:
+            copy_checked(file, copy)
+    else:
+        raise PubDefError(
+            "It is neither TorchScript nor a torch.export program, and its name does not end in .onnx. Give "
+            "a checkpoint as the 'weights' of a 'factory', and call other formats from a 'predict' function."
+        )
+    return copy
 
 
 def _files(spec: ModelSpec, file: Path) -> list[Path]:
-    """An ONNX file may keep its weights in others beside it."""
+    """The file and, for ONNX, the files beside it that hold its weights."""
     if not spec.answers_only:
         return [file]
     import onnx
@@ -234,11 +268,20 @@ def _files(spec: ModelSpec, file: Path) -> list[Path]:
 def _preprocessing(declared: Declared, task: Task) -> Preprocessing:
     channels, height, width = declared.sides
     size = (height or task.shape[1], width or task.shape[2])
-    steps = Preprocessing(resize=None if size == task.shape[1:] else size, channels=channels)
+    resize = None if size == task.shape[1:] else size
+    steps = Preprocessing(resize=resize, channels=channels)
     takes_floats = declared.dtype not in (torch.uint8, torch.int8)
     if declared.dtype and not takes_floats:  # Grey levels, from 0 or from −128.
         steps = steps.model_copy(update={"mean": [-torch.iinfo(declared.dtype).min / 255], "std": [1 / 255]})
     return steps.model_copy(update=metadata.colours(declared.notes, takes_floats=takes_floats))
+
+
+def _run_once(program: Program, preprocessing: Preprocessing, task: Task) -> None:
+    """Show it blank images. Some files name their classes only in their answers, which adds to the notes."""
+    with suppress(Exception):  # `discover` runs it again, and reports any failure.
+        blank = torch.zeros(program.declared.shape[0] or 1, *task.shape)
+        config = ModelConfig(hub="file", options={}, task=task, preprocessing=preprocessing)
+        program(SingleModel(program, config).preprocess(blank))
 
 
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
@@ -247,33 +290,37 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
         raise PubDefError("It is a folder. Give one file, or a transformers model as 'huggingface'.")
     if not file.is_file():
         raise PubDefError("There is no such file.")
-    if problem := flaw(file):
+    problem = flaw(file)
+    if problem:
         raise PubDefError(f"It is not a model: {problem}.")
+
     folder.mkdir(parents=True, exist_ok=True)
     with _opening():
         copy = _copy(spec, file, folder)
         options: dict[str, Any] = {"file": copy.name, "sha256": file_digest(copy)}
         if spec.answers_only:
             names = with_refusal(spec.classes, spec.abstain_answer, task)
-            options |= {"every_output": True, "names": names if names != "imagenet" else None}
+            options["every_output"] = True
+            options["names"] = None if names == "imagenet" else names
         program = _OPENERS[copy.name](copy, ModelConfig(hub="file", options=options, task=task))
-    declared, notes = program.declared, program.declared.notes
+
+    declared = program.declared
+    notes = declared.notes
     if declared.name == processor.INPUT:
         for key, note in processor.beside(file).items():
             notes.setdefault(key, note)
-    model = Published(
-        program, options, _preprocessing(declared, task), files=_files(spec, file), batch=declared.batch
-    )
-    with suppress(Exception):  # Some name their classes in their answers. `discover` tells of a failure.
-        blank = torch.zeros(declared.shape[0] or 1, *task.shape)
-        steps = ModelConfig(hub="file", options={}, task=task, preprocessing=model.preprocessing)
-        program(SingleModel(program, steps).preprocess(blank))
+    preprocessing = _preprocessing(declared, task)
+    model = Published(program, options, preprocessing, files=_files(spec, file), batch=declared.batch)
+    _run_once(program, preprocessing, task)
     model.classes = metadata.classes(notes, task)
-    model.identities = json.loads(notes[IDENTITIES]) if IDENTITIES in notes else None
+    if IDENTITIES in notes:
+        model.identities = json.loads(notes[IDENTITIES])
     model.learnt = from_notes(notes)
     model.decoding = metadata.decoding(notes)
     model.is_export = DECODING in notes
-    if model.is_export or "image.nominalpixelrange" in notes:
-        options["declares"] = list(metadata.WHOLE_PREPROCESSING if model.is_export else metadata.COLOUR_KEYS)
+    if model.is_export:
+        options["declares"] = list(metadata.WHOLE_PREPROCESSING)
+    elif "image.nominalpixelrange" in notes:
+        options["declares"] = list(metadata.COLOUR_KEYS)
     model.shape = declared.sides
     return model

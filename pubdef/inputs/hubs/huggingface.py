@@ -24,28 +24,35 @@ class Encoder(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
-        stretches = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if stretches else {}
+        self.options = {}
+        if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+            self.options["interpolate_pos_encoding"] = True
 
     def forward(self, x: Tensor) -> Tensor:
         return self.model(x, **self.options).last_hidden_state
 
 
 def build(model_config: ModelConfig, folder: Path) -> nn.Module:
-    if settings := model_config.options.get("encoder"):
+    settings = model_config.options.get("encoder")
+    if settings:
         return Encoder(AutoModel.from_config(AutoConfig.for_model(**settings), dtype=torch.float32))
     config = AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     return Logits(AutoModelForImageClassification.from_config(config, dtype=torch.float32))
 
 
-def _pretrained(kind: Any, saved: Path, spec: ModelSpec) -> nn.Module:
+def _pretrained(saved: Path, spec: ModelSpec) -> nn.Module:
+    """Load the folder as an encoder if the model is to be adapted, and otherwise as a classifier."""
     logging.set_verbosity_error()  # It would list the weights of the head that an encoder leaves behind.
     logging.disable_progress_bar()
+    kind: Any = AutoModelForImageClassification
     try:
         config = AutoConfig.from_pretrained(saved, trust_remote_code=False)
+        if spec.adapt:
+            kind = AutoModel
+            config = getattr(config, "vision_config", config)
         network, report = kind.from_pretrained(
             saved,
-            config=getattr(config, "vision_config", config) if spec.adapt else config,
+            config=config,
             dtype=torch.float32,
             output_loading_info=True,
             trust_remote_code=False,
@@ -54,17 +61,18 @@ def _pretrained(kind: Any, saved: Path, spec: ModelSpec) -> nn.Module:
     except Exception as error:  # Its failures share no class.
         wanted = "encoder" if spec.adapt else "classifier"
         raise PubDefError(f"transformers cannot load it as an image {wanted}: {str(error)[:300]}") from error
-    if missing := sorted(key for key in report["missing_keys"] if not (spec.adapt and "pooler" in key)):
-        hint = "" if spec.adapt else " To use it as a backbone, add 'adapt: head'."
-        raise PubDefError(
-            f"It lacks {len(missing)} weights ({missing[0]}), so it is no trained classifier.{hint}"
-        )
+    missing = sorted(key for key in report["missing_keys"] if not (spec.adapt and "pooler" in key))
+    if missing:
+        message = f"It lacks {len(missing)} weights ({missing[0]}), so it is not a trained classifier."
+        if not spec.adapt:
+            message += " To use it as a backbone, add 'adapt: head'."
+        raise PubDefError(message)
     return network
 
 
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     saved, files = snapshot(str(spec.huggingface), spec.revision)
-    network = _pretrained(AutoModel if spec.adapt else AutoModelForImageClassification, saved, spec)
+    network = _pretrained(saved, spec)
     config: Any = network.config
     steps = Preprocessing(channels=getattr(config, "num_channels", 3))
     if spec.adapt:

@@ -17,7 +17,8 @@ __all__ = ["build", "load"]
 
 DRIVE_ID = "17fmN8eQdLpq2jIMQ_X0IXDPXfI9oVWgq"
 ARCHITECTURES = {"densenet121": "densenet121", "inception_v3": "inception-v3"}
-MEAN, STD = [0.4914, 0.4822, 0.4465], [0.2471, 0.2435, 0.2616]
+MEAN = [0.4914, 0.4822, 0.4465]
+STD = [0.2471, 0.2435, 0.2616]
 
 
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:

@@ -1,4 +1,7 @@
-"""What a model file's metadata says of its input and its classes. Its keys are in lower case."""
+"""Reads a model's input size, preprocessing and classes from its file's metadata.
+
+The metadata is passed around as `notes`: a mapping from keys in lower case to text.
+"""
 
 import ast
 import json
@@ -29,7 +32,7 @@ SIZE_KEYS = ("imgsz", "img_size", "image_size", "input_size")
 ORDER_KEYS = ("image.bitmappixelformat", "channel_order", "color_order", "color_format")
 CROPS = {"center": "centre", "centre": "centre", "squash": "stretch", "stretch": "stretch"}
 LONGEST_NOTE = 1 << 22
-"""Bytes. A larger file in an archive is no description of the model."""
+"""An extra file in an archive that has more bytes than this is not read as metadata."""
 
 
 def as_notes(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -39,7 +42,7 @@ def as_notes(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def of_archive(file: Path) -> dict[str, str]:
-    """The extra files of TorchScript or a .pt2: a JSON object's entries, or else a file's text by name."""
+    """Read the extra files of TorchScript or a .pt2: each file's text, and the entries of JSON objects."""
     notes: dict[str, str] = {}
     with zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
@@ -58,21 +61,24 @@ def of_archive(file: Path) -> dict[str, str]:
 
 
 def _numbers(notes: Mapping[str, str], *keys: str) -> list[float]:
-    """Under the first of these keys: one number or several, with any brackets and commas."""
+    """The numbers under the first of these keys that exists. Brackets and commas do not matter."""
     key = next((key for key in keys if key in notes), None)
     if key is None:
         return []
     try:
         return [float(word) for word in re.split(r"[\s,x×()\[\]]+", notes[key]) if word]
     except ValueError:
-        logging.getLogger(__name__).warning("The file's %s, %.60r, is not understood.", key, notes[key])
+        message = "The model file's metadata has %s = %.60r, which is not understood and is ignored."
+        logging.getLogger(__name__).warning(message, key, notes[key])
         return []
 
 
 def size(notes: Mapping[str, str]) -> tuple[int, int] | None:
     """Height and width, from one side, from both, or from a shape that has the channels too."""
     sides = [int(side) for side in _numbers(notes, *SIZE_KEYS) if side > 3]
-    return (sides[0], sides[-1]) if len(sides) in (1, 2) else None
+    if len(sides) not in (1, 2):
+        return None
+    return sides[0], sides[-1]
 
 
 def channels(notes: Mapping[str, str]) -> int | None:
@@ -93,14 +99,15 @@ def _statistics(notes: Mapping[str, str]) -> dict[str, list[float]]:
 
 
 def colours(notes: Mapping[str, str], *, takes_floats: bool = True) -> dict[str, Any]:
-    """The keys of `Preprocessing` that it fixes. Whole numbers are normalised inside the file, if at all."""
+    """The `mean`, `std` and `bgr` that the metadata gives. A file that takes integers normalises itself."""
     if notes.get("image.colorspacegamma", "").lower() == "linear":
         raise PubDefError(
             "Its Image.ColorSpaceGamma is Linear, and pictures are in sRGB. Convert them in a 'predict' "
             "function, and call it from there."
         )
     found: dict[str, Any] = {"bgr": any(notes.get(key, "").lower().startswith("bgr") for key in ORDER_KEYS)}
-    if name := notes.get("image.nominalpixelrange"):
+    name = notes.get("image.nominalpixelrange")
+    if name:
         if name.lower() not in RANGES:
             raise PubDefError(f"Its Image.NominalPixelRange is {name!r}, which ONNX does not define.")
         black, white = RANGES[name.lower()]
@@ -112,7 +119,7 @@ def colours(notes: Mapping[str, str], *, takes_floats: bool = True) -> dict[str,
 
 
 def decoding(notes: Mapping[str, str]) -> Decoding | None:
-    """How its pictures are resized and cropped: in our exports' words, in timm's, or as ultralytics does."""
+    """How the model's pictures are resized and cropped, from the keys of our exports, timm or ultralytics."""
     if DECODING in notes:
         return Decoding.model_validate_json(notes[DECODING])
     keys: dict[str, Any] = {}
@@ -121,26 +128,41 @@ def decoding(notes: Mapping[str, str]) -> Decoding | None:
     share = _numbers(notes, "crop_pct")
     if share and 0.25 <= share[0] <= 1:
         keys = {"crop": "centre", "crop_share": share[0]}
-    if crop := CROPS.get(notes.get("crop_mode", "").lower()):
+    crop = CROPS.get(notes.get("crop_mode", "").lower())
+    if crop:
         keys["crop"] = crop
-    if (interpolation := notes.get("interpolation", "").lower()) in INTERPOLATIONS:
+    interpolation = notes.get("interpolation", "").lower()
+    if interpolation in INTERPOLATIONS:
         keys["interpolation"] = interpolation
-    return Decoding(**keys) if keys else None
+    if not keys:
+        return None
+    return Decoding(**keys)
+
+
+def _names_of_mapping(mapping: dict[Any, Any]) -> list[str]:
+    """The names in the order of their indices, from {index: name} or from {name: index}."""
+    if all(str(key).isdecimal() for key in mapping):
+        return [str(mapping[index]) for index in sorted(mapping, key=int)]
+    return [str(name) for name in sorted(mapping, key=lambda name: int(mapping[name]))]
 
 
 def _names(text: str) -> list[str]:
-    """A list or a mapping, as JSON or as Python prints it, or else one name for each line or comma."""
+    """Parse class names: a list or a mapping, as JSON or as Python prints it, or else plain text."""
+    text = text.strip()
     with suppress(ValueError, SyntaxError, TypeError, RecursionError):
-        if isinstance(value := ast.literal_eval(text.strip()), dict):
-            by_index = all(str(key).isdecimal() for key in value)
-            pairs = value.items() if by_index else ((index, name) for name, index in value.items())
-            return [str(name) for _, name in sorted(pairs, key=lambda pair: int(pair[0]))]
+        value = ast.literal_eval(text)
+        if isinstance(value, dict):
+            return _names_of_mapping(value)
         return list(map(str, value))
-    return [name.strip() for name in text.strip().split("\n" if "\n" in text.strip() else ",")]
+    separator = "\n" if "\n" in text else ","
+    return [name.strip() for name in text.split(separator)]
 
 
 def classes(notes: Mapping[str, str], task: Task) -> list[str] | None:
+    """The class names that the metadata gives, if any."""
     names = next((_names(notes[key]) for key in CLASS_KEYS if key in notes), [])
     # Indices for names say nothing, unless the data's classes are called so too.
     is_blank = names == list(map(str, range(len(names)))) and not set(task.classes) <= set(names)
-    return None if is_blank or len(names) < 2 else names
+    if is_blank or len(names) < 2:
+        return None
+    return names

@@ -28,14 +28,16 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     if isinstance(origin, Path) and not origin.is_file():
         raise PubDefError("There is no such file.")
     with imported(origin, function) as (_, beside):
-        pass
-    code = digest(
-        [file_digest(file) for file in sorted({origin, *beside})] if isinstance(origin, Path) else []
-    )
+        pass  # Importing it checks that it exists, and finds the files that it needs.
+    hashes = []
+    if isinstance(origin, Path):
+        hashes = [file_digest(file) for file in sorted({origin, *beside})]
     options = {
         "function": f"{origin}:{function}",
-        "code": code,
+        "code": digest(hashes),
         "classes": spec.classes,
         "answer": spec.answer,
     }
-    return Published(nn.Identity(), options | ({"output": spec.output} if spec.output else {}))
+    if spec.output:
+        options["output"] = spec.output
+    return Published(nn.Identity(), options)

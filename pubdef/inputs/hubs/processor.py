@@ -1,6 +1,6 @@
-"""The settings that an ONNX export of a transformers model has beside it, as that file's metadata.
+"""Reads the settings beside an ONNX export of a transformers model, as if they were that file's metadata.
 
-They are read as JSON, because whoever serves the ONNX file need not have transformers.
+They are read as plain JSON, because whoever serves the ONNX file need not have transformers.
 """
 
 import json
@@ -32,10 +32,13 @@ def _settings(file: Path) -> dict[str, Any]:
 def _sides(size: Any) -> list[int]:
     if isinstance(size, dict):
         return [size[key] for key in ("height", "width", "shortest_edge") if size.get(key)]
-    return [size] if size else []
+    if size:
+        return [size]
+    return []
 
 
 def _geometry(processor: dict[str, Any]) -> dict[str, Any]:
+    """The processor's resizing and cropping, under timm's keys."""
     size = processor.get("size")
     scaled = _sides(size)
     if not scaled or not processor.get("do_resize", True):
@@ -43,7 +46,9 @@ def _geometry(processor: dict[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {"image_size": scaled, "crop_mode": "squash", "crop_pct": 1}
     if processor.get("resample") is not None:
         found["interpolation"] = Image.Resampling(processor["resample"]).name
-    cropped = _sides(processor.get("crop_size")) if processor.get("do_center_crop", True) else []
+    cropped = []
+    if processor.get("do_center_crop", True):
+        cropped = _sides(processor.get("crop_size"))
     if processor.get("crop_pct") and not cropped:
         if scaled[0] < CROPPED_BELOW:
             found |= {"crop_mode": "center", "crop_pct": processor["crop_pct"]}
@@ -55,8 +60,10 @@ def _geometry(processor: dict[str, Any]) -> dict[str, Any]:
 
 
 def _colours(processor: dict[str, Any]) -> dict[str, Any]:
-    """The mean and the deviation for pixels from 0 to 1."""
-    factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
+    """The processor's mean and standard deviation, for pixels from 0 to 1, and its channel order."""
+    factor = 1.0
+    if processor.get("do_rescale", True):
+        factor = processor.get("rescale_factor", 1 / 255)
     found = {"mean": [0.0], "std": [1 / factor]}
     if processor.get("do_normalize") and processor.get("image_mean") and processor.get("image_std"):
         for key in found:
@@ -66,11 +73,13 @@ def _colours(processor: dict[str, Any]) -> dict[str, Any]:
 
 
 def beside(file: Path) -> dict[str, str]:
-    """A repository on the hub keeps its ONNX files in a subfolder of that name."""
+    """The settings beside an ONNX file, or above it if it is in an onnx/ folder, as on Hugging Face's hub."""
     folder = file.parent
     if folder.name == "onnx" and not (folder / PROCESSOR).exists():
         folder = folder.parent
     processor = _settings(folder / PROCESSOR)
     labels = _settings(folder / "config.json").get("id2label")
-    found = _geometry(processor) | _colours(processor) if processor else {}
+    found = {}
+    if processor:
+        found = _geometry(processor) | _colours(processor)
     return as_notes(found | {"id2label": labels})

@@ -42,6 +42,7 @@ _NESTED = ("in_spec", "out_spec", "context")
 
 
 def _check_value(key: str, value: Any) -> None:
+    """Raise ValueError if this JSON value, or one inside it, has text that its `key` does not allow."""
     if key == "use_pickle" and value:
         raise ValueError("a pickled weight")
     if key in _INERT:
@@ -60,7 +61,10 @@ def _check_value(key: str, value: Any) -> None:
 
 
 def _check_member(name: str, content: bytes) -> None:
-    if not (_MEMBER.fullmatch(name) or _MEMBER.fullmatch(name := name.partition("/")[2])):
+    """Raise ValueError unless this file of the archive is known to be harmless."""
+    if not _MEMBER.fullmatch(name):
+        name = name.partition("/")[2]  # Without the archive's top folder.
+    if not _MEMBER.fullmatch(name):
         raise ValueError(f"the member {name!r}")
     if name.startswith("extra"):
         return
@@ -74,11 +78,15 @@ def _check_member(name: str, content: bytes) -> None:
 
 
 def copy_checked(file: Path, copy: Path) -> None:
-    """The copy is written from the members that were checked, so torch's zip reader can find no others."""
+    """Copy the archive, or stop if it could run code.
+
+    The copy is written from the members that were checked, so torch's zip reader can find no others.
+    """
     with zipfile.ZipFile(file) as archive, zipfile.ZipFile(copy, "w") as written:
         for name in dict.fromkeys(name for name in archive.namelist() if not name.endswith("/")):
             try:
-                _check_member(name, content := archive.read(name))
+                content = archive.read(name)
+                _check_member(name, content)
             except ValueError as error:
                 raise PubDefError(
                     f"It holds more than a network ({error}), so opening it could run code. "

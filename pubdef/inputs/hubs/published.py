@@ -1,4 +1,4 @@
-"""What a hub hands over."""
+"""What a hub's `load` returns."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,15 +29,15 @@ class Published:
     revision: str | None = None
     batch: Batch | None = None
     identities: list[str] | None = None
-    """Of the networks that it was exported from."""
+    """The `weights_identity` of each network that it was exported from."""
     learnt: frozenset[int] = frozenset()
     """The checksums of its training images, where a program's notes give them."""
     shape: tuple[int | None, int | None, int | None] = (None, None, None)
     """Channels, height and width, as far as its file fixes them."""
     decoding: Decoding | None = None
-    """How its pictures are read, as far as its file says."""
+    """How its pictures are resized and cropped, as far as its file says."""
     is_export: bool = False
-    """It is one of ours, which holds its normalisation."""
+    """Whether `pubdef export` wrote it, so that its normalisation is inside."""
 
 
 class Logits(nn.Module):
@@ -45,7 +45,8 @@ class Logits(nn.Module):
 
     def __init__(self, model: nn.Module, output: str | None = None) -> None:
         super().__init__()
-        self.model, self.output = model, output
+        self.model = model
+        self.output = output
 
     def forward(self, x: Tensor) -> Tensor:
         return pick(self.model(x), x.shape[0], self.output)
@@ -58,5 +59,7 @@ def covering(shape: tuple[int, int, int], side: int) -> tuple[int, int]:
 
 
 def commit_of(folder: Path) -> str | None:
-    """Hugging Face's cache names each snapshot after its commit."""
-    return folder.name if folder.parent.name == "snapshots" else None
+    """The commit of a snapshot in Hugging Face's cache, which is its name. None for any other folder."""
+    if folder.parent.name == "snapshots":
+        return folder.name
+    return None

@@ -1,7 +1,7 @@
-"""A user's Python files as they may be copied into the results: only what builds the network.
+"""Decides what of a user's Python files may be copied into the results: only what builds the network.
 
-No pattern knows every secret. So the rest is left out unread, and nothing is copied if the part that is
-needed holds text that may be for something else than the network.
+No pattern knows every secret. So all other code is left out, and nothing at all is copied if the needed
+part holds text that may serve something other than the network.
 """
 
 import ast
@@ -25,11 +25,11 @@ _SHORTEST = 4
 
 
 class NotCopiedError(Exception):
-    """Its message says why, after the file's name."""
+    """The code cannot be copied. The message says why, and reads as a sentence after the file's name."""
 
 
 def _last_name(node: ast.AST) -> str:
-    """Of `a`, `b.a` or `b["a"]`. It is empty for anything else."""
+    """Give "a" for `a`, `b.a` or `b["a"]`, and "" for anything else."""
     match node:
         case ast.Name(id=name) | ast.Attribute(attr=name) | ast.Constant(value=str(name)):
             return name
@@ -39,6 +39,7 @@ def _last_name(node: ast.AST) -> str:
 
 
 def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
+    """The names and values of an assignment, a dict, or a call such as `dict(name=value)`."""
     match node:
         case (
             ast.Assign(targets=[target], value=value)
@@ -52,7 +53,7 @@ def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
 
 
 def _stores_unread_text(node: ast.AST, words: Counter[str]) -> bool:
-    """As a record of settings does, of which the network takes only some."""
+    """Whether it stores text under a name that is never used again, as a record of other settings does."""
     for name, value in _named_values(node):
         is_unread = words[name] == 1 and not name.startswith("__")
         if is_unread and not names_read(value) and any(len(text) >= _SHORTEST for text in texts(value)):
@@ -61,7 +62,7 @@ def _stores_unread_text(node: ast.AST, words: Counter[str]) -> bool:
 
 
 def _sent_out(node: ast.AST) -> list[ast.expr]:
-    """The values that it gives to a shell or to the environment, or has in place of a variable there."""
+    """The values that the node passes to a shell or the environment, or uses as a variable's default."""
     match node:
         case ast.Assign(targets=[ast.Subscript(value=mapping)]) if _last_name(mapping) == "environ":
             return [node.value]
@@ -75,17 +76,21 @@ def _sent_out(node: ast.AST) -> list[ast.expr]:
 
 
 def _is_switch(value: ast.expr) -> bool:
+    """Whether it is a constant that holds no secret, such as "1", "0,1" or "true"."""
     return isinstance(value, ast.Constant) and (not value.value or bool(_SWITCH.fullmatch(str(value.value))))
 
 
 def _gives_token(node: ast.AST) -> bool:
-    """As `from_pretrained` takes one."""
+    """Whether it is a `token=` argument, as `from_pretrained` takes."""
     is_token = isinstance(node, ast.keyword) and node.arg in ("token", "use_auth_token")
     return is_token and any(isinstance(part, ast.Name) or texts(part) for part in ast.walk(node))
 
 
 def redacted(sources: Mapping[Path, bytes], function: str) -> dict[Path, str]:
-    """The files to copy, by their paths from the folder that they are imported from."""
+    """The text of each file to copy, by its path from the folder that it is imported from.
+
+    Raises NotCopiedError if the needed code may hold a secret, or cannot be told from the rest.
+    """
     if any(file.suffix != ".py" for file in sources):
         raise NotCopiedError("imports a compiled file from beside it")
     excerpt = Excerpt(sources, function)

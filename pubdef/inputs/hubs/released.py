@@ -31,17 +31,18 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     if name not in MODELS:
         raise PubDefError(f"There is no such model. {suggest(name, MODELS)}")
     architecture, side, outputs = MODELS[name]
-    origin = (
-        locate(spec) if spec.weights else download(URL, target=cache_folder() / "released" / "pubdef.zip")
-    )
+    archive = cache_folder() / "released" / "pubdef.zip"
+    origin = locate(spec) if spec.weights else download(URL, target=archive)
     file = member(origin, f"{name}/checkpoint_best.pt")
     state = read_state(file, spec.trust_pickle, spec.weights_entry)
     if not {"0.mean", "0.std"} <= state.keys():
         raise PubDefError(f"{file} has no 0.mean and 0.std, so it is not one of the released checkpoints.")
-    mean, std = state.pop("0.mean").flatten(), state.pop("0.std").flatten()
+    mean = state.pop("0.mean").flatten()
+    std = state.pop("0.std").flatten()
     if architecture.startswith("wrn"):
         # Their WRN normalises again, by statistics that are not saved. Two such steps make one.
-        mean, std = mean + std * torch.tensor(huyvnphan.MEAN), std * torch.tensor(huyvnphan.STD)
+        mean = mean + std * torch.tensor(huyvnphan.MEAN)
+        std = std * torch.tensor(huyvnphan.STD)
     network, options = untrained(architecture, (3, side, side), outputs)
     load_state(network, state, file)
     steps = Preprocessing(resize=(side, side), mean=mean.tolist(), std=std.tolist())

@@ -1,7 +1,7 @@
-"""Weights of transformers models, whose layers get other names from one release to another.
+"""Converts the keys of transformers models, whose layers are renamed from one release to another.
 
-What lasts is the form that `save_pretrained` writes, which every later `from_pretrained` converts.
-This module imports transformers only for a network that has already done so.
+We store the form that `save_pretrained` writes, since every later `from_pretrained` can convert that.
+This module imports transformers only if the network has already done so.
 """
 
 import re
@@ -26,7 +26,8 @@ def _library_models(network: nn.Module) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, module in network.named_modules():
         if isinstance(module, PreTrainedModel) and not name.startswith(tuple(found)):
-            found[f"{name}." if name else ""] = module
+            prefix = f"{name}." if name else ""
+            found[prefix] = module
     return found
 
 
@@ -62,6 +63,7 @@ def as_published(network: nn.Module, state: dict[str, Tensor], scratch: Path) ->
 
 
 def _converted(model: Any, stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Have transformers rename the `stored` weights to the keys that `model` has."""
     with _quietly():
         loaded, report = type(model).from_pretrained(
             None,
@@ -87,7 +89,9 @@ def as_installed(network: nn.Module, state: dict[str, Tensor]) -> dict[str, Tens
 
 
 def installed_layer(network: nn.Module, layer: str) -> str:
-    """Later releases call a ViT's `encoder.layer.N` just `layers.N`."""
+    """A layer's name in this network. Later releases call a ViT's `encoder.layer.N` just `layers.N`."""
     names = {name for name, _ in network.named_modules(remove_duplicate=False)}
     renamed = re.sub(r"encoder\.layer\b", "layers", layer)
-    return renamed if layer not in names and renamed in names else layer
+    if layer not in names and renamed in names:
+        return renamed
+    return layer

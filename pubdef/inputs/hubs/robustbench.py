@@ -28,7 +28,7 @@ OUTPUTS = {"cifar10": 10, "cifar100": 100, "imagenet": 1000}
 
 
 class LogProbabilities(nn.Module):
-    """The CARD decks answer with probabilities, on which cross-entropy barely moves."""
+    """Takes the log of a model's probabilities, as the CARD decks give, so that they act as logits."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class LogProbabilities(nn.Module):
 
 @cache
 def _library() -> ModuleType:
-    """Its benchmark code, which we never call, imports modules that installing it does not always bring."""
+    """Import RobustBench, with mocks for the absent modules that only its benchmark code needs."""
     unused = ("autoattack", "autoattack.state", "pkg_resources")
     absent = [name for name in unused if find_spec(name.partition(".")[0]) is None]
     sys.modules.update({name: Mock() for name in absent})
@@ -64,6 +64,7 @@ def _zoo() -> dict[str, dict[str, Any]]:
 
 
 def _full_name(name: str, task: Task) -> str:
+    """Complete a name to `dataset/threat/ID`. Models for the task's data set are preferred."""
     zoo = _zoo()
     found = [key for key in zoo if f"/{key.lower()}".endswith(f"/{name.lower()}")]
     dataset = "imagenet" if task.imagenet_indices else f"cifar{len(task.classes)}"
@@ -71,39 +72,57 @@ def _full_name(name: str, task: Task) -> str:
     if len(found) > 1:
         raise PubDefError(f"Several models have this name. Write one of {', '.join(found)}.")
     if not found:
-        near = suggest(name, zoo) if name.count("/") == 2 else "Write dataset/threat/ID."
-        raise PubDefError(f"RobustBench has no such model. {near * (len(near) < 200)}".strip())
+        advice = "Write dataset/threat/ID."
+        if name.count("/") == 2:
+            advice = suggest(name, zoo)
+        if len(advice) >= 200:  # It would list the whole zoo.
+            advice = ""
+        raise PubDefError(f"RobustBench has no such model. {advice}".strip())
     return found[0]
 
 
 @contextmanager
 def _on_cpu() -> Iterator[None]:
-    """Bai2023's constructor calls `.cuda()` on constants that its forward pass moves anyway."""
+    """Make `.cuda()` do nothing. Bai2023's constructor calls it on constants that `forward` moves anyway."""
     with patch.object(Tensor, "cuda", lambda tensor, *_, **__: tensor):
         yield
 
 
 def _as_logits(network: nn.Module, key: str) -> nn.Module:
-    return LogProbabilities(network) if key.endswith("CARD_Deck") else network
+    if key.endswith("CARD_Deck"):
+        return LogProbabilities(network)
+    return network
+
+
+def _image_side(dataset: str, entry: dict[str, Any]) -> int:
+    if dataset != "imagenet":
+        return 32
+    if entry.get("preprocessing") == "Crop288":
+        return 288
+    return 224
 
 
 def build(config: ModelConfig, folder: Path) -> nn.Module:
     key = _full_name(config.options["name"], config.task)
     dataset, threat, name = key.split("/")
     # The zoo's own constructors for the models that it registers with timm fail or download.
-    if timm.is_model(registered := f"{name}_{dataset}_{threat}".lower().replace("-", "_")):
+    registered = f"{name}_{dataset}_{threat}".lower().replace("-", "_")
+    if timm.is_model(registered):
         return timm.create_model(registered, num_classes=OUTPUTS[dataset])
     with _on_cpu(), patch("torchvision.models._api.WeightsEnum.verify", return_value=None):
         return _as_logits(_zoo()[key]["model"](), key)  # The patch keeps `Standard_R50` from downloading.
 
 
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
-    library, key = _library(), _full_name(str(spec.robustbench), task)
+    library = _library()
+    key = _full_name(str(spec.robustbench), task)
     dataset, threat, name = key.split("/")
-    entry, zoo_folder = _zoo()[key], cache_folder() / "robustbench"
+    entry = _zoo()[key]
+    zoo_folder = cache_folder() / "robustbench"
     file = zoo_folder / dataset / threat / f"{name}.pt"
     # Its own downloader keeps whatever Google Drive answers, so the files are put in place first.
-    if isinstance(identifiers := entry["gdrive_id"], list):
+    identifiers = entry["gdrive_id"]
+    if isinstance(identifiers, list):
         for number, identifier in enumerate(identifiers):
             download_from_drive(identifier, Path(f"{file}_m{number}.pt"))
     elif identifiers:
@@ -111,8 +130,9 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
     lenient = library._safe_load_state_dict
 
     def in_full(model: nn.Module, model_name: str, state: State, *rest: Any) -> nn.Module:
-        """It forgives absent normalisation constants, and with them any absent weights."""
-        if missing := [weight for weight, _ in model.named_parameters() if weight not in state]:
+        """Require every weight. RobustBench's own loader forgives any that are absent."""
+        missing = [weight for weight, _ in model.named_parameters() if weight not in state]
+        if missing:
             raise PubDefError(f"{file} lacks {len(missing)} weights ({missing[0]}). Delete it and try again.")
         return lenient(model, model_name, state, *rest)
 
@@ -122,6 +142,6 @@ def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
             network = library.load_model(name, zoo_folder, dataset, threat)
         except (RuntimeError, KeyError) as error:
             raise PubDefError(f"RobustBench could not load {file}: {str(error)[:300]}") from error
-    side = 32 if dataset != "imagenet" else 288 if entry.get("preprocessing") == "Crop288" else 224
+    side = _image_side(dataset, entry)
     steps = Preprocessing(resize=(side, side), channels=3)  # These models normalise for themselves.
     return Published(_as_logits(network, key), {"name": key}, steps, DATASET_CLASSES[dataset], files)

@@ -11,7 +11,7 @@ from torch import nn
 from pubdef.downloads import snapshot
 from pubdef.inputs.data.transforms import registered, saved_config, timm_name
 from pubdef.inputs.hubs.published import NATIVE, Published, commit_of
-from pubdef.inputs.models.checkpoints import load_state, read_weights, saved_shape, supervised_loading
+from pubdef.inputs.models.checkpoints import State, load_state, read_weights, saved_shape, supervised_loading
 from pubdef.inputs.models.labels import Classes
 from pubdef.inputs.models.settings import ModelSpec
 from pubdef_core.data.task import Task
@@ -34,8 +34,9 @@ def build(model_config: ModelConfig, folder: Path) -> nn.Module:
 
 
 def _repository(folder: Path) -> tuple[str, Config, Config]:
-    """The architecture, its arguments and the weights' description."""
-    name = (saved := saved_config(folder))["architecture"]
+    """Read a repository's config.json: the architecture's name, its arguments and its pretrained config."""
+    saved = saved_config(folder)
+    name = saved["architecture"]
     known = {field.name for field in fields(timm.models.PretrainedCfg)}
     config = {key: value for key, value in (saved.get("pretrained_cfg", {}) | saved).items() if key in known}
     arguments = saved.get("model_args", {}) | {key: saved[key] for key in ("global_pool",) if key in saved}
@@ -43,51 +44,73 @@ def _repository(folder: Path) -> tuple[str, Config, Config]:
 
 
 def _classes(config: Config) -> Classes:
-    if names := config.get("label_names"):
-        return [str(name) for name in (names.values() if isinstance(names, dict) else names)]
-    if (subset := infer_imagenet_subset(config)) in (None, "imagenet-1k"):
-        return "imagenet" if subset else None
+    names = config.get("label_names")
+    if names:
+        if isinstance(names, dict):
+            names = names.values()
+        return [str(name) for name in names]
+    subset = infer_imagenet_subset(config)
+    if subset is None:
+        return None
+    if subset == "imagenet-1k":
+        return "imagenet"
     info = ImageNetInfo(subset)
     return [f"{synset}, {info.label_name_to_description(synset, True)}" for synset in info.label_names()]
 
 
+def _saved_classes(state: State, config: Config) -> int:
+    """How many outputs the checkpoint's head has, which fine-tuning may have changed."""
+    head = config["classifier"]
+    if not isinstance(head, str):
+        head = head[0]
+    shape = saved_shape(state, f"{head}.weight")
+    if shape:
+        return shape[0]
+    return config["num_classes"]
+
+
 def load(spec: ModelSpec, task: Task, folder: Path) -> Published:
-    name, saved = timm_name(spec), None
+    name = timm_name(spec)
+    saved = None
     files: list[Path] = []
     arguments: Config = {}
     if "/" in name:
         saved, files = snapshot(name, spec.revision)
         name, arguments, config = _repository(saved)
-    elif (config := registered(name)).get("hf_hub_id") and not (
-        spec.weights or config.get("hf_hub_filename")
-    ):
-        files = snapshot(config["hf_hub_id"], spec.revision)[1]
+    else:
+        config = registered(name)
+        if config.get("hf_hub_id") and not spec.weights and not config.get("hf_hub_filename"):
+            _, files = snapshot(config["hf_hub_id"], spec.revision)
+
     if spec.input_size:
         config["input_size"] = (config["input_size"][0], *spec.input_size)
     channels, *size = config["input_size"]
     arguments |= {"num_classes": config["num_classes"], "in_chans": channels}
     shape = {"input_size": [channels, *size], "fixed_input_size": config["fixed_input_size"]}
     options: Config = {"name": name, "arguments": arguments, "config": shape}
+
+    classes = None
     if spec.weights:
         state, file = read_weights(spec)
-        head = config["classifier"] if isinstance(config["classifier"], str) else config["classifier"][0]
-        arguments["num_classes"] = (saved_shape(state, f"{head}.weight") or [config["num_classes"]])[0]
-        network, files = _create(options), [file]
+        arguments["num_classes"] = _saved_classes(state, config)
+        network = _create(options)
         load_state(network, state, file)
+        files = [file]
     else:
         network, files = _pretrained(options, config, files, spec)
+        classes = _classes(config)
+
     if not spec.adapt:
         own = saved_config(saved) if saved else _description(options, config)
         write_json(folder / NATIVE / "config.json", own | {"num_classes": arguments["num_classes"]})
-    revision, classes = (
-        commit_of(files[0].parent) if files else None,
-        None if spec.weights else _classes(config),
-    )
+    revision = None
+    if files:
+        revision = commit_of(files[0].parent)
     return Published(network, options, Preprocessing(channels=channels), classes, files, revision)
 
 
 def _description(options: Config, config: Config) -> Config:
-    """A config.json for a model that was named and not saved."""
+    """A config.json for a model that was given by its name, and so has none."""
     kept = ("input_size", "fixed_input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std")
     keys = {key: config[key] for key in (*kept, "first_conv", "classifier") if key in config}
     return {"architecture": options["name"].partition(".")[0], "pretrained_cfg": keys}
@@ -96,7 +119,7 @@ def _description(options: Config, config: Config) -> Config:
 def _pretrained(
     options: Config, config: Config, files: list[Path], spec: ModelSpec
 ) -> tuple[nn.Module, list[Path]]:
-    """timm does the loading, since it knows the keys that its models used to have."""
+    """Have timm load the weights, since it knows their older keys. Also returns the files that it read."""
     overlay = {key: config.get(key) for key in ("num_classes", "label_offset")}
     if files:
         overlay |= {"file": str(files[0]), "custom_load": False}

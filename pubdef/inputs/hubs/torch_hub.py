@@ -31,17 +31,21 @@ def build(config: ModelConfig, folder: Path) -> nn.Module:
 
 
 def _checkout(repository: str, revision: str | None) -> Path:
-    """The repository's folder in torch.hub's own cache."""
-    names = [
-        f"{repository}_{ref}".replace("/", "_") for ref in ([revision] if revision else ["main", "master"])
-    ]
+    """The repository's folder in torch.hub's own cache. It is downloaded if it is not there."""
+    branches = ["main", "master"]
+    github = repository
+    if revision:
+        branches = [revision]
+        github = f"{repository}:{revision}"
+    names = [f"{repository}_{branch}".replace("/", "_") for branch in branches]
     folders = [Path(torch.hub.get_dir()).resolve() / name for name in names]
     if not any(folder.is_dir() for folder in folders):
-        github = f"{repository}:{revision}" if revision else repository
         try:
             torch.hub.list(github, trust_repo=True, skip_validation=True)
         except (OSError, RuntimeError, ImportError) as error:
-            raise PubDefError(f"Could not get {github}: {error}. Or put a clone at {folders[-1]}.") from error
+            raise PubDefError(
+                f"Could not get {github}: {error}. Try again, or put a clone at {folders[-1]}."
+            ) from error
     return next(folder for folder in folders if folder.is_dir())
 
 

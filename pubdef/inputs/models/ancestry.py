@@ -1,4 +1,4 @@
-"""Whether one network was fine-tuned from another, told from their weights whatever the keys are called."""
+"""Tells whether one network was fine-tuned from another, by correlating their weights. Keys do not matter."""
 
 import re
 from collections import defaultdict
@@ -23,28 +23,44 @@ ROWS = 32
 LEAST_COLUMNS = 64
 """Shorter rows correlate by chance."""
 COMPARED = 16
+"""About how many of a backbone's layers are compared."""
 RELATED = 0.3
 """Networks that were trained apart stay below a likeness of 0.1."""
 CERTAIN = 0.8
 
 
+def _parts(tensor: Tensor, transposes: bool) -> Iterator[Tensor]:
+    """The matrices in a weight. Attention's three projections count apart, since some libraries fuse them."""
+    whole = tensor.detach().dequantize().cpu().float().flatten(1)
+    orientations = [whole]
+    if transposes and tensor.ndim == 2:
+        orientations.append(whole.T)
+    for matrix in orientations:
+        if len(matrix) == 3 * matrix.shape[1]:
+            yield from matrix.chunk(3)
+        else:
+            yield matrix
+
+
 def matrices(tensors: Iterable[Tensor], *, transposes: bool = False) -> Matrices:
-    """Attention's three projections count apart, since some libraries fuse them. ONNX `transposes` layers."""
+    """The first rows of each linear or convolutional weight, centred and scaled to length 1.
+
+    With `transposes`, linear weights count both ways round, since ONNX may store them transposed.
+    """
     found: Matrices = defaultdict(list)
     for tensor in tensors:
         if tensor.ndim not in (2, 4):
             continue
-        whole = tensor.detach().dequantize().cpu().float().flatten(1)
-        for matrix in (whole, whole.T) if transposes and tensor.ndim == 2 else (whole,):
-            for part in matrix.chunk(3 if len(matrix) == 3 * matrix.shape[1] else 1):
-                if part.shape[1] >= LEAST_COLUMNS:
-                    rows = part[:ROWS] - part[:ROWS].mean(1, keepdim=True)
-                    found["{}x{}".format(*part.shape)].append(F.normalize(rows, eps=1e-30))
+        for part in _parts(tensor, transposes):
+            height, width = part.shape
+            if width >= LEAST_COLUMNS:
+                rows = part[:ROWS] - part[:ROWS].mean(1, keepdim=True)
+                found[f"{height}x{width}"].append(F.normalize(rows, eps=1e-30))
     return dict(found)
 
 
 def of_module(model: nn.Module) -> Matrices:
-    """A frozen TorchScript module keeps its weights in its graph."""
+    """The matrices of a module, including those that frozen TorchScript keeps as constants in its graph."""
     values = list(model.state_dict().values())
     for part in model.modules():
         if isinstance(part, torch.jit.ScriptModule) and hasattr(part, "forward"):
@@ -70,14 +86,16 @@ def of_onnx(file: Path) -> Matrices:
 def of_files(files: Sequence[Path]) -> Matrices:
     def tensors() -> Iterator[Tensor]:
         for file in files:
-            safe = file.suffix == ".safetensors"
-            yield from (load_file(file) if safe else torch.load(file, "cpu", weights_only=True)).values()
+            if file.suffix == ".safetensors":
+                yield from load_file(file).values()
+            else:
+                yield from torch.load(file, "cpu", weights_only=True).values()
 
     return matrices(tensors())
 
 
 class _Convolutions(TorchDispatchMode):
-    """Sees into TorchScript and exported programs, which have no layers to hook."""
+    """Records the size of each convolution's input, even in programs that have no layers to hook."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -90,17 +108,20 @@ class _Convolutions(TorchDispatchMode):
 
 
 def input_size(model: nn.Module, example: Tensor) -> tuple[int, int] | None:
-    """What reaches its first convolution. A model may resize its images by itself."""
+    """The height and width that reach the model's first convolution, after any resizing of its own."""
     copy = InferenceCopy(model, example, torch.float32, rewrite=False)
     with _Convolutions() as seen:
         copy.logits(example)
     if not seen.sizes and isinstance(model, SingleModel):
         seen.sizes.append(model.preprocess(example).shape[-2:])
-    return (seen.sizes[0][0], seen.sizes[0][1]) if seen.sizes else None
+    if not seen.sizes:
+        return None
+    height, width = seen.sizes[0]
+    return height, width
 
 
 def onnx_input_size(file: Path) -> tuple[int, int] | None:
-    """The same, where the graph's shapes tell."""
+    """The height and width that reach an ONNX graph's first convolution, if its shapes are fixed."""
     import onnx
 
     graph = onnx.shape_inference.infer_shapes(onnx.load(file, load_external_data=False), data_prop=True).graph
@@ -113,16 +134,19 @@ def onnx_input_size(file: Path) -> tuple[int, int] | None:
 
 
 def _correlation(matrix: Tensor, other: Tensor) -> float:
-    """Rows are compared one by one and without their sign, so folding and quantising change nothing."""
+    """The mean absolute correlation of matching rows. Folding batch norm or quantising hardly changes it."""
     return float((matrix * other).sum(1).abs().mean())
 
 
 def without(model: Matrices, backbone: Matrices) -> Matrices:
     """The model's layers that do not come from the backbone, such as those of an ensemble's other members."""
-    return {
-        shape: [m for m in layers if all(_correlation(m, own) <= RELATED for own in backbone.get(shape, ()))]
-        for shape, layers in model.items()
-    }
+    rest: Matrices = {}
+    for shape, layers in model.items():
+        rest[shape] = []
+        for layer in layers:
+            if all(_correlation(layer, other) <= RELATED for other in backbone.get(shape, ())):
+                rest[shape].append(layer)
+    return rest
 
 
 def likeness(backbone: Matrices, model: Matrices) -> float:

@@ -25,4 +25,4 @@ def _refuse_own(name: str) -> str:
 
 TrainedArchitecture = Annotated[str, AfterValidator(_check)]
 Architecture = Annotated[TrainedArchitecture, AfterValidator(_refuse_own)]
-"""Of a ready-made model."""
+"""The architecture of a ready-made model, which cannot be a user's file."""

@@ -12,11 +12,13 @@ WEIGHTS = "weights.safetensors"
 OTHER_STATE = "state.pt"
 """What safetensors cannot hold of a network's state, such as quantised weights."""
 IDENTITIES = "pubdef_identities"
-"""The note in an exported file by which its weights are known again, however they were folded."""
+"""The metadata key in an export that names its original weights, which exporting may have folded."""
 DECODING = "pubdef_reading"
-"""The note that says how its pictures were read."""
+"""The metadata key in an export that says how its pictures were decoded."""
 BEHAVIOUR = "behaviour.json"
-"""Beside the card of a model that runs a user's code."""
+"""For a model that runs a user's code: a record of what that code did, by which a change in it shows."""
+RECORD = "selection.json"
+"""For a trained defense: the record of how it was chosen."""
 
 
 def read_card(folder: Path) -> dict[str, Any]:
@@ -33,7 +35,6 @@ def read_card(folder: Path) -> dict[str, Any]:
 def member_folders(folder: Path) -> list[Path]:
     """The folders of a model's members. A single network is its own only member."""
     card = read_card(folder)
-    return [folder / "members" / str(n) for n in range(card["members"])] if "members" in card else [folder]
-
-
-RECORD = "selection.json"
+    if "members" not in card:
+        return [folder]
+    return [folder / "members" / str(number) for number in range(card["members"])]

@@ -1,4 +1,4 @@
-"""Weights as people save them, read without running their code and matched to a network in full."""
+"""Reads checkpoints without running their code, and loads them into a network only if every key fits."""
 
 import argparse
 import pickle
@@ -34,7 +34,7 @@ _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 @contextmanager
 def collecting_notes() -> Iterator[list[str]]:
-    """Yields a list of the choices that reading checkpoints in the block makes for the user."""
+    """Yield a list that collects a warning for each choice made while the block reads checkpoints."""
     notes: list[str] = []
     token = _notes.set(notes)
     try:
@@ -44,7 +44,8 @@ def collecting_notes() -> Iterator[list[str]]:
 
 
 def _note(sentence: str) -> None:
-    if (notes := _notes.get()) is not None:
+    notes = _notes.get()
+    if notes is not None:
         notes.append(sentence)
 
 
@@ -62,11 +63,11 @@ class UnreadableCheckpointError(PubDefError):
 
 
 class _Ignored:
-    """Stands for a training script's own record, and has none of its code."""
+    """Takes the place of a training script's own class in a pickle, and runs none of its code."""
 
 
 def _plain_data() -> list[Any]:
-    """What training scripts save beside their weights: arguments, paths, NumPy scores and learning curves."""
+    """The harmless types that training scripts save beside their weights, such as arguments and arrays."""
     makers: list[Any] = [np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]]
     older = [(maker, f"numpy.core.multiarray.{maker.__name__}") for maker in makers]
     numbers = [type(np.dtype(code)) for code in "?ilqfd"]
@@ -76,13 +77,17 @@ def _plain_data() -> list[Any]:
 
 
 def read_checkpoint(file: Path, trust_pickle: bool = False) -> Any:
-    if problem := flaw(file):
+    """Read a safetensors, TorchScript or `torch.save` file. Its code runs only with `trust_pickle`."""
+    problem = flaw(file)
+    if problem:
         raise UnreadableCheckpointError(file, problem)
     try:
         if is_torchscript(file):
-            return torch.jit.load(file, map_location="cpu") if trust_pickle else read_torchscript(file)
+            if trust_pickle:
+                return torch.jit.load(file, map_location="cpu")
+            return read_torchscript(file)
         with file.open("rb") as opened:
-            if opened.read(9)[8:] == b"{":
+            if opened.read(9)[8:] == b"{":  # safetensors starts with a length, and then a JSON header.
                 return load_file(file)
             opened.seek(0)
             with torch.serialization.safe_globals(_plain_data()):
@@ -100,6 +105,7 @@ def read_checkpoint(file: Path, trust_pickle: bool = False) -> Any:
 
 
 def _find_state(saved: Any) -> State | None:
+    """The state dict in what was saved: bare, in a module, first in a list, or under a usual entry."""
     if isinstance(saved, nn.Module):
         return saved.state_dict()
     if isinstance(saved, list | tuple) and saved:
@@ -116,6 +122,7 @@ def _under(state: State, prefix: str) -> State:
 
 
 def _chosen_state(saved: Any, file: Path, entry: str | None, prefer_average: bool) -> State | None:
+    """The weights under `entry`, or else the likeliest set. A choice among several is noted."""
     entries = saved if isinstance(saved, Mapping) else {}
     if entry:
         return _find_state(entries.get(entry)) or _under(_find_state(saved) or {}, f"{entry}.")
@@ -126,17 +133,24 @@ def _chosen_state(saved: Any, file: Path, entry: str | None, prefer_average: boo
         if re.search(r"(\b|_)ema(\b|_)", str(name)) and _find_state(value)
     ]
     preferred = [name for name in _AVERAGED if prefer_average and name in averaged]
-    _note_choice(file, names := list(dict.fromkeys([*preferred, *usual, *averaged])))
-    return _find_state(entries[names[0]] if names else saved)
+    names = list(dict.fromkeys([*preferred, *usual, *averaged]))
+    if not names:
+        return _find_state(saved)
+    _note_choice(file, names)
+    return _find_state(entries[names[0]])
 
 
 def read_state(
     file: Path, trust_pickle: bool = False, entry: str | None = None, *, prefer_average: bool = False
 ) -> State:
+    """The weights in a checkpoint, without the prefixes of DataParallel and torch.compile."""
     saved = read_checkpoint(file, trust_pickle)
-    if state := _chosen_state(saved, file, entry, prefer_average):
+    state = _chosen_state(saved, file, entry, prefer_average)
+    if state:
         return {_WRAPPERS.sub("", key): value for key, value in state.items()}
-    found = ", ".join(map(str, list(saved)[:8])) if isinstance(saved, Mapping) else type(saved).__name__
+    found = type(saved).__name__
+    if isinstance(saved, Mapping):
+        found = ", ".join(map(str, list(saved)[:8]))
     place = f" under '{entry}'" if entry else ", bare or under 'state_dict'"
     raise PubDefError(f"{file} holds no weights{place}. It holds: {found}. Name one as 'weights_entry'.")
 
@@ -149,12 +163,14 @@ def locate(spec: ModelSpec) -> Path:
     file = Path(spec.weights)
     if not file.is_file():
         raise PubDefError(f"'weights' names {file}, and there is no such file.")
-    if problem := flaw(file, spec.sha256):
+    problem = flaw(file, spec.sha256)
+    if problem:
         raise PubDefError(f"{file} is not the expected checkpoint: {problem}.")
     return file
 
 
 def read_weights(spec: ModelSpec) -> tuple[State, Path]:
+    """The weights that `weights` names, and their file. A download that cannot be read is deleted."""
     file = locate(spec)
     try:
         return read_state(file, spec.trust_pickle, spec.weights_entry, prefer_average=bool(spec.timm)), file
@@ -168,13 +184,11 @@ def read_weights(spec: ModelSpec) -> tuple[State, Path]:
 
 
 def _prefixes(state: State, wanted: set[str]) -> list[str]:
-    """The names, such as Lightning's `model.`, under which most wanted keys lie. The outermost come first."""
-    counts = Counter(
-        key[:start]
-        for key in state
-        for start in (0, *(dot.end() for dot in re.finditer(r"\.", key)))
-        if key[start:] in wanted
-    )
+    """The prefixes, such as Lightning's `model.`, under which most wanted keys lie, outermost first."""
+    counts = Counter[str]()
+    for key in state:
+        starts = [0, *(dot.end() for dot in re.finditer(r"\.", key))]
+        counts.update(key[:start] for start in starts if key[start:] in wanted)
     most = max(counts.values(), default=0)
     best = [prefix for prefix, count in counts.items() if count == most]
     return sorted(best, key=lambda prefix: prefix.count(".")) or [""]
@@ -183,52 +197,59 @@ def _prefixes(state: State, wanted: set[str]) -> list[str]:
 def saved_shape(state: State, key: str) -> torch.Size | None:
     """The shape that a checkpoint has for one of a network's keys."""
     tensor = state.get(_prefixes(state, {key})[0] + key)
-    return None if tensor is None else tensor.shape
+    if tensor is None:
+        return None
+    return tensor.shape
+
+
+def _top_name(key: str) -> str:
+    return key.partition(".")[0]
 
 
 def _covering_part(state: State, wanted: set[str], file: Path) -> State:
-    """A checkpoint may also hold a loss's weights, a teacher or a moving average."""
+    """The part of `state` that is for our network, and not for a loss, a teacher or a moving average."""
     prefixes = _prefixes(state, wanted)
     part = _under(state, prefixes[0])
     if not all(key in part or "num_batches_tracked" in key for key in wanted):
         return part
-    # More keys under the network's own names, or under a number, are those of a deeper network.
-    own = {key.partition(".")[0] for key in wanted}
-    part = {
-        key: value for key, value in part.items() if (top := key.partition(".")[0]) in own or top.isdigit()
-    }
+    # Extra keys under the network's own names, or under a number, belong to a deeper network. They stay,
+    # so that loading fails.
+    own = set(map(_top_name, wanted))
+    part = {key: value for key, value in part.items() if _top_name(key) in own or _top_name(key).isdigit()}
     _note_choice(file, [prefix.removesuffix(".") or "(no prefix)" for prefix in prefixes])
     others = tuple(prefixes[1:])
-    if left := [
-        key for key in state if key.removeprefix(prefixes[0]) not in part and not key.startswith(others)
-    ]:
+    left = [key for key in state if key.removeprefix(prefixes[0]) not in part and not key.startswith(others)]
+    if left:
         _note(f"{file.name} also holds {len(left)} keys that were left unused ({', '.join(left[:3])}).")
     return part
 
 
+def _misfits(network: nn.Module, own: State, state: State) -> list[str]:
+    """Describe the keys of `state` that are missing, unexpected or of another shape than in `own`."""
+    # safetensors keeps only one name of a tied weight, and old checkpoints lack batch norm's counter.
+    parameters = dict(network.named_parameters(remove_duplicate=False))
+    filled = {id(parameter) for key, parameter in parameters.items() if key in state}
+    given = state.keys() | {key for key, parameter in parameters.items() if id(parameter) in filled}
+    missing = [key for key in own if key not in given and "num_batches_tracked" not in key]
+    unexpected = [key for key in state if key not in own]
+    misshapen = []
+    for key, value in state.items():
+        wanted = own.get(key)
+        if isinstance(wanted, Tensor) and not nn.parameter.is_lazy(wanted) and value.shape != wanted.shape:
+            misshapen.append(f"{key} {tuple(value.shape)} for {tuple(wanted.shape)}")
+    faults = {"missing": missing, "unexpected": unexpected, "of another shape": misshapen}
+    return [f"{len(keys)} {fault} ({', '.join(keys[:3])})" for fault, keys in faults.items() if keys]
+
+
 def load_state(network: nn.Module, state: State, file: Path) -> None:
+    """Load the weights that were read from `file`, or stop and say which keys do not fit."""
     own = network.state_dict()
     names = {_WRAPPERS.sub("", key): key for key in own}
     state = {names.get(key, key): value for key, value in _covering_part(state, set(names), file).items()}
-    # Old checkpoints lack batch norm's counter, and safetensors keeps one name of a tied weight.
-    filled = {id(p) for key, p in network.named_parameters(remove_duplicate=False) if key in state}
-    tied = {key for key, p in network.named_parameters(remove_duplicate=False) if id(p) in filled}
-    faults = {
-        "missing": [
-            key for key in own if key not in state.keys() | tied and "num_batches_tracked" not in key
-        ],
-        "unexpected": [key for key in state if key not in own],
-        "of another shape": [
-            f"{key} {tuple(value.shape)} for {tuple(own[key].shape)}"
-            for key, value in state.items()
-            if isinstance(own.get(key), Tensor)
-            and not nn.parameter.is_lazy(own[key])
-            and value.shape != own[key].shape
-        ],
-    }
-    if report := [f"{len(keys)} {fault} ({', '.join(keys[:3])})" for fault, keys in faults.items() if keys]:
+    misfits = _misfits(network, own, state)
+    if misfits:
         raise PubDefError(
-            f"The keys of {file} do not fit the network: {'; '.join(report)}. "
+            f"The keys of {file} do not fit the network: {'; '.join(misfits)}. "
             "Check that the architecture and the input size are those that it was saved from."
         )
     own.clear()  # It keeps the version numbers, which quantised layers need.
@@ -238,7 +259,7 @@ def load_state(network: nn.Module, state: State, file: Path) -> None:
 
 @contextmanager
 def supervised_loading(trust_pickle: bool) -> Iterator[list[Path]]:
-    """Hold a library that fetches its own weights to our rules. Yields the files that it reads."""
+    """Make a library in the block use our safe reader and our downloader. Yields the files that it reads."""
     files: list[Path] = []
 
     def load(file: str | Path, *_: Any, **__: Any) -> Any:

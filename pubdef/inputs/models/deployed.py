@@ -1,4 +1,4 @@
-"""A saved model together with its rule for refusing."""
+"""Loads a saved model together with its rule for refusing to answer."""
 
 from pathlib import Path
 
@@ -11,14 +11,19 @@ from pubdef_core.models.settings import Abstention
 
 
 def abstention_of(folder: Path) -> Abstention | None:
-    """A model that is trained from another keeps its rule. One that is made of several has none."""
+    """A saved model's rule for refusing. A model trained from another keeps it, and an ensemble has none."""
     card = read_card(folder)
     keys = card.get("blueprint", card).get("abstention")
-    return Abstention(**keys) if keys else None
+    if not keys:
+        return None
+    return Abstention(**keys)
 
 
 def show_outputs(model: SingleModel, rule: Abstention, *, others: bool) -> Abstention:
-    """Have it give the classes, then any `others`, then the refusal. Returns the rule for that order."""
+    """Reorder the model's outputs: the data's classes, then the rest if `others`, then the refusal.
+
+    Returns the rule for that order.
+    """
     every = range(rule.outputs or len(model.classes))
     order = list(model.config.outputs or every)
     if others:
@@ -33,7 +38,7 @@ def show_outputs(model: SingleModel, rule: Abstention, *, others: bool) -> Abste
 
 
 def show_refusal(model: Classifier) -> None:
-    """Have an output that refuses follow the classes, so that an image which it wins is not counted right."""
+    """Add the refusal's output after the classes, so that a refused image does not count as right."""
     if not isinstance(model, SingleModel):
         return
     rule = model.config.abstention
@@ -42,7 +47,7 @@ def show_refusal(model: Classifier) -> None:
 
 
 def load_deployed(folder: Path) -> tuple[Classifier, Abstention | None]:
-    """A model that abstains gives all its outputs, since its confidence depends on each of them."""
+    """Load a model and its rule. One that abstains gives all its outputs, which its confidence depends on."""
     model = load_target(folder)
     rule = abstention_of(folder)
     if rule and "in_memory" not in read_card(folder):

@@ -38,7 +38,7 @@ def _require_gdown(user: str) -> None:
 
 @cache
 def _constants(file: Path) -> set[str]:
-    """In lower case. A search of the text would also find the models that are commented out."""
+    """The literals of a Python file, in lower case. A text search would also find commented-out models."""
     nodes = ast.walk(ast.parse(file.read_bytes()))
     return {str(node.value).lower() for node in nodes if isinstance(node, ast.Constant)}
 
@@ -46,8 +46,9 @@ def _constants(file: Path) -> set[str]:
 def zoo_lists(folder: Path, name: str) -> bool:
     """Whether the RobustBench in `folder` has `[dataset/][threat/]ID`. Importing it would import torch."""
     *within, identifier = name.lower().split("/")
-    dataset = within[0] if len(within) == 2 else None
-    files = [file for file in folder.glob("model_zoo/*.py") if dataset in (None, file.stem)]
+    files = list(folder.glob("model_zoo/*.py"))
+    if len(within) == 2:
+        files = [file for file in files if file.stem == within[0]]
     return any(identifier in _constants(file) for file in files)
 
 
@@ -69,6 +70,7 @@ def _require_robustbench(name: str) -> None:
 
 
 def require_packages(models: Iterable[ModelSpec]) -> None:
+    """Stop, with the command that installs it, if one of these models needs a package that is missing."""
     for spec in models:
         if spec.robustbench:
             _require_robustbench(spec.robustbench)

@@ -1,4 +1,4 @@
-"""The download job: from a study's model keys to a folder that opens with no network."""
+"""Loads a ready-made model from its hub, and finds out how to call it and what its outputs mean."""
 
 import re
 from collections.abc import Iterator
@@ -48,21 +48,24 @@ def find_layer(network: nn.Module, layer: str) -> str:
 
 
 def _as_steps(own: Transform, spec: ModelSpec, task: Task) -> Preprocessing:
-    """What is left for the model to do, differentiably, to images as they are stored."""
+    """Express a transform as the differentiable steps that the model applies to the stored images."""
     steps = Preprocessing(channels=len(own.mean), grey=own.grey, bgr=own.bgr, mean=own.mean, std=own.std)
     if (spec.input_size or own.size) == task.shape[1:]:
         return steps
     decoding, _ = own.nearest(task.shape[1:])
     if task.shape[1:] == PHOTO_SHAPE[1:]:  # Photographs are cropped when stored, and once is enough.
         decoding = decoding.model_copy(update={"crop_share": 1})
-    kind = decoding.interpolation if decoding.interpolation in RESIZING else "bicubic"
+    kind = decoding.interpolation
+    if kind not in RESIZING:
+        kind = "bicubic"
     resize = scaled_size(task.shape[1:], own.size, decoding)
     return steps.model_copy(update={"resize": resize, "interpolation": kind, "crop": own.size})
 
 
 def _preprocessing(model: Published, spec: ModelSpec, task: Task) -> Preprocessing:
-    """The study's keys take the place of the transform's, and those of the hub's."""
-    own, transform = model.preprocessing, transform_of(spec, task.shape[1:])
+    """The steps before the network. The study's keys override the transform, which overrides the hub."""
+    own = model.preprocessing
+    transform = transform_of(spec, task.shape[1:])
     if transform and not model.is_export:
         own = _as_steps(transform, spec, task)
     if spec.bgr is not None:
@@ -71,61 +74,92 @@ def _preprocessing(model: Published, spec: ModelSpec, task: Task) -> Preprocessi
         own = own.model_copy(update={"resize": spec.input_size, "crop": None})
     if spec.mean:
         own = own.model_copy(update={"mean": spec.mean, "std": spec.std})
-    channels = own.channels or (3 if len(own.mean or ()) == 3 else task.shape[0])
+    channels = task.shape[0]
+    if own.channels:
+        channels = own.channels
+    elif own.mean and len(own.mean) == 3:
+        channels = 3
     if own.mean and len(own.mean) not in (1, channels):
         raise PubDefError(f"'mean' has {len(own.mean)} values, and the model takes {channels} channel(s).")
     grey = own.grey and channels == task.shape[0] == 3
-    return own.model_copy(update={"channels": None if channels == task.shape[0] else channels, "grey": grey})
+    convert_to = None if channels == task.shape[0] else channels
+    return own.model_copy(update={"channels": convert_to, "grey": grey})
+
+
+def _add_head(model: Published, pixels: Tensor, task: Task) -> None:
+    """Put an untrained head for the task's classes on a backbone."""
+    head = head_options(model.network, pixels, len(task.classes))
+    model.network = Headed(model.network, **head)
+    model.options = model.options | {HEAD: head}
+    model.classes = None
+    model.identities = None
+
+
+def _wrap(model: Published, output: str | None) -> None:
+    """Make a network that answers with several things give only the logits in `output`."""
+    model.network = Logits(model.network, output)
+    model.options = model.options | {hubs.WRAPPED: True}
+    if output:
+        model.options["output"] = output
+
+
+def _for_labels(convention: Convention, spec: ModelSpec, labels: int) -> Convention:
+    """Complete the convention of a model that answers with one of this many labels, and not with scores."""
+    if spec.abstain_below:
+        raise PubDefError(NEEDS_SCORES)
+    refusal = as_label(spec.abstain_answer)
+    if refusal is not None and 0 <= refusal < labels:
+        refusal = None  # It is one of the labels already.
+    return convention.model_copy(update={"classes": labels, "refusal": refusal})
 
 
 @torch.no_grad()
 def _try_out(model: Published, spec: ModelSpec, task: Task) -> ModelConfig:
-    """Run a few images through. A network that answers with more than its logits is wrapped."""
+    """Run a few random images through the network to find its config. This may wrap `model.network`."""
     steps = _preprocessing(model, spec, task)
     bare = ModelConfig(hub=spec.hub, options={}, task=task, preprocessing=steps)
     pixels = SingleModel(model.network, bare).preprocess(torch.rand(2, *task.shape))
-    answer, count = None, model.batch[0] if model.batch else 2
-    with suppress(Exception):  # `discover` tells what is wrong.
+    count = model.batch[0] if model.batch else 2
+    answer = None
+    with suppress(Exception):  # `discover` runs it again, and reports any failure.
         if spec.adapt:
-            head = head_options(model.network, pixels, len(task.classes))
-            model.network, model.options = Headed(model.network, **head), model.options | {HEAD: head}
-            model.classes = model.identities = None
+            _add_head(model, pixels, task)
         answer = eval_mode(model.network)(pixels[torch.arange(count) % 2])
+
     classes = with_refusal(spec.classes or model.classes, spec.abstain_answer, task)
     if answer is not None and not isinstance(answer, Tensor):
-        widths = output_counts(classes, task)
-        pick(answer, count, output := spec.output or choose_output(answer, count, widths))
-        model.network = Logits(model.network, output)
-        model.options = model.options | {hubs.WRAPPED: True} | ({"output": output} if output else {})
+        output = spec.output or choose_output(answer, count, output_counts(classes, task))
+        pick(answer, count, output)  # It stops if there is no such output.
+        _wrap(model, output)
+
     stated = None if spec.adapt else spec.answer
     convention = discover(model.network, pixels, declared=model.batch, answer=stated)
     if spec.adapt and (convention or HEAD not in model.options):
         raise PubDefError("'adapt' needs a network that takes any batch of float images and gives features.")
     if convention and convention.answer == "labels":
-        if spec.abstain_below:
-            raise PubDefError(NEEDS_SCORES)
-        labels = count_outputs(classes, task)
-        refusal = as_label(spec.abstain_answer)
-        is_outside = refusal is not None and not 0 <= refusal < labels
-        convention = convention.model_copy(
-            update={"classes": labels, "refusal": refusal if is_outside else None}
-        )
+        convention = _for_labels(convention, spec, count_outputs(classes, task))
     logits = (convention or Convention()).scores(model.network, pixels)
     if not logits.isfinite().all():
         raise PubDefError("The model's logits are not finite. Check its weights, 'mean' and 'std'.")
+
     found = {
         "options": model.options,
         "convention": convention,
         "abstention": rule_of(spec, classes, logits.shape[1]),
         "outputs": match_classes(classes, logits.shape[1], task),
-        "layer": find_layer(model.network, spec.layer) if spec.layer else None,
+        "layer": None,
     }
+    if spec.layer:
+        found["layer"] = find_layer(model.network, spec.layer)
     return bare.model_copy(update=found)
 
 
 def _files_hash(model: Published, spec: ModelSpec) -> str | None:
+    """Hash the weights' file, or the hashes of several files, and check that against `sha256`."""
     hashes = [file_digest(file) for file in model.files]
-    found = digest(hashes) if len(hashes) > 1 else next(iter(hashes), None)
+    found = next(iter(hashes), None)
+    if len(hashes) > 1:
+        found = digest(hashes)
     if spec.sha256 and not spec.weights and found != spec.sha256.lower():  # `weights` is checked when read.
         raise PubDefError(f"The weights' SHA-256 is {found}, and 'sha256' asks for {spec.sha256}.")
     return found
@@ -133,6 +167,7 @@ def _files_hash(model: Published, spec: ModelSpec) -> str | None:
 
 @contextmanager
 def named_in_errors(spec: ModelSpec) -> Iterator[None]:
+    """Start the message of any error in the block with the model's origin, as in "timm: resnet18: "."""
     try:
         yield
     except PubDefError as error:
@@ -142,12 +177,15 @@ def named_in_errors(spec: ModelSpec) -> Iterator[None]:
 def fetched(
     spec: ModelSpec, task: Task, folder: Path
 ) -> tuple[SingleModel, dict[str, Any], list[str] | None]:
-    """The model, its provenance and its identities. What its hub needs to build it again goes in `folder`."""
+    """Load a model, and return it with its provenance and its identities.
+
+    The files that its hub needs to build it again offline are put in `folder`.
+    """
     name = getattr(spec, spec.hub)
     if spec.adapt and not spec.input_size and (spec.timm or spec.huggingface):
         side = min(max(min(task.shape[1:]), BACKBONE_SIDES[0]), BACKBONE_SIDES[1])
         spec = spec.model_copy(update={"input_size": covering(task.shape, side)})
-    # A factory with no weights gives the same model each time.
+    # The seed makes a factory with no weights give the same model each time.
     with named_in_errors(spec), seeded(0, torch.device("cpu")), collecting_notes() as notes:
         model = hubs.module(spec.hub).load(spec, task, folder)
         sha256 = _files_hash(model, spec)
@@ -157,9 +195,16 @@ def fetched(
         else:
             config = _try_out(model, spec, task)
     config = config.model_copy(update={"serving": spec.serving, "narrow": spec.narrow or None})
-    provenance = {"hub": spec.hub, "name": name, "revision": model.revision, "sha256": sha256}
-    provenance |= {"weights": spec.weights, "published_accuracy": spec.accuracy}
-    provenance |= {"warnings": notes} if notes else {}
+    provenance = {
+        "hub": spec.hub,
+        "name": name,
+        "revision": model.revision,
+        "sha256": sha256,
+        "weights": spec.weights,
+        "published_accuracy": spec.accuracy,
+    }
+    if notes:
+        provenance["warnings"] = notes
     classifier = SingleModel(model.network, config)
     classifier.learnt = model.learnt | from_files(model.files)
     return classifier, provenance, model.identities

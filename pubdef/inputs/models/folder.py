@@ -1,4 +1,4 @@
-"""A model on disk: `model.json` beside `weights.safetensors`, or beside a folder of members."""
+"""Saves and loads a model's folder: `model.json` beside `weights.safetensors`, or beside its members."""
 
 import hashlib
 import io
@@ -26,7 +26,7 @@ from pubdef_core.provenance import digest, file_digest, library_versions
 IN_MEMORY: dict[str, Any] = {}
 """The models of a running `audit` call, by the key in their cards. One may be any callable."""
 PUBLISHED_NAMES = "published_names"
-"""In a card: the weights are as transformers saves them, and not as one release holds them in memory."""
+"""This key in a card says that the weights have the names that transformers' `save_pretrained` gives."""
 
 
 def weights_identity(network: torch.nn.Module) -> str:
@@ -54,16 +54,18 @@ def split_state(network: torch.nn.Module) -> tuple[dict[str, Tensor], dict[str, 
 def save_single(
     model: SingleModel, folder: Path, provenance: Mapping[str, Any], identities: list[str] | None = None
 ) -> None:
-    """Files that the hub's `build` needs must be in `folder` already."""
+    """Save one network and its card. Files that the hub's `build` needs must be in `folder` already."""
     folder.mkdir(parents=True, exist_ok=True)
     tensors, rest = split_state(model.network)
     is_published = model.config.hub == "huggingface"
     if is_published:
         tensors = as_published(model.network, tensors, folder)
     (folder / WEIGHTS).write_bytes(save(tensors, to_notes(model.learnt) or None))
-    config, hashes = model.config.settings(), {"weights_sha256": file_digest(folder / WEIGHTS)}
+    config = model.config.settings()
+    hashes = {"weights_sha256": file_digest(folder / WEIGHTS)}
     if rest:
-        torch.save(rest, content := io.BytesIO())
+        content = io.BytesIO()
+        torch.save(rest, content)
         (folder / OTHER_STATE).write_bytes(content.getvalue())
         hashes["state_sha256"] = file_digest(folder / OTHER_STATE)
     if not identities and any(p.ndim > 1 for p in model.network.parameters()):
@@ -71,7 +73,7 @@ def save_single(
     card: dict[str, Any] = {
         "blueprint": config,
         **hashes,
-        # Networks that show no weights must not all pass for one.
+        # Networks with no visible weights, such as ONNX files, must not all get the same identity.
         "identities": identities or [digest(model.config.options, *hashes.values())],
         "digest": digest(config, *hashes.values()),
     }
@@ -83,7 +85,7 @@ def save_single(
 def save_ensemble(
     members: Sequence[Path], policy: Policy, folder: Path, provenance: Mapping[str, Any]
 ) -> None:
-    """Gather saved models into one that stands alone."""
+    """Save an ensemble of saved models. It gets its own links to their files, so it opens without them."""
     for number, member in enumerate(members):
         link_tree(member, folder / "members" / str(number))
     write_ensemble_card(folder, len(members), policy, provenance)
@@ -110,18 +112,23 @@ def load_model(path: str | PathLike[str]) -> Classifier:
         ensemble = Ensemble([load_model(m) for m in member_folders(folder)], Policy(**card["policy"]))
         ensemble.learnt = learnt_by(folder)
         return ensemble
+    return _load_single(folder, card)
+
+
+def _load_single(folder: Path, card: Mapping[str, Any]) -> SingleModel:
     for name, key in ((WEIGHTS, "weights_sha256"), (OTHER_STATE, "state_sha256")):
         if key in card and not ((folder / name).exists() and file_digest(folder / name) == card[key]):
             raise DamagedArtifactError(folder, f"{name} is missing, cut short or changed")
     config = ModelConfig(**card["blueprint"])
     state = load_file(folder / WEIGHTS)
-    with torch.random.fork_rng(devices=[]):  # Building draws initial weights; the caller's stream stays put.
+    with torch.random.fork_rng(devices=[]):  # Initial weights must not use up the caller's random numbers.
         network = hubs.build(config, folder)
         if PUBLISHED_NAMES in card or not state.keys() <= network.state_dict().keys():
             state = as_installed(network, state)
     if "state_sha256" in card:
         # Quantised layers need the version numbers that a state dict carries beside its entries.
-        state, tensors = network.state_dict(), state
+        tensors = state
+        state = network.state_dict()
         state.update(tensors | torch.load(folder / OTHER_STATE, weights_only=True))
     try:
         network.load_state_dict(state)
@@ -138,7 +145,7 @@ def load_model(path: str | PathLike[str]) -> Classifier:
 
 
 def learnt_by(folder: Path) -> Learnt:
-    """What a saved model, or any of its members, was trained on."""
+    """The checksums of the images that a saved model, or any of its members, was trained on."""
     return from_files(folder.rglob(WEIGHTS))
 
 
@@ -147,15 +154,15 @@ def may_answer_outside(folder: Path) -> bool:
     card = read_card(folder)
     if "members" in card:
         return all(map(may_answer_outside, member_folders(folder)))
-    return (
-        "hub" in card["provenance"] and "outputs" in card["blueprint"] and "narrow" not in card["blueprint"]
-    )
+    is_ready_made = "hub" in card["provenance"]
+    return is_ready_made and "outputs" in card["blueprint"] and "narrow" not in card["blueprint"]
 
 
 def load_target(folder: Path) -> Classifier:
-    """A model as it is deployed. Where it has outputs beyond the data's classes, their best comes last."""
+    """Load a model for scoring. If it has classes that the data lacks, their top logit is one more output."""
     model = load_model(folder)
-    for part in model.modules() if may_answer_outside(folder) else ():
-        if isinstance(part, SingleModel):
-            part.keeps_others = True
+    if may_answer_outside(folder):
+        for part in model.modules():
+            if isinstance(part, SingleModel):
+                part.keeps_others = True
     return model

@@ -1,4 +1,4 @@
-"""Class predictions of a plain function, which can only be called."""
+"""Predicts classes with a model that is a plain function, and not a module."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -50,6 +50,8 @@ class FunctionPredictor(Predictor):
 
     @cached_property
     def is_alone(self) -> bool:
+        """Whether it must get one image at a time, because its answers depend on the batch."""
+
         def answer(x: Tensor) -> Tensor:
             return torch.from_numpy(self._ask(x).T).nan_to_num()
 
@@ -62,7 +64,7 @@ class FunctionPredictor(Predictor):
 def predictor_of(
     model: Callable[[Tensor], Any], example: Tensor, seed: int = 0, *, abstention: Abstention | None = None
 ) -> Predictor:
-    """For a model that may be a module or a plain function."""
+    """The predictor that fits the model, which may be a module or a plain function."""
     if isinstance(model, nn.Module):
         return Predictor(model, example, seed, abstention=abstention)
     return FunctionPredictor(model, example, seed, abstention=abstention)

@@ -16,7 +16,7 @@ Shape = tuple[int, int, int]
 
 
 def _arguments(name: str, make: Any, shape: Shape, classes: int) -> dict[str, Any]:
-    """Of what the data decides, that which `make` has a parameter for."""
+    """The facts about the data that `make` has a parameter for, as keyword arguments."""
     offered = {"num_classes": classes, "in_channels": shape[0], "input_shape": tuple(shape)}
     signature = inspect.signature(make)
     given = {key: value for key, value in offered.items() if key in signature.parameters}
@@ -24,14 +24,14 @@ def _arguments(name: str, make: Any, shape: Shape, classes: int) -> dict[str, An
         signature.bind(**given)
     except TypeError as error:
         raise PubDefError(
-            f"The architecture {name} cannot be called: {error}. It is given those of "
-            f"{', '.join(offered)} that it names, and any other parameter needs a default."
+            f"The architecture {name} cannot be called: {error}. PubDef passes only "
+            f"{', '.join(offered)}, so any other parameter needs a default."
         ) from None
     return given
 
 
 def _try_out(name: str, network: nn.Module, shape: Shape, classes: int) -> None:
-    """The pass also gives lazy layers their weights."""
+    """Check that the network gives logits of the right shape. This also gives lazy layers their weights."""
     with blaming(f"Running {name} on images of shape {tuple(shape)}"), torch.no_grad():
         logits = network.eval()(torch.rand(2, *shape))
     network.train()

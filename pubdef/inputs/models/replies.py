@@ -1,6 +1,6 @@
-"""What a function answers, be it labels, class names or scores, read as the data's classes."""
+"""Reads a function's answers, which may be labels, class names or scores, as the data's classes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from numbers import Real
 from typing import Any
@@ -17,27 +17,34 @@ from pubdef_core.models.settings import AnswerKind
 SCORE_KEYS = ("score", "probability", "confidence")
 
 
+def _score_of(entry: Mapping[str, Any]) -> Any:
+    return next((entry[key] for key in SCORE_KEYS if key in entry), 0)
+
+
 def plain(item: Any) -> Any:
-    """One image's answer as a name, a label or scores. Services and runtimes wrap these in many ways."""
+    """Unwrap one image's answer to a name, a label or scores. Services wrap these in many ways."""
     if isinstance(item, bytes):
         return item.decode()
     if isinstance(item, Mapping) and item:
-        if named := [key for key in (*LABEL_NAMES, *ANSWER_NAMES) if key in item]:
-            is_scores = len(item) > 1 and all(isinstance(value, float) for value in item.values())
-            if not is_scores:
-                return plain(item[named[0]])
+        named = [key for key in (*LABEL_NAMES, *ANSWER_NAMES) if key in item]
+        is_scores = len(item) > 1 and all(isinstance(value, float) for value in item.values())
+        if named and not is_scores:
+            return plain(item[named[0]])
         if all(isinstance(value, Real) for value in item.values()):
             return plain(max(item, key=lambda name: item[name]))
     if isinstance(item, list | tuple | np.ndarray) and np.iterable(item) and len(item):
         if isinstance(item[0], Mapping):  # The top classes, as transformers' pipeline gives them.
-            return plain(max(item, key=lambda top: next((top[k] for k in SCORE_KEYS if k in top), 0)))
+            return plain(max(item, key=_score_of))
         if isinstance(item[0], str | bytes):  # A name alone, or the first of several.
             return plain(item[0])
     return item
 
 
 class Replies:
-    """An answer outside the `task`'s classes becomes `len(task.classes)`. With no task, none does."""
+    """Reads a model's replies: `read` takes each batch, and `settle` turns them all into classes.
+
+    A class that the `task` lacks becomes `len(task.classes)`. With no task, labels are left as they are.
+    """
 
     def __init__(
         self,
@@ -48,21 +55,33 @@ class Replies:
         narrow: bool = False,
         output: str | None = None,
     ) -> None:
-        self.task, self.classes, self.answer, self.narrow = task, classes, answer, narrow
+        self.task = task
+        self.classes = classes
+        self.answer = answer
+        self.narrow = narrow
         self.output = output
-        self.outputs = count_outputs(classes, task) if task else None
-        self._find = cache(class_finder(classes, task)) if task else lambda name: None
-        self._order = cache(lambda outputs: match_classes(classes, outputs, task) if task else None)
+        self.outputs: int | None = None
+        self._find: Callable[[str], int | None] = lambda name: None
+        self._order: Callable[[int], list[int] | None] = lambda outputs: None
+        if task:
+            self.outputs = count_outputs(classes, task)
+            self._find = cache(class_finder(classes, task))
+            self._order = cache(lambda outputs: match_classes(classes, outputs, task))
 
     def _as_classes(self, chosen: np.ndarray, outputs: int | None) -> np.ndarray:
-        if not outputs or not (order := self._order(outputs)):
+        """Map the `chosen` outputs, of a model that has this many, to the task's classes."""
+        if not outputs:
+            return chosen
+        order = self._order(outputs)
+        if not order:
             return chosen
         table = np.full(outputs, len(order))
         table[order] = range(len(order))
         return table[chosen]
 
     def _from_names(self, names: list[str]) -> np.ndarray:
-        if unknown := [name for name in names if self._find(name) is None]:
+        unknown = [name for name in names if self._find(name) is None]
+        if unknown:
             raise PubDefError(
                 f"The model answers {unknown[0]!r}, which is none of the data's classes. "
                 "Correct it, or list every name that the model may answer under its 'classes'."
@@ -80,31 +99,36 @@ class Replies:
         return self._as_classes(labels.astype(int), self.outputs)
 
     def _from_scores(self, scores: np.ndarray) -> np.ndarray:
-        if self.narrow and (order := self._order(scores.shape[1])):
+        order = self._order(scores.shape[1])
+        if self.narrow and order:
             return scores[:, order].argmax(1)
         return self._as_classes(scores.argmax(1), scores.shape[1])
 
     def _are_labels(self, values: Tensor) -> bool:
-        if self.answer or not values.is_floating_point():
-            return self.answer in (None, "labels")
-        return (
-            self.outputs != 2 if self.task else bool((values == values.round()).all() and values.min() >= 0)
-        )
+        """Whether one number for each image is a label, and not the score of the second of two classes."""
+        if self.answer:
+            return self.answer == "labels"
+        if not values.is_floating_point():
+            return True
+        if self.task:
+            return self.outputs != 2
+        return bool((values == values.round()).all() and values.min() >= 0)
 
     def read(self, reply: Any, images: int) -> np.ndarray:
-        """Two rows: each image's class, and its top score. A lone score leaves the class NaN for `settle`."""
+        """Give two rows: each image's class, and its top score. With a lone score, the class is still NaN."""
         if self.task and not self.output:
             self.output = choose_output(reply, images, output_counts(self.classes, self.task))
         reply = pick(reply, images, self.output)
-        reply = reply.to_numpy() if hasattr(reply, "to_numpy") else reply
+        if hasattr(reply, "to_numpy"):
+            reply = reply.to_numpy()
         is_plain = isinstance(reply, np.ndarray) and reply.dtype.kind not in "OSU"
         if isinstance(reply, list | tuple | np.ndarray | Iterator) and np.iterable(reply) and not is_plain:
             reply = list(map(plain, reply))
-        items = reply if isinstance(reply, list | np.ndarray) and np.iterable(reply) else None
-        if items is not None and len(items) != images:
-            raise PubDefError(f"The model gave {len(items)} answers for {images} images. Give one for each.")
-        if items is not None and all(isinstance(item, str) for item in items):
-            classes = self._from_names(list(map(str, items)))
+        has_items = isinstance(reply, list | np.ndarray) and np.iterable(reply)
+        if has_items and len(reply) != images:
+            raise PubDefError(f"The model gave {len(reply)} answers for {images} images. Give one for each.")
+        if has_items and all(isinstance(item, str) for item in reply):
+            classes = self._from_names(list(map(str, reply)))
         else:
             values = as_rows(reply, images).detach().cpu()
             scores = values.double().numpy()
@@ -120,11 +144,14 @@ class Replies:
         return np.stack([classes, np.zeros(images)])
 
     def settle(self, read: np.ndarray) -> np.ndarray:
-        """The classes. Lone scores are probabilities until one outside [0, 1] shows them to be logits."""
-        classes, scores = read[0].copy(), read[1]
-        if (lone := np.isnan(classes)).any():
-            if ((scores[lone] < 0) | (scores[lone] > 1)).any():
+        """Turn all that was `read` into classes. Lone scores are logits if any is outside [0, 1]."""
+        classes = read[0].copy()
+        lone = np.isnan(classes)
+        if lone.any():
+            scores = read[1][lone]
+            if ((scores < 0) | (scores > 1)).any():
                 self.answer = "logits"
-            second = scores[lone] > (0 if self.answer == "logits" else 0.5)
-            classes[lone] = self._as_classes(second.astype(int), 2)
+            threshold = 0 if self.answer == "logits" else 0.5
+            is_second = scores > threshold
+            classes[lone] = self._as_classes(is_second.astype(int), 2)
         return classes.astype(np.int32)

@@ -121,7 +121,8 @@ class ModelSpec(Section):
         for key in CODE_KEYS:
             if getattr(self, key) is not None and not re.fullmatch(r".+:\w+", getattr(self, key)):
                 raise ValueError(f"write '{key}' as FILE.py:FUNCTION or as PACKAGE.MODULE:FUNCTION")
-        if self.predict and (unused := [key for key in _NEED_A_NETWORK if getattr(self, key)]):
+        unused = [key for key in _NEED_A_NETWORK if getattr(self, key)]
+        if self.predict and unused:
             raise ValueError(f"a 'predict' function gets the images as they are. Remove '{unused[0]}'")
         if self.adapt and (self.answers_only or self.classes):
             raise ValueError("'adapt' needs a torch network, and gives it the data's classes")
@@ -167,7 +168,7 @@ class ModelSpec(Section):
 
     @property
     def may_read_files(self) -> bool:
-        """Others than those that its keys name, as ONNX does for weights that lie beside it."""
+        """Whether it may read files that its keys do not name, as ONNX does for weights beside it."""
         return bool(self.factory or self.preprocess or (self.file and self.answers_only))
 
     @property

@@ -33,10 +33,11 @@ def is_torchscript(file: Path) -> bool:
 
 
 class _Reader(pickle.Unpickler):
-    """Every module becomes a bare namespace of its attributes."""
+    """Unpickles tensors and nothing else. Every module becomes a bare namespace of its attributes."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
-        self.archive, self.root = archive, archive.namelist()[0].partition("/")[0]
+        self.archive = archive
+        self.root = archive.namelist()[0].partition("/")[0]
         super().__init__(archive.open(f"{self.root}/data.pkl"))
 
     def find_class(self, module: str, name: str) -> Any:
@@ -53,7 +54,9 @@ class _Reader(pickle.Unpickler):
     def persistent_load(self, pid: Any) -> Tensor:
         _, dtype, key, *_ = pid
         content = bytearray(self.archive.read(f"{self.root}/data/{key}"))
-        return torch.frombuffer(content, dtype=dtype) if content else torch.empty(0, dtype=dtype)
+        if not content:
+            return torch.empty(0, dtype=dtype)
+        return torch.frombuffer(content, dtype=dtype)
 
 
 def _tensors(module: SimpleNamespace, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
