@@ -1,4 +1,4 @@
-"""Passwords and tokens in addresses. They reach jobs through the environment, and no file or message."""
+"""Keeps the passwords and tokens of URLs out of files and messages. Jobs get them from the environment."""
 
 import os
 import re
@@ -24,18 +24,19 @@ def hide(location: str) -> str:
     values = [value for _, value in parse_qsl(parts.query, keep_blank_values=True)]
     if "@" not in parts.netloc and all(value in _SWITCHES for value in values):
         return location
-    # A query may also say which file is meant. Six digits tell two apart, and confirm no guess at a token.
-    public = (
-        f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}{HIDDEN}{digest(parts.query)[:6]}"
-    )
+    host = parts.netloc.rpartition("@")[2]
+    # A query may say which file is meant. Six digits of its hash tell files apart, and reveal no token.
+    public = f"{parts.scheme}://{host}{parts.path}{HIDDEN}{digest(parts.query)[:6]}"
     os.environ[_variable(public)] = location
     return public
 
 
 def reveal(public: str) -> str:
+    """The whole URL that `hide` turned into `public`."""
     if HIDDEN not in public:
         return public
-    if (variable := _variable(public)) not in os.environ:
+    variable = _variable(public)
+    if variable not in os.environ:
         raise PubDefError(
             f"The password or query of {public} was not stored. Set {variable} to the whole address."
         )
@@ -43,7 +44,7 @@ def reveal(public: str) -> str:
 
 
 def scrub(text: str) -> str:
-    """Someone else's message, without the credentials that HTTP libraries quote."""
+    """Remove the credentials that an HTTP library may quote in its message."""
     text = re.sub(r"(?<=://)[^/\s]+@", "…@", text)
     text = re.sub(r"\?[\w%.\[\]-]+=[^\s'\"]*", "?…", text)
     return re.sub(r"\b(Bearer|Basic) [\w.~+/=-]{8,}", r"\1 …", text)

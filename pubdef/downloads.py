@@ -1,4 +1,4 @@
-"""Files from the network: resumed, checked, atomic, and cached across studies."""
+"""Downloads files into a cache that all studies share. Downloads are resumed, checked and atomic."""
 
 import hashlib
 import shutil
@@ -25,6 +25,7 @@ PAUSES = (1, 4)
 Transfer = Callable[[Path], None]
 """Writes a file, or raises OSError. What it leaves in the file's folder is there for the next attempt."""
 Check = Callable[[Path], str | None]
+"""Says what is wrong with a file, or returns None."""
 
 
 def is_url(location: str) -> bool:
@@ -32,7 +33,7 @@ def is_url(location: str) -> bool:
 
 
 def flaw(file: Path, sha256: str | None = None) -> str | None:
-    """Say why a file cannot be the one that was asked for."""
+    """Say why a file cannot be the one that was asked for, or return None."""
     with file.open("rb") as opened:
         start = opened.read(256)
     if not start:
@@ -43,8 +44,10 @@ def flaw(file: Path, sha256: str | None = None) -> str | None:
         return "it is a Git LFS pointer, not the file itself"
     if start.startswith(b"PK\x03\x04") and not zipfile.is_zipfile(file):
         return "it is cut short"
-    if sha256 and (found := file_digest(file)) != sha256.lower():
-        return f"its SHA-256 is {found}, and 'sha256' asks for {sha256}"
+    if sha256:
+        found = file_digest(file)
+        if found != sha256.lower():
+            return f"its SHA-256 is {found}, and 'sha256' asks for {sha256}"
     return None
 
 
@@ -62,7 +65,8 @@ def _size(folder: Path) -> int:
 
 def _attempt(transfer: Transfer, check: Check, draft: Path) -> None:
     transfer(draft)
-    if problem := check(draft):
+    problem = check(draft)
+    if problem:
         for file in draft.parent.iterdir():
             file.unlink()
         raise OSError(problem)
@@ -85,6 +89,7 @@ def _retry(transfer: Transfer, check: Check, draft: Path) -> None:
 
 
 def _cached(target: Path, origin: str, transfer: Transfer, check: Check, *, anew: bool = False) -> Path:
+    """Return `target`, after transferring it unless a sound copy is there. `anew` ignores such a copy."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{target}.lock"):
         if not anew and target.exists() and not check(target):
@@ -97,7 +102,7 @@ def _cached(target: Path, origin: str, transfer: Transfer, check: Check, *, anew
         except OSError as error:
             way_out = f"put the file at {target}"
             if anew:
-                way_out = "give its 'sha256', so that a cached copy will do"
+                way_out = "give its 'sha256', so that a cached copy can be used"
             message = f"Could not download {origin}: {scrub(str(error))}. Try again, or {way_out}."
             if _size(unfinished):
                 message += f" The next try goes on from what is in {unfinished}, unless you delete that."
@@ -115,6 +120,8 @@ def _place_of(url: str) -> Path:
 
 
 def download(url: str, sha256: str | None = None, target: Path | None = None, *, anew: bool = False) -> Path:
+    """Download to `target`, by default in the cache, and return that. `anew` ignores an earlier copy."""
+
     def transfer(draft: Path) -> None:
         from_url(reveal(url), draft, has_hash=bool(sha256))
 
@@ -122,7 +129,7 @@ def download(url: str, sha256: str | None = None, target: Path | None = None, *,
 
 
 def download_from_mirrors(urls: Sequence[str], md5: str) -> Path:
-    """From the first address that gives the file with this hash. Each goes on where the last one stopped."""
+    """Try each address until one gives the file with this hash. Each goes on where the last stopped."""
     target = _place_of(urls[0])
     check = partial(_md5_flaw, md5=md5)
     failures = []
@@ -140,7 +147,7 @@ def download_from_drive(identifier: str, target: Path, sha256: str | None = None
 
 
 def member(file: Path, ending: str) -> Path:
-    """From a zip of several checkpoints, the one whose path ends so. A checkpoint stands for itself."""
+    """Unpack the checkpoint whose path ends in `ending` from a zip. A lone checkpoint is left as it is."""
     if not zipfile.is_zipfile(file):
         return file
     with zipfile.ZipFile(file) as archive:
@@ -162,13 +169,14 @@ def member(file: Path, ending: str) -> Path:
 
 
 def snapshot(repository: str, revision: str | None) -> tuple[Path, list[Path]]:
-    """The folder of a Hugging Face model, or a local one like it, and its weight files."""
+    """Download a Hugging Face model, unless it is a local folder. Returns its folder and its weight files."""
     for weights in ("model*.safetensors", "pytorch_model*.bin"):
         folder = Path(repository)
         if not folder.is_absolute() and not (folder / "config.json").exists():
             wanted = ["config.json", "*processor_config.json", "adapter_config.json", f"{weights}*"]
             folder = _snapshot(repository, revision, wanted)
-        if files := sorted(folder.glob(weights)):
+        files = sorted(folder.glob(weights))
+        if files:
             return folder, files
     if (folder / "adapter_config.json").exists():
         raise PubDefError(

@@ -9,7 +9,7 @@ STUDIES = WORKFLOW / "studies"
 
 
 def cache_folder() -> Path:
-    """Of downloads, for all studies."""
+    """The folder for downloads and other cached work, which all studies share."""
     import pooch
 
     return Path(os.environ.get("PUBDEF_CACHE") or pooch.os_cache("pubdef")).expanduser()

@@ -1,4 +1,4 @@
-"""One attempt at a file, from a web server or from Google Drive, going on from what the last one left."""
+"""Makes one attempt to download a file, from a web server or Google Drive. It resumes the last attempt."""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def is_web_page(start: bytes) -> bool:
 
 
 def _version(response: "Response") -> str:
-    """What tells this content from another at the same address, as If-Range takes it (RFC 9110, 13.1.5)."""
+    """The file's strong ETag or else its date, as the If-Range header takes them (RFC 9110, 13.1.5)."""
     tag = response.headers.get("ETag", "")
     if tag and not tag.startswith("W/"):
         return tag
@@ -32,7 +32,7 @@ def _version(response: "Response") -> str:
 
 
 def _is_encoded(response: "Response") -> bool:
-    """If so, the server counts other bytes than those that reach the disk."""
+    """Whether the body is compressed in transit. The server then counts other bytes than we write."""
     return response.headers.get("Content-Encoding", "identity") != "identity"
 
 
@@ -45,7 +45,7 @@ def _is_the_rest(response: "Response", offset: int) -> bool:
 
 
 def _body(response: "Response") -> Iterator[bytes]:
-    """Refuses a web page now, before it can take the place of the part that has arrived."""
+    """The response's chunks. A web page is refused at once, before it replaces an earlier partial file."""
     chunks = response.iter_content(CHUNK)
     start = next(chunks, b"")
     if is_web_page(start):
@@ -59,7 +59,7 @@ def _append(draft: Path, chunks: Iterator[bytes]) -> None:
 
 
 def from_url(url: str, draft: Path, *, has_hash: bool) -> None:
-    """Go on from a part only where a hash, or the server's version, would show that the file has changed."""
+    """Download to `draft`. A partial file is resumed only if a hash or the server would reveal a change."""
     import requests
 
     note = draft.with_name("version")  # It exists while `draft` can be continued.
@@ -68,10 +68,14 @@ def from_url(url: str, draft: Path, *, has_hash: bool) -> None:
         note.unlink(missing_ok=True)
         draft.unlink(missing_ok=True)
 
-    version = note.read_text(encoding="utf-8") if note.exists() else ""
-    if not (note.exists() and draft.exists() and (has_hash or version)):
+    version = ""
+    if note.exists():
+        version = note.read_text(encoding="utf-8")
+    if note.exists() and draft.exists() and (has_hash or version):
+        offset = draft.stat().st_size
+    else:
         discard()
-    offset = draft.stat().st_size if draft.exists() else 0
+        offset = 0
     headers = {"Accept-Encoding": "identity"}
     if offset:
         headers["Range"] = f"bytes={offset}-"
@@ -113,7 +117,7 @@ def has_gdown() -> bool:
 
 
 def from_drive(identifier: str, draft: Path) -> None:
-    """gdown keeps the part that has arrived beside `draft`."""
+    """Download a file from Google Drive. gdown keeps a partial file beside `draft`, and resumes it."""
     if not has_gdown():
         raise OSError(f"it needs a package that is missing or too old ({INSTALL_GDOWN})")
     import gdown

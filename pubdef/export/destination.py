@@ -1,4 +1,4 @@
-"""An export fills a new folder, whole or not at all, and never touches a user's files."""
+"""Gives an export a folder that is written whole or not at all. A user's files are never touched."""
 
 import json
 import shutil
@@ -12,10 +12,10 @@ from pubdef_core.errors import PubDefError
 from pubdef_core.files import write_json
 
 SCRATCH = ".pubdef-export"
-"""Ends the name of the folder that an export works in, so that a retry finds what a killed one left."""
+"""The end of the working folder's name. It is fixed, so that a retry finds what a killed export left."""
 DRAFT = "draft"
 MOVING = "moving.json"
-"""In that folder while the draft's entries move into place: their names, and when each was written."""
+"""Lists the draft's entries and their modification times, for as long as they are being moved."""
 
 
 def _moved(place: Path) -> list[Path]:
@@ -42,6 +42,7 @@ def _discard(place: Path, draft: Path) -> None:
 
 
 def _fill(place: Path, draft: Path) -> None:
+    """Move the draft's entries into an existing folder. The record lets a retry undo half of that."""
     entries = list(draft.iterdir())
     record = place / SCRATCH / MOVING
     write_json(record, {entry.name: entry.lstat().st_mtime_ns for entry in entries})
@@ -52,9 +53,10 @@ def _fill(place: Path, draft: Path) -> None:
 
 @contextmanager
 def _drafting(place: Path) -> Iterator[Path]:
+    """Yield a locked draft folder, and put its content in `place` if the block succeeds."""
     # An existing folder is filled and not replaced: it may be a mount point or the working directory.
-    is_filled = place.exists()
-    scratch = place / SCRATCH if is_filled else place.with_name(f".{place.name}{SCRATCH}")
+    exists = place.exists()
+    scratch = place / SCRATCH if exists else place.with_name(f".{place.name}{SCRATCH}")
     scratch.mkdir(parents=True, exist_ok=True)
     draft = scratch / DRAFT
     with FileLock(scratch / "lock", timeout=0):
@@ -62,7 +64,7 @@ def _drafting(place: Path) -> Iterator[Path]:
             _discard(place, draft)
             draft.mkdir()
             yield draft
-            if is_filled:
+            if exists:
                 _fill(place, draft)
             else:
                 draft.rename(place)

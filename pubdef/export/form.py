@@ -1,4 +1,4 @@
-"""What an exported program takes and gives, so that it can stand in for its owner's model."""
+"""The input and output of an exported program, which must match those of the user's own model."""
 
 from pubdef_core.models.classifier import Classifier, SingleModel
 

@@ -1,4 +1,4 @@
-"""A saved model for deployment: its weights under their own keys, and programs that need nothing of ours."""
+"""Exports a saved model: its weights under their own keys, and programs that run without PubDef."""
 
 import json
 import logging
@@ -26,6 +26,12 @@ from pubdef_core.models.classifier import Classifier, SingleModel
 from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.settings import Abstention
 
+PROGRAM = "model.pt2"
+ONNX = "model.onnx"
+DESCRIPTION = "export.json"
+CHECKED_BATCHES = (1, 3)
+"""Neither is the size that the program is traced at."""
+
 
 def write_onnx(
     program: torch.export.ExportedProgram, file: Path, notes: Mapping[str, str], output: str
@@ -37,22 +43,17 @@ def write_onnx(
     converted.save(file, external_data=False)
 
 
-PROGRAM = "model.pt2"
-ONNX = "model.onnx"
-DESCRIPTION = "export.json"
-CHECKED_BATCHES = (1, 3)
-"""Neither is the size that the program is traced at."""
-
-
 def _is_random(model: torch.nn.Module) -> bool:
     return any(isinstance(part, Ensemble) and part.policy.is_random for part in model.modules())
 
 
 def _compare(reopened: Callable[[torch.Tensor], torch.Tensor], model: Classifier) -> None:
+    """Raise AssertionError unless the reopened program gives the model's answers on random images."""
     generator = torch.Generator().manual_seed(1)
     sizes = (1,) if takes_one_image(model) else CHECKED_BATCHES
     with torch.no_grad():
-        for images in (torch.rand(n, *model.task.shape, generator=generator) for n in sizes):
+        for size in sizes:
+            images = torch.rand(size, *model.task.shape, generator=generator)
             torch.testing.assert_close(reopened(images), model(images), rtol=1e-4, atol=1e-4)
 
 
@@ -88,85 +89,113 @@ def _write_programs(model: Classifier, folder: Path, notes: dict[str, str], *, o
         raise
     except Exception as error:
         (folder / ONNX).unlink(missing_ok=True)
-        missing = isinstance(error, ImportError)
-        cause = (
-            "it needs `pip install 'pubdef[onnx]'`"
-            if missing
-            else f"it cannot reproduce the model ({_cause(error)})"
-        )
+        if isinstance(error, ImportError):
+            cause = "it needs `pip install 'pubdef[onnx]'`"
+        else:
+            cause = f"it cannot reproduce the model ({_cause(error)})"
         logging.getLogger(__name__).warning("%s is left out, because %s.", ONNX, cause)
+
+
+def _input_in_words(model: Classifier) -> str:
+    channels, height, width = model.task.shape
+    colour = "RGB" if channels == 3 else "grey"
+    batch = 1 if takes_one_image(model) else "batch"
+    return (
+        f"float32 {colour} pixels from 0 to 1, of shape ({batch}, {channels}, {height}, {width}). "
+        "Do not normalise them: that is inside."
+    )
+
+
+def _write_members(model: Ensemble, saved: Path, folder: Path, *, program: bool, onnx: bool) -> None:
+    for number, (member, own) in enumerate(zip(model.members, member_folders(saved), strict=True)):
+        assert isinstance(member, Classifier)
+        _write(member, own, folder / "members" / str(number), program=program, onnx=onnx)
+
+
+def _write_weights(model: SingleModel, saved: Path, folder: Path, steps: Mapping[str, Any]) -> None:
+    """Write the bare network, with the `steps` around it as metadata, and its library's own folder."""
+    learnt = to_notes(model.learnt)
+    (folder / WEIGHTS).write_bytes(save(weights(model), {"pubdef": json.dumps(steps)} | learnt))
+    write_native(model, saved, folder / NATIVE)
+    for file in (folder / NATIVE).glob("*.safetensors"):
+        file.write_bytes(save(load_file(file), {"format": "pt"} | learnt))
+
+
+def _check_abstention(model: Classifier, saved: Path, rule: Abstention) -> None:
+    """Stop if the export's confidence would differ from the model's."""
+    exported_outputs = len(model.classes) + (rule.output is not None)
+    if rule.below and (rule.outputs or 0) > exported_outputs and may_answer_outside(saved):
+        raise PubDefError(
+            "The model's confidence counts outputs that the data has no class for, and an export "
+            "would drop those. Deploy it as it was given."
+        )
+
+
+def _notes(model: Classifier, saved: Path, rule: Abstention | None) -> dict[str, str]:
+    """The metadata of the programs."""
+    outputs = list(model.classes)
+    if rule and rule.answer is not None:
+        outputs.append(rule.answer)
+    notes = {
+        IDENTITIES: json.dumps(read_card(saved)["identities"]),
+        DECODING: json.dumps((model.task.decoding or DEFAULT).settings()),
+        "classes": json.dumps(outputs, ensure_ascii=False),
+        "input": _input_in_words(model),
+        "Image.BitmapPixelFormat": "Rgb8" if model.task.shape[0] == 3 else "Gray8",
+        "Image.ColorSpaceGamma": "SRGB",
+        "Image.NominalPixelRange": "Normalized_0_1",
+    }
+    notes |= to_notes(model.learnt)
+    if rule:
+        notes["abstention"] = f"It was measured as refusing {rule.words}. The server must do so."
+    return notes
 
 
 def _write(
     model: Classifier, saved: Path, folder: Path, *, program: bool, onnx: bool, rule: Abstention | None = None
 ) -> None:
+    """Export `model`, which was loaded from `saved`, into `folder`. This changes the model."""
     folder.mkdir(parents=True, exist_ok=True)
-    decoding, (channels, height, width) = model.task.decoding or DEFAULT, model.task.shape
-    batch = 1 if takes_one_image(model) else "batch"
-    takes = (
-        f"float32 {'RGB' if channels == 3 else 'grey'} pixels from 0 to 1, of shape ({batch}, {channels}, "
-        f"{height}, {width}). Do not normalise them: that is inside."
-    )
-    programs = {"input": takes, "pictures": with_defaults(decoding, model.task.shape).settings()}
-    described: dict[str, Any] = {"classes": model.classes, "shape": model.task.shape, "programs": programs}
-    learnt = to_notes(model.learnt)
+    pictures = with_defaults(model.task.decoding or DEFAULT, model.task.shape)
+    described: dict[str, Any] = {
+        "classes": model.classes,
+        "shape": model.task.shape,
+        "programs": {"input": _input_in_words(model), "pictures": pictures.settings()},
+    }
     if isinstance(model, Ensemble):
         described |= {"policy": model.policy.model_dump(), "members": len(model.members)}
-        for number, (member, own) in enumerate(zip(model.members, member_folders(saved), strict=True)):
-            assert isinstance(member, Classifier)
-            _write(
-                member,
-                own,
-                folder / "members" / str(number),
-                program=program and _is_random(model),
-                onnx=onnx,
-            )
+        _write_members(model, saved, folder, program=program and _is_random(model), onnx=onnx)
     else:
         assert isinstance(model, SingleModel)
-        around = model.config.model_dump(
+        steps = model.config.model_dump(
             include={"preprocessing", "outputs", "convention"}, exclude_defaults=True
         )
-        if not program:  # Beside a program, a server could take these for steps of its own.
-            described["bare_weights"] = around
+        if not program:  # A program has these steps inside, and a server must not repeat them.
+            described["bare_weights"] = steps
         described |= model.config.model_dump(include={"serving"}, exclude_none=True)
-        model.serving = None  # That is the server's work, before the program's.
-        (folder / WEIGHTS).write_bytes(save(weights(model), {"pubdef": json.dumps(around)} | learnt))
-        write_native(model, saved, folder / NATIVE)
-        for file in (folder / NATIVE).glob("*.safetensors"):
-            file.write_bytes(save(load_file(file), {"format": "pt"} | learnt))
-    outputs = list(model.classes)
-    stated = {}
+        model.serving = None  # The server does that, before it calls the program.
+        _write_weights(model, saved, folder, steps)
+
     if rule:
         assert isinstance(model, SingleModel)
-        has_others = (rule.outputs or 0) > len(outputs) + (rule.output is not None)
-        if rule.below and has_others and may_answer_outside(saved):
-            raise PubDefError(
-                "The model's confidence counts outputs that the data has no class for, and an export "
-                "would drop those. Deploy it as it was given."
-            )
-        kept = show_outputs(model, rule, others=False) if program else rule
-        if rule.answer is not None:
-            outputs.append(rule.answer)
-        described["abstention"] = kept.model_dump(include={"answer", "below", "output"})
-        stated["abstention"] = f"It was measured as refusing {rule.words}. The server must do so."
+        _check_abstention(model, saved, rule)
+        exported_rule = rule
+        if program:
+            exported_rule = show_outputs(model, rule, others=False)
+        described["abstention"] = exported_rule.model_dump(include={"answer", "below", "output"})
+
     if program and not _is_random(model):
-        notes = {
-            IDENTITIES: json.dumps(read_card(saved)["identities"]),
-            DECODING: json.dumps(decoding.settings()),
-            "classes": json.dumps(outputs, ensure_ascii=False),
-            "input": takes,
-            "Image.BitmapPixelFormat": "Rgb8" if channels == 3 else "Gray8",
-            "Image.ColorSpaceGamma": "SRGB",
-            "Image.NominalPixelRange": "Normalized_0_1",
-        }
         if isinstance(model, SingleModel):
             model.gives = "served"
-        _write_programs(model, folder, notes | learnt | stated, onnx=onnx)
+        _write_programs(model, folder, _notes(model, saved, rule), onnx=onnx)
     write_json(folder / DESCRIPTION, described)
 
 
 def export_model(path: Path, output: Path, *, program: bool = True, onnx: bool = True) -> bool:
-    """Return whether the model is random. One program would freeze a draw, so each member gets one."""
+    """Export the model at `path` to the new folder `output`, and return whether the model is random.
+
+    A random model gets a program for each member, since a single program would always make the same draw.
+    """
     with new_folder(output, path) as folder:
         model = load_model(path)
         for parameter in model.parameters():

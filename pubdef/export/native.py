@@ -1,4 +1,4 @@
-"""A model in the form that its owner gave it: a folder of timm's or transformers', or a factory's weights."""
+"""Writes a model in the form that it came in: a folder for timm or transformers, or a factory's weights."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ from pubdef_core.models.heads import HEAD
 
 
 def _bare(model: SingleModel) -> Any:
-    """Our wrapper would put its own prefix on every key."""
+    """The network without our wrapper, which would put its own prefix on every key."""
     network: nn.Module = model.network
     while isinstance(network, Logits):
         network = network.model
@@ -38,29 +38,42 @@ def weights(model: SingleModel) -> dict[str, Tensor]:
 
 
 def _overrides(model: SingleModel, folder: Path) -> dict[str, Any]:
-    """In timm's words, where the study ran the model otherwise than the folder says."""
-    steps, task = model.config.preprocessing, model.task
+    """The preprocessing that the study used, under timm's keys, where it differs from the folder's."""
+    steps = model.config.preprocessing
+    task = model.task
     own = transform_of(ModelSpec.model_validate({model.config.hub: str(folder)}), task.shape[1:])
     if not own:
         return {}
-    channels, found = len(own.mean), dict[str, Any]()
+    channels = len(own.mean)
+    found: dict[str, Any] = {}
     for key, ours, theirs in (("mean", steps.mean or [0], own.mean), ("std", steps.std or [1], own.std)):
         if not np.allclose(ours, theirs, atol=1e-5):
             found[key] = np.broadcast_to(ours, channels).tolist()
-    size, way = model.preprocess(torch.zeros(1, *task.shape)).shape[2:], task.decoding or DEFAULT
-    read_by_it = task.shape[1:] == own.size and own.decoding.settings().items() <= way.settings().items()
-    if not read_by_it and (size != own.size or task.shape[1:] == own.size):
-        way = with_defaults(way, task.shape)
-        mode = "center" if way.crop == "centre" else "squash"
-        found |= {"input_size": [channels, *size], "crop_pct": way.crop_share, "crop_mode": mode}
-        # timm has no name for an interpolation that is not Pillow's, so that goes into the warning.
-        found["interpolation" if way.interpolation != ALIASED else "resizing"] = way.interpolation
+
+    size = model.preprocess(torch.zeros(1, *task.shape)).shape[2:]
+    decoding = task.decoding or DEFAULT
+    if task.shape[1:] == own.size:
+        is_same_geometry = own.decoding.settings().items() <= decoding.settings().items()
+    else:
+        is_same_geometry = size == own.size
+    if not is_same_geometry:
+        decoding = with_defaults(decoding, task.shape)
+        found["input_size"] = [channels, *size]
+        found["crop_pct"] = decoding.crop_share
+        found["crop_mode"] = "center" if decoding.crop == "centre" else "squash"
+        if decoding.interpolation == ALIASED:  # timm has no name for it, so it goes into the warning.
+            found["resizing"] = decoding.interpolation
+        else:
+            found["interpolation"] = decoding.interpolation
         found |= {"test_input_size": None, "test_crop_pct": None}
-    return found | ({"bgr": steps.bgr} if steps.bgr != own.bgr else {})
+
+    if steps.bgr != own.bgr:
+        found["bgr"] = steps.bgr
+    return found
 
 
 def write_native(model: SingleModel, saved: Path, folder: Path) -> None:
-    """Nothing is written for a model of another origin, or for one that was given a new head."""
+    """Write a folder that timm or transformers loads. Other models, and those with a new head, get none."""
     if not (saved / NATIVE).is_dir() or HEAD in model.config.options:
         return
     if model.config.hub == "timm":
@@ -73,12 +86,16 @@ def write_native(model: SingleModel, saved: Path, folder: Path) -> None:
         write_json(folder / file.name, without_origins(json.loads(file.read_bytes())))
     changed = _overrides(model, folder.resolve())
     if model.config.hub == "timm":
-        config, outputs = saved_config(folder), model.config.outputs or range(len(model.classes))
+        config = saved_config(folder)
+        outputs = model.config.outputs or range(len(model.classes))
         if config["num_classes"] == len(outputs) and not config.get("label_names"):
             config["label_names"] = [model.classes[number] for number in np.argsort(outputs)]
-        sayable = [key for key in changed if key not in ("bgr", "resizing")]
-        config.get("pretrained_cfg", config).update({key: changed.pop(key) for key in sayable})
+        known_to_timm = [key for key in changed if key not in ("bgr", "resizing")]
+        config.get("pretrained_cfg", config).update({key: changed.pop(key) for key in known_to_timm})
         write_json(folder / "config.json", config)
     if changed:
-        message = "%s/ has the preprocessing that the model came with, and the study used %s. Serve it so."
+        message = (
+            "%s/ has the preprocessing that the model came with, and the study used %s. "
+            "Apply these settings when you serve it."
+        )
         logging.getLogger(__name__).warning(message, NATIVE, changed)

@@ -13,7 +13,7 @@ _ORIGINS = ("_name_or_path", "name_or_path", "file", "cache_dir", "auto_map", "t
 
 
 def clear_program(program: torch.export.ExportedProgram) -> None:
-    """Each node quotes the lines that made it. A branch or a `no_grad` block is a graph of its own."""
+    """Remove the source lines that each node quotes, also in the subgraphs of branches and `no_grad`."""
     for module in program.graph_module.modules():
         if isinstance(module, torch.fx.GraphModule):
             for node in module.graph.nodes:

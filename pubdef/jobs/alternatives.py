@@ -1,4 +1,4 @@
-"""The usual other ways to run a model, and its answers on some test images under each."""
+"""Runs a model on some test images with other usual preprocessing, for the check of its setup."""
 
 import tempfile
 from collections.abc import Callable, Collection, Iterator
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pubdef.inputs.data.dataset import Picture
 from pubdef.inputs.data.pixels import DEFAULT, WHITE, file_shape, fit, with_defaults
 from pubdef.inputs.data.prepare import own_transform
 from pubdef.inputs.data.readers import read_dataset
@@ -23,7 +24,9 @@ from pubdef_core.models.classifier import ModelConfig, Preprocessing, SingleMode
 from pubdef_core.models.predict import Predictor
 
 Keys = dict[str, Any]
-"""Of a model and of the data, as a study spells them."""
+"""Changes to the keys of a model and of the data, as a study spells them, such as {"bgr": True}."""
+Alternative = tuple[str, Keys]
+"""Such changes, with their description for a message."""
 IMAGES = 300
 MEASURED_ON = 2000
 """The most images on which a model's accuracy is measured. Alternatives meet only the first `IMAGES`."""
@@ -54,46 +57,61 @@ RESIZINGS = {
     "box": "box interpolation",
 }
 UNSMOOTHED = ("nearest", "bilinear-aliased")
-"""These give quite other pictures. The rest are tried only to explain a stated accuracy."""
+"""These change a picture most, so they are always tried. The rest only explain a stated accuracy."""
 SIDES = (32, 64, 96, 128, 224)
+BATCH = 32
+
+
+def _size_of(picture: Picture) -> tuple[int, ...]:
+    if isinstance(picture, Path):
+        return file_shape(picture)[1:]
+    return picture.shape[:2]
 
 
 class Pictures:
-    """The first test images, read again from the user's files."""
+    """The originals of the first test images, which can be decoded in other ways."""
 
     def __init__(self, data: DataSpec, owner: ModelSpec, task: Task) -> None:
-        dataset, self.data, self.task = read_dataset(data), data, task
+        self.data = data
+        self.task = task
+        dataset = read_dataset(data)
         test = splits_of(dataset, data)["test"]
-        part, index = dataset.parts[test.part], test.index[:IMAGES]
+        part = dataset.parts[test.part]
+        index = test.index[:IMAGES]
         with tempfile.TemporaryDirectory() as scratch:
-            self.pictures, self.labels = list(part.pictures(index, Path(scratch))), part.labels[index]
-        self.own, self.are_files = own_transform(dataset, data, owner, task.shape), bool(part.files)
+            self.pictures = list(part.pictures(index, Path(scratch)))
+        self.labels = part.labels[index]
+        self.own = own_transform(dataset, data, owner, task.shape)
+        self.are_files = bool(part.files)
         self.are_all = len(index) == len(test.index)
-        self._sizes = {
-            file_shape(picture)[1:] if isinstance(picture, Path) else picture.shape[:2]
-            for picture in self.pictures
-        }
+        self._sizes = set(map(_size_of, self.pictures))
 
     def are_resized(self, size: tuple[int, ...]) -> bool:
-        """Whether we resize them to give them this size, and not the model's own preprocessing."""
+        """Whether PubDef resizes them to reach this size. It does not if the model's preprocessing does."""
         return not self.own and self._sizes != {size}
 
     def __call__(self, keys: Keys, rows: np.ndarray) -> np.ndarray:
-        changed = {key: value for key, value in keys.items() if key in Decoding.model_fields}
-        own = None if keys.keys() & {"crop", "image_size"} else self.own
+        """Decode these rows as uint8 NCHW, with `keys` in place of the study's."""
+        own = self.own
         decoding = self.task.decoding or DEFAULT
-        if self.own and not own:
+        if own and keys.keys() & {"crop", "image_size"}:  # These replace the model's own preprocessing.
+            own = None
             decoding = self.data.decoding
-        decoding = decoding.model_copy(update=({"crop_share": None} if "crop" in keys else {}) | changed)
+        changed = {key: value for key, value in keys.items() if key in Decoding.model_fields}
+        if "crop" in keys:
+            changed.setdefault("crop_share", None)
+        decoding = decoding.model_copy(update=changed)
+        shape = self.task.shape
         side = keys.get("image_size")
-        shape = (self.task.shape[0], side, side) if side else self.task.shape
+        if side:
+            shape = (shape[0], side, side)
         white = self.data.white_level or WHITE
         read = partial(fit, task=shape, stored=shape, white=white, decoding=decoding, own=own)
         return np.stack([read(self.pictures[row]) for row in rows])
 
 
 class Subject:
-    """A model on `images`, which are uint8. With `pictures`, other ways to read them are tried too."""
+    """The model that is being checked, on uint8 `images`. With `pictures`, other decodings are tried too."""
 
     def __init__(
         self,
@@ -107,20 +125,22 @@ class Subject:
         self.images = images[:limit]
         self.device = device
         self.pictures = pictures
-        self.config, self.network = ModelConfig(hub="", options={}, task=task), model
+        self.config = ModelConfig(hub="", options={}, task=task)
+        self.network = model
         if isinstance(model, SingleModel):
-            self.config, bare = model.config, {"preprocessing": Preprocessing(), "serving": None}
+            self.config = model.config
+            bare = {"preprocessing": Preprocessing(), "serving": None}
             self.network = SingleModel(model.network, model.config.model_copy(update=bare))
         self._predictors: dict[torch.Size, Predictor] = {}
         self._seen: dict[tuple[str, int], int] = {}
 
     @property
     def is_alone(self) -> bool:
-        """Whether it is run on one image at a time, as far as it has been asked."""
+        """Whether it has turned out to need one image at a time."""
         stored = self.config.convention
         return bool(stored and stored.alone) or any(one.is_alone for one in self._predictors.values())
 
-    def resizings(self, keys: Keys, kinds: Collection[str] = RESIZINGS) -> Iterator[tuple[str, Keys]]:
+    def resizings(self, keys: Keys, kinds: Collection[str] = RESIZINGS) -> Iterator[Alternative]:
         """Other interpolations, if the pictures are resized under these keys."""
         task = self.config.task
         steps = self.config.preprocessing
@@ -139,46 +159,61 @@ class Subject:
             if kind != used:
                 yield RESIZINGS[kind], moved | {"interpolation": kind}
 
-    def alternatives(self, accuracy: float) -> Iterator[tuple[str, Keys]]:
-        steps, (channels, *size) = self.config.preprocessing, self.config.task.shape
-        colour = (steps.channels or channels) == 3
-        other = {"bgr": not steps.bgr}
+    def _colour_alternatives(self) -> Iterator[Alternative]:
+        steps = self.config.preprocessing
+        is_colour = (steps.channels or self.config.task.shape[0]) == 3
+        swapped = {"bgr": not steps.bgr}
         order = "red first" if steps.bgr else "blue first"
-        if colour:
-            yield order, other
+        if is_colour:
+            yield order, swapped
         for words, (mean, std) in STATISTICS.items():
-            if colour or len(mean) == 1:
+            if is_colour or len(mean) == 1:
                 yield words, {"mean": mean, "std": std}
-            if colour:
-                yield f"{words} and {order}", {"mean": mean, "std": std} | other
-        if self.pictures:
-            yield from (way for way in DECODINGS.items() if self.pictures.are_files or "crop" in way[1])
+            if is_colour:
+                yield f"{words} and {order}", {"mean": mean, "std": std} | swapped
+
+    def alternatives(self, accuracy: float) -> Iterator[Alternative]:
+        """The changes that are worth trying on a model that now gets this share right."""
+        yield from self._colour_alternatives()
+        if not self.pictures:
+            return
+        for words, keys in DECODINGS.items():
+            if self.pictures.are_files or "crop" in keys:
+                yield words, keys
+        size = self.config.task.shape[1:]
+        for side in SIDES:
             # A larger image costs more, so it is tried only on a model that is mostly wrong.
-            for side in (side for side in SIDES if side < min(size) or (accuracy < 0.6 and side > max(size))):
-                inside = {"input_size": side} if steps.resize or self.pictures.own else {}
-                yield f"images of {side} pixels", {"image_size": side} | inside
+            if side < min(size) or (accuracy < 0.6 and side > max(size)):
+                keys = {"image_size": side}
+                if self.config.preprocessing.resize or self.pictures.own:
+                    keys["input_size"] = side
+                yield f"images of {side} pixels", keys
 
     def _steps(self, keys: Keys) -> Callable[[Tensor], Tensor]:
+        """The model's preprocessing under these keys, without its network."""
         changed: Keys = {key: keys[key] for key in ("mean", "std", "bgr") if key in keys}
-        changed |= {"resize": None, "crop": None} if "image_size" in keys else {}
+        if "image_size" in keys:
+            changed |= {"resize": None, "crop": None}
         steps = self.config.preprocessing.model_copy(update=changed)
         only = {"preprocessing": steps, "outputs": None, "convention": None}
         return SingleModel(nn.Identity(), self.config.model_copy(update=only))
 
     @torch.no_grad()
     def answers(self, keys: Keys, rows: np.ndarray) -> np.ndarray:
-        """Its classes for these rows. An image that the keys leave as it was is not asked about again."""
-        of_model = {key: value for key, value in keys.items() if key in ModelSpec.model_fields}
-        images = self.pictures(keys, rows) if self.pictures and keys != of_model else self.images[rows]
-        names = [(str(of_model), hash(image.tobytes())) for image in images]
-        new, steps = (
-            [number for number, name in enumerate(names) if name not in self._seen],
-            self._steps(keys),
-        )
-        for batch in (new[start : start + 32] for start in range(0, len(new), 32)):
+        """The model's classes for these rows under `keys`. It is never run twice on the same input."""
+        model_keys = {key: value for key, value in keys.items() if key in ModelSpec.model_fields}
+        changes_data = keys != model_keys
+        images = self.pictures(keys, rows) if self.pictures and changes_data else self.images[rows]
+        names = [(str(model_keys), hash(image.tobytes())) for image in images]
+        new = [number for number, name in enumerate(names) if name not in self._seen]
+        steps = self._steps(keys)
+        for start in range(0, len(new), BATCH):
+            batch = new[start : start + BATCH]
             pixels = steps(to_float(images[batch]))
-            if (shape := pixels.shape[1:]) not in self._predictors:
+            shape = pixels.shape[1:]
+            if shape not in self._predictors:
                 self._predictors[shape] = predictor_of(self.network, pixels.to(self.device))
             classes = self._predictors[shape](255 * pixels.numpy())[-1]
-            self._seen.update(zip((names[number] for number in batch), classes, strict=True))
+            for number, answer in zip(batch, classes, strict=True):
+                self._seen[names[number]] = answer
         return np.array([self._seen[name] for name in names])

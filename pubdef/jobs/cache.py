@@ -1,4 +1,4 @@
-"""Predictions kept by the content of the model and of the images, so that no cell is scored twice."""
+"""Caches predictions by the content of the model and of the images, so that no cell is scored twice."""
 
 import os
 import zipfile
@@ -16,7 +16,7 @@ def model_key(folder: Path) -> list[str]:
 
 
 class PredictionCache:
-    """Safe to delete. An entry that fails its checksum is simply made again."""
+    """A folder of arrays by key. It is safe to delete, and a damaged entry counts as absent."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -14,21 +14,24 @@ from pubdef_core.errors import PubDefError
 
 
 class Custom(OnStoredAttacks):
-    """The function also gets `attacked`, `epsilon` and `progress` if it names them."""
+    """Trains with the user's function, which also gets `attacked`, `epsilon` and `progress` if it asks."""
 
     def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         super().__init__(model, config)
         assert isinstance(config.recipe, recipes.Custom)
-        self.recipe, self.function = config.recipe, own_function(config.recipe.loss)
+        self.recipe = config.recipe
+        self.function = own_function(config.recipe.loss)
         self.wanted = inspect.signature(self.function).parameters
         if ("attacked" in self.wanted) != bool(config.stored_attacks):
             raise PubDefError(
-                f"{self.recipe.loss} needs an argument 'attacked' with 'against', and none without it."
+                f"{self.recipe.loss} needs an argument 'attacked' if the defense has 'against', "
+                "and must not have one otherwise."
             )
 
     def forward(self, x: Tensor, targets: Tensor, state: TrainingState) -> Tensor:
-        soft = self.recipe.cutmix or self.recipe.label_smoothing
-        labels = targets[:, 0] if soft else targets[:, 0].argmax(1)
+        labels = targets[:, 0]
+        if not (self.recipe.cutmix or self.recipe.label_smoothing):  # Only these make soft labels.
+            labels = labels.argmax(1)
         offered: dict[str, Any] = {
             "attacked": x[:, -1],
             "epsilon": self.config.threat.epsilon,

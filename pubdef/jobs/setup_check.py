@@ -1,4 +1,8 @@
-"""Whether a model is set up as its owner runs it, told from its answers on clean images."""
+"""Checks that a model is set up as its owner runs it, from its answers on clean images.
+
+A wrong normalisation, crop or class order lowers the accuracy. So the usual alternatives are tried, and the
+run stops if one is clearly better.
+"""
 
 import hashlib
 import json
@@ -8,14 +12,16 @@ import shlex
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pubdef.inputs.hubs.metadata import WHOLE_PREPROCESSING
 from pubdef.inputs.models.folder import weights_identity
 from pubdef.inputs.models.settings import ModelSpec
-from pubdef.jobs.alternatives import IMAGES, UNSMOOTHED, Keys, Subject
+from pubdef.jobs.alternatives import IMAGES, UNSMOOTHED, Alternative, Keys, Subject
 from pubdef.locations import cache_folder
 from pubdef.study.identity import identity, resolved
 from pubdef_core.data.task import Task
@@ -26,10 +32,17 @@ from pubdef_core.provenance import digest
 
 REVISION = 2
 """Raise it when the check learns a new alternative, so that models are checked again."""
-PROBE, FINALISTS, ROUNDS = 16, 3, 3
-"""Each alternative meets this many wrong and right answers. The best few meet the rest, and may combine."""
-LEAST_GAIN, LEAST_GAIN_IF_DECLARED = 0.03, 0.15
-"""What an alternative must gain. Preprocessing that a model declares is believed for longer."""
+PROBE = 16
+"""Each alternative is first tried on this many images that the model gets wrong, and as many right ones."""
+FINALISTS = 3
+"""So many of the best alternatives are then tried on all the images."""
+ROUNDS = 3
+"""At most so many alternatives are combined."""
+FOLDS = 5
+LEAST_GAIN = 0.03
+"""The share of the images that an alternative must gain."""
+LEAST_GAIN_IF_DECLARED = 0.15
+"""The same, where the alternative contradicts preprocessing that the model declares."""
 SHORTFALL = 5.0
 """Points from a stated accuracy that stop a run. A public model gets three standard errors more."""
 CAUSES = (
@@ -39,36 +52,90 @@ CAUSES = (
 )
 
 
+@dataclass(frozen=True)
+class _Setup:
+    """One way to run the model, and its answers on the test images."""
+
+    labels: np.ndarray
+    predicted: np.ndarray
+    """Its answers under `keys`, before `order` is applied."""
+    order: np.ndarray
+    """The class that each answer stands for. The last entry is for answers outside the data's classes."""
+    keys: Keys
+    changes: tuple[str, ...] = ()
+    """How it differs from the study's setup, in words."""
+
+    @property
+    def right(self) -> np.ndarray:
+        return self.order[self.predicted] == self.labels
+
+    def right_with(self, subject: Subject, more: Keys, rows: np.ndarray) -> np.ndarray:
+        """Which of these rows the model gets right with `more` keys changed."""
+        return self.order[subject.answers(self.keys | more, rows)] == self.labels[rows]
+
+
+class _Candidate(NamedTuple):
+    accuracy: float
+    """For a fitted order of the classes this is cross-validated, so it may be below the setup's own."""
+    setup: _Setup
+
+
+class _Advice(NamedTuple):
+    """The changes that make a model better, in words and as keys, and its accuracy with them in percent."""
+
+    changes: Sequence[str]
+    keys: Keys
+    accuracy: float
+
+
 def _spelled(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).replace(str(1 / 255), "1/255")
 
 
 def as_keys(keys: Keys) -> str:
-    named = (
-        f"{'' if key in ModelSpec.model_fields else 'data.'}{key}: {_spelled(v)}" for key, v in keys.items()
-    )
-    return f"set {', '.join(named)}"
+    """Advise these changes to a study, as in "set bgr: true, data.image_size: 64"."""
+    settings = []
+    for key, value in keys.items():
+        if key in ModelSpec.model_fields:
+            settings.append(f"{key}: {_spelled(value)}")
+        else:
+            settings.append(f"data.{key}: {_spelled(value)}")
+    return f"set {', '.join(settings)}"
+
+
+def _as_argument(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    return _spelled(value)
 
 
 def as_options(keys: Keys) -> str:
+    """Advise these changes to `pubdef audit`, as in "add --bgr --image-size 64"."""
     words = []
     for key, value in keys.items():
         name = "model-classes" if key == "classes" else key.replace("_", "-")
-        values = [] if isinstance(value, bool) else value if isinstance(value, list) else [value]
-        words += [
-            f"--{'no-' if value is False else ''}{name}",
-            *(v if isinstance(v, str) else _spelled(v) for v in values),
-        ]
+        if value is True:
+            words.append(f"--{name}")
+        elif value is False:
+            words.append(f"--no-{name}")
+        elif isinstance(value, list):
+            words += [f"--{name}", *map(_as_argument, value)]
+        else:
+            words += [f"--{name}", _as_argument(value)]
     return f"add {shlex.join(words)}"
 
 
 def clearly_better(right: np.ndarray, than: np.ndarray, least: float = LEAST_GAIN) -> bool:
-    """Many alternatives are tried, so a small gain needs stronger evidence than a large one."""
+    """Whether the first answers gain at least the share `least` on the second, and not by chance.
+
+    Many alternatives are tried, so a small gain needs stronger evidence than a large one.
+    """
     gain = right.mean() - than.mean()
     return bool(gain >= least and chance_of_gain(1.0 * right, 1.0 * than) < min(0.05, gain / 5))
 
 
 def _natural(name: str) -> list[int | str]:
+    """A sort key that puts "class2" before "class10", as timm's does."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())]
 
 
@@ -81,110 +148,141 @@ def _fitted_order(predicted: np.ndarray, labels: np.ndarray, count: int) -> np.n
     return np.append(linear_sum_assignment(confusion[:count, :count], maximize=True)[1], count)
 
 
+def _cross_validated(predicted: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """Which images are right under an order that was fitted on the other folds."""
+    right = np.empty(len(labels), bool)
+    folds = np.random.RandomState(0).permutation(len(labels)) % FOLDS
+    for fold in range(FOLDS):
+        held_out = folds == fold
+        order = _fitted_order(predicted[~held_out], labels[~held_out], count)
+        right[held_out] = order[predicted[held_out]] == labels[held_out]
+    return right
+
+
+def _helps_moved_classes(order: np.ndarray, predicted: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether most of the classes that the order moves gain by it. If not, it trades small ones for large."""
+    gains = []
+    for label in np.unique(labels):
+        if order[label] != label:
+            answers = predicted[labels == label]
+            gains.append(np.mean(order[answers] == label) > np.mean(answers == label))
+    return bool(gains and np.mean(gains) > 0.75)
+
+
 def _orders(
     predicted: np.ndarray, labels: np.ndarray, classes: Sequence[str]
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Other meanings of the model's answers, each with the images that it then gets right."""
-    for words, key in {
+    """Other orders of the classes: each in words, as an array, and with the images that it gets right."""
+    sort_keys = {
         "timm's order of the classes": _natural,
         "torchvision's order of the classes": None,
         "the classes sorted as a Mac spells them": lambda name: unicodedata.normalize("NFD", name),
-    }.items():
+    }
+    for words, key in sort_keys.items():
         order = np.array([*map(classes.index, sorted(classes, key=key)), len(classes)])
         yield words, order, order[predicted] == labels
     if len(classes) <= len(labels) / 2:
-        # An order that is fitted to the answers is judged on images that it was not fitted on.
-        right, folds = np.empty(len(labels), bool), np.random.RandomState(0).permutation(len(labels)) % 5
-        for own in (folds == fold for fold in range(5)):
-            right[own] = (
-                _fitted_order(predicted[~own], labels[~own], len(classes))[predicted[own]] == labels[own]
-            )
         order = _fitted_order(predicted, labels, len(classes))
-        moved = [label for label in np.unique(labels) if order[label] != label]
-        gains = [
-            np.mean(order[predicted[labels == m]] == m) > np.mean(predicted[labels == m] == m) for m in moved
-        ]
-        if moved and np.mean(gains) > 0.75:  # Or it only trades a small class for a large one.
-            yield "another order of the classes", order, right
+        if _helps_moved_classes(order, predicted, labels):
+            yield "another order of the classes", order, _cross_validated(predicted, labels, len(classes))
 
 
-def _promising(
-    subject: Subject, keys: Keys, order: np.ndarray, labels: np.ndarray, right: np.ndarray
-) -> list[tuple[str, Keys]]:
+def _better_orders(setup: _Setup, classes: Sequence[str]) -> Iterator[_Candidate]:
+    for words, order, right in _orders(setup.predicted, setup.labels, classes):
+        if clearly_better(right, setup.right):
+            yield _Candidate(right.mean(), replace(setup, order=order, changes=(*setup.changes, words)))
+
+
+def _promising(setup: _Setup, subject: Subject) -> list[Alternative]:
     """The alternatives that do best on a few of the images that are now wrong, and a few that are right."""
-    accuracy = right.mean()
+    accuracy = setup.right.mean()
+    wrong_rows = np.flatnonzero(~setup.right)[:PROBE]
+    right_rows = np.flatnonzero(setup.right)[:PROBE]
 
     def share_right(more: Keys, rows: np.ndarray) -> float:
-        return np.mean(order[subject.answers(keys | more, rows)] == labels[rows]) if len(rows) else 0
+        if not len(rows):
+            return 0
+        return setup.right_with(subject, more, rows).mean()
 
     found = []
-    for words, more in [*subject.alternatives(accuracy), *subject.resizings(keys, UNSMOOTHED)]:
+    for words, more in [*subject.alternatives(accuracy), *subject.resizings(setup.keys, UNSMOOTHED)]:
         with suppress(PubDefError):  # The model refuses such images, so they are not what it lacks.
-            mended = share_right(more, np.flatnonzero(~right)[:PROBE])
-            kept = share_right(more, np.flatnonzero(right)[:PROBE]) if mended else 0
-            hope = (1 - accuracy) * mended + accuracy * kept
-            if hope > accuracy:
-                found.append((hope, words, more))
-    return [(words, more) for _, words, more in sorted(found, key=lambda entry: -entry[0])[:FINALISTS]]
+            mended = share_right(more, wrong_rows)
+            if not mended:
+                continue
+            estimate = (1 - accuracy) * mended + accuracy * share_right(more, right_rows)
+            if estimate > accuracy:
+                found.append((estimate, words, more))
+    found.sort(key=lambda entry: -entry[0])
+    return [(words, more) for _, words, more in found[:FINALISTS]]
 
 
-def _may_gain(
-    subject: Subject, keys: Keys, order: np.ndarray, labels: np.ndarray, right: np.ndarray, least: float
-) -> bool:
-    """Whether it would be clearly better if it lost no image. That asks only about the wrong ones."""
-    wrong = np.flatnonzero(~right)
-    at_best = right.copy()
-    at_best[wrong] = order[subject.answers(keys, wrong)] == labels[wrong]
-    return clearly_better(at_best, right, least)
+def _may_gain(setup: _Setup, subject: Subject, more: Keys, least: float) -> bool:
+    """Whether `more` would be clearly better if it lost no image. That runs only the wrong ones."""
+    wrong = np.flatnonzero(~setup.right)
+    at_best = setup.right.copy()
+    at_best[wrong] = setup.right_with(subject, more, wrong)
+    return clearly_better(at_best, setup.right, least)
+
+
+def _better_preprocessing(setup: _Setup, subject: Subject, declared: Collection[str]) -> list[_Candidate]:
+    found = []
+    for words, more in _promising(setup, subject):
+        least = LEAST_GAIN
+        if all(key in declared for key in more):
+            least = LEAST_GAIN_IF_DECLARED
+        with suppress(PubDefError):
+            if not _may_gain(setup, subject, more, least):
+                continue
+            keys = setup.keys | more
+            predicted = subject.answers(keys, np.arange(len(setup.labels)))
+            other = replace(setup, predicted=predicted, keys=keys, changes=(*setup.changes, words))
+            if clearly_better(other.right, setup.right, least):
+                found.append(_Candidate(other.right.mean(), other))
+    return found
 
 
 def _better_way(
     predicted: np.ndarray, labels: np.ndarray, task: Task, subject: Subject | None, declared: Collection[str]
-) -> tuple[list[str], Keys, float]:
-    """In words and as keys, the changes that make the model clearly better, and its accuracy with them."""
-    said: list[str] = []
-    keys: Keys = {}
-    order, rows = np.arange(len(task.classes) + 1), np.arange(len(labels))
+) -> _Advice:
+    """Add the best change in each round, for as long as one is clearly better. The keys may stay empty."""
+    same_order = np.arange(len(task.classes) + 1)
+    setup = _Setup(labels, predicted, same_order, keys={})
     for _ in range(ROUNDS):
-        right, found = order[predicted] == labels, []
-        if not clearly_better(right | True, right):
-            break
-        for words, other, gets in _orders(predicted, labels, task.classes):
-            if clearly_better(gets, right):
-                found.append((gets.mean(), words, keys, other, predicted))
+        if not clearly_better(np.ones(len(labels), bool), setup.right):
+            break  # Even a perfect model would not be clearly better.
+        candidates = list(_better_orders(setup, task.classes))
         if subject:
-            for words, more in _promising(subject, keys, order, labels, right):
-                least = LEAST_GAIN_IF_DECLARED if all(key in declared for key in more) else LEAST_GAIN
-                with suppress(PubDefError):
-                    if _may_gain(subject, keys | more, order, labels, right, least):
-                        answers = subject.answers(keys | more, rows)
-                        gets = order[answers] == labels
-                        if clearly_better(gets, right, least):
-                            found.append((gets.mean(), words, keys | more, order, answers))
-        if not found:
+            candidates += _better_preprocessing(setup, subject, declared)
+        if not candidates:
             break
-        _, words, keys, order, predicted = max(found, key=lambda entry: entry[0])
-        said.append(words)
-    if (order != np.arange(len(order))).any():
+        setup = max(candidates, key=lambda candidate: candidate.accuracy).setup
+    keys = setup.keys
+    if (setup.order != same_order).any():
         outputs = (subject and subject.config.outputs) or range(len(task.classes))
-        keys = keys | {"classes": [task.classes[order[n]] for n in np.argsort(outputs)]}
-    return said, keys, float(100 * np.mean(order[predicted] == labels))
+        keys = keys | {"classes": [task.classes[setup.order[n]] for n in np.argsort(outputs)]}
+    return _Advice(setup.changes, keys, float(100 * np.mean(setup.right)))
 
 
 def _stated_way(
-    subject: Subject, predicted: np.ndarray, labels: np.ndarray, gap: float
-) -> tuple[list[str], Keys, float]:
-    """The interpolation that gains the `gap` up to a stated accuracy, if one does, and its gain in points.
+    subject: Subject, predicted: np.ndarray, labels: np.ndarray, measured: float, gap: float
+) -> _Advice | None:
+    """The interpolation that closes the `gap` from the `measured` accuracy to the stated one, if any does.
 
     A few points are seldom a clear gain by themselves. That they lead to the owner's figure is the evidence.
     """
-    rows, found = np.arange(len(labels)), []
+    rows = np.arange(len(labels))
+    best = None
+    least_miss = math.inf
     for words, keys in subject.resizings({}):
         with suppress(PubDefError):
-            gain = 100 * (np.mean(subject.answers(keys, rows) == labels) - np.mean(predicted == labels))
-            if abs(gain - gap) <= gap / 4:
-                found.append(([words], keys, float(gain)))
-    return min(found, key=lambda way: abs(way[2] - gap), default=([], {}, 0.0))
+            accuracy = np.mean(subject.answers(keys, rows) == labels)
+            gain = float(100 * (accuracy - np.mean(predicted == labels)))
+            miss = abs(gain - gap)
+            if miss <= gap / 4 and miss < least_miss:
+                best = _Advice([words], keys, measured + gain)
+                least_miss = miss
+    return best
 
 
 def complaint(
@@ -196,9 +294,11 @@ def complaint(
     *,
     is_final: bool = True,
 ) -> str | None:
-    """An owner measured their `own` model on images like these. A public figure may be of others.
+    """What is wrong with a `measured` accuracy in percent, as the end of a sentence. None if it is fine.
 
-    A figure that is not final is about to be measured on more images, so chance may excuse any gap.
+    A user's `own` model must match the `stated` figure closely, since they measured it on images like these.
+    A published figure may be of other images. A figure that is not final is about to be measured on more
+    images, so chance may excuse any gap.
     """
     if stated == 0:
         return None
@@ -207,23 +307,44 @@ def complaint(
         agrees = abs(measured - stated) <= 1 + 2.5 * math.sqrt(middle * (100 - middle) / images)
         if is_final and round(abs(measured - stated), 1) >= SHORTFALL:
             agrees = False
-        return None if agrees else f"and not the stated {stated:g}%"
+        if agrees:
+            return None
+        return f"and not the stated {stated:g}%"
     if stated and measured < stated - SHORTFALL - 3 * math.sqrt(stated * (100 - stated) / images):
         return f"far below its published {stated:g}%"
     chance = 100 / classes
-    return (
-        f"near the {chance:.3g}% of chance"
-        if measured < chance + min(0.1 * (100 - chance), 9 * chance)
-        else None
-    )
+    if measured < chance + min(0.1 * (100 - chance), 9 * chance):
+        return f"near the {chance:.3g}% of chance"
+    return None
 
 
 def _record(subject: Subject, spec: ModelSpec, predicted: np.ndarray, labels: np.ndarray) -> Path:
-    """An empty file, which says that no other way to run this model on these images was better."""
+    """The path of an empty file, which exists if no alternative was better for this model on these images."""
     pixels = hashlib.sha256(np.ascontiguousarray(subject.images).data).hexdigest()
     model = resolved(identity(spec)), weights_identity(subject.network), subject.config.task.settings()
     name = digest(REVISION, model, pixels, predicted.tolist(), labels.tolist())
     return cache_folder() / "checked" / name
+
+
+def _declared_keys(spec: ModelSpec, subject: Subject | None) -> Collection[str]:
+    """The keys of the preprocessing that the model comes with, and that is therefore probably right."""
+    declared: Collection[str] = ()
+    if spec.preprocess or (spec.has_transform and not spec.weights):
+        declared = WHOLE_PREPROCESSING
+    elif subject:
+        declared = subject.config.options.get("declares", ())
+    if "crop" in declared:
+        return (*declared, "interpolation")
+    return declared
+
+
+def _causes(spec: ModelSpec, subject: Subject | None) -> str:
+    causes = CAUSES
+    if subject and subject.is_alone:
+        causes = f"{ALONE} {causes}"
+    if spec.abstains:
+        causes += " This figure is for its top class, whatever its confidence."
+    return causes
 
 
 def verify(
@@ -238,56 +359,59 @@ def verify(
     is_source: bool = False,
     is_final: bool = True,
 ) -> None:
-    """Stop if these answers seem to be another model's than `spec` means. A `subject` can be asked again."""
-    measured, stated = float(100 * np.mean(predicted == labels)), spec.accuracy
+    """Stop if the `predicted` classes suggest that the model is set up wrongly.
+
+    `subject` loads the model, so that other preprocessing can be tried. `spell` words the advice.
+    """
+    measured = float(100 * np.mean(predicted == labels))
+    stated = spec.accuracy
     own = spec.is_private and not is_source
     problem = complaint(measured, stated, len(labels), len(task.classes), own, is_final=is_final)
-    if stated == 0 or (stated and not problem and (abs(measured - stated) <= 1 or not own)):
+    if stated == 0:
         return
-    tried = subject() if subject and (problem or (spec.is_private and measured < 100)) else None
-    declared = tried.config.options.get("declares", ()) if tried else ()
-    declared = (
-        WHOLE_PREPROCESSING if spec.preprocess or (spec.has_transform and not spec.weights) else declared
-    )
-    if "crop" in declared:
-        declared = (*declared, "interpolation")
-    gap = stated - measured if stated and own else 0
+    if stated and not problem and (abs(measured - stated) <= 1 or not own):
+        return
+
+    tried = None
+    if subject and (problem or (spec.is_private and measured < 100)):
+        tried = subject()
+    gap = 0.0
+    if stated and own:
+        gap = stated - measured
     is_short = gap >= 100 * LEAST_GAIN
-    first = predicted[:IMAGES].clip(max=len(task.classes))
+    first_answers = predicted[:IMAGES].clip(max=len(task.classes))
+    first_labels = labels[:IMAGES]
     record = None
     if tried and tried.pictures and not problem and not is_short:
-        record = _record(tried, spec, first, labels[:IMAGES])
-    if record and record.exists():
-        return
-    said, keys, better = _better_way(first, labels[:IMAGES], task, tried, () if problem else declared)
-    if tried and is_short and (not keys or "interpolation" in keys):
-        words, resizing, gain = _stated_way(tried, first, labels[:IMAGES], gap)
-        if resizing:
-            said = words
-            keys = resizing
-            better = measured + gain
-    if record and not keys:
+        record = _record(tried, spec, first_answers, first_labels)
+        if record.exists():
+            return
+
+    declared = () if problem else _declared_keys(spec, tried)
+    advice = _better_way(first_answers, first_labels, task, tried, declared)
+    if tried and is_short and (not advice.keys or "interpolation" in advice.keys):
+        advice = _stated_way(tried, first_answers, first_labels, measured, gap) or advice
+    if record and not advice.keys:
         with suppress(OSError):  # The cache may be read-only.
             record.parent.mkdir(parents=True, exist_ok=True)
             record.touch()
+
     opening = f"{name} gets {measured:.1f}% of {len(labels)} clean images right"
-    if keys and (not stated or abs(better - stated) < abs(measured - stated)):
+    if advice.keys and (not stated or abs(advice.accuracy - stated) < abs(measured - stated)):
         raise PubDefError(
-            f"{opening}, and {better:.1f}% with {' and '.join(said)}.\n"
-            f"If that is how it is run, {spell(keys)}\n"
+            f"{opening}, and {advice.accuracy:.1f}% with {' and '.join(advice.changes)}.\n"
+            f"If that is how it is run, {spell(advice.keys)}\n"
             f"If {measured:.1f}% is its accuracy, {spell({'accuracy': round(measured, 1)})}"
         )
     if problem and (stated or subject):
-        causes = f"{ALONE} {CAUSES}" if tried and tried.is_alone else CAUSES
-        if spec.abstains:
-            causes += " This figure is for its top class, whatever its confidence."
-        raise PubDefError(f"{opening}, {problem}. {causes}")
+        raise PubDefError(f"{opening}, {problem}. {_causes(spec, tried)}")
 
 
 def uselessness(predicted: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> str | None:
-    """Chance is the share of the commonest class, which a constant answer gets."""
+    """A warning if the model is hardly better than always answering the commonest class, or else None."""
     commonest = int(np.bincount(labels).argmax())
-    right, constant = predicted == labels, labels == commonest
+    right = predicted == labels
+    constant = labels == commonest
     if constant.all() or right.mean() > constant.mean() + 0.1 * (1 - constant.mean()):
         return None
     if clearly_better(right, constant, least=0):

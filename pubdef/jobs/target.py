@@ -1,5 +1,6 @@
-"""A saved model's answers on stores of images. No prediction is made twice."""
+"""Scores a saved model on stores of images. No prediction is made twice."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -30,8 +31,10 @@ from pubdef_core.progress import track
 from pubdef_core.provenance import derive_seed, digest
 
 CELLS_AT_ONCE = 32
-"""Cells that share one reading of the clean images. Their predictions are kept as soon as they are done."""
+"""So many cells share one pass over the clean images. Their predictions are cached when the pass ends."""
 NOISE_DRAWS = 10
+WHOLE_ENSEMBLE = -1
+"""In `Target.row_members`: the row that holds the members' joint answer."""
 
 
 @dataclass(frozen=True)
@@ -44,22 +47,35 @@ class Scorer:
     abstains: bool = False
     """Whether it follows its own rule for refusing, as a member of a pool does not."""
     warnings: list[str] = field(default_factory=list, compare=False)
-    """What scoring it has shown."""
+    """The warnings that running it has raised."""
 
     def key(self, seed: int) -> str:
-        noise = [self.noise, self.draw, seed] if self.noise else []
-        outputs = ["all outputs"] if may_answer_outside(self.folder) else []
-        refusals = ["refusals"] if self.abstains else []
-        return digest(*model_key(self.folder), *noise, *outputs, *refusals)
+        """A hash of everything that its answers depend on."""
+        parts: list[object] = [*model_key(self.folder)]
+        if self.noise:
+            parts += [self.noise, self.draw, seed]
+        if may_answer_outside(self.folder):
+            parts.append("all outputs")
+        if self.abstains:
+            parts.append("refusals")
+        return digest(*parts)
 
     def predictor(self, clean: ImageStore, seed: int) -> Predictor:
-        model, rule = load_deployed(self.folder) if self.abstains else (load_target(self.folder), None)
+        if self.abstains:
+            model, rule = load_deployed(self.folder)
+        else:
+            model = load_target(self.folder)
+            rule = None
         if self.noise:
             generator = torch.Generator().manual_seed(derive_seed(self.key(seed)))
             model.load_state_dict(noisy_weights(model, self.noise, generator), strict=False)
         predictor = predictor_of(model, example_from(clean, job_device()), seed, abstention=rule)
         self.warnings.extend(predictor.warnings)
         return predictor
+
+
+def _or_clean(stores: Sequence[AttackStore | None], clean: ImageStore) -> list[AttackStore | ImageStore]:
+    return [clean if store is None else store for store in stores]
 
 
 def predict_cells(
@@ -70,13 +86,16 @@ def predict_cells(
     seed: int,
     kept: Path,
 ) -> list[np.ndarray]:
-    """(row, sample) classes on the first `count` images of each store. None stands for the clean images."""
+    """The (row, sample) classes on the first `count` images of each store, cached in `kept`.
+
+    A store of None stands for the clean images.
+    """
     store_cache = PredictionCache(kept / scorer.key(seed)[:32])
-    keys = [digest((clean if store is None else store).attributes["digest"], count) for store in stores]
+    keys = [digest(store.attributes["digest"], count) for store in _or_clean(stores, clean)]
     found = [store_cache.get(key) for key in keys]
     missing = [number for number, rows in enumerate(found) if rows is None]
     predictor = cache(lambda: scorer.predictor(clean, seed))
-    blocks = range(-(-count // clean.block_size))
+    blocks = range(math.ceil(count / clean.block_size))
     latest: dict[int, np.ndarray] = {}
 
     def read(block: int, number: int) -> np.ndarray:
@@ -84,73 +103,104 @@ def predict_cells(
             latest.clear()
             latest[block] = clean.read(block)
         store = stores[number]
-        images = latest[block] if store is None else store.read(block, 0, latest[block])
+        images = latest[block]
+        if store is not None:
+            images = store.read(block, 0, images)
         return images[: count - block * clean.block_size]
 
     groups = [missing[start : start + CELLS_AT_ONCE] for start in range(0, len(missing), CELLS_AT_ONCE)]
     units = [unit for group in groups for unit in product(blocks, group)]
     parts: dict[int, list[np.ndarray]] = {number: [] for number in missing}
     with ThreadPoolExecutor(1) as disk:
-        decoding = [disk.submit(read, *unit) for unit in units[:1]]
-        for position, (block, number) in enumerate(track(units, f"scoring {scorer.folder}")):
-            images = decoding.pop().result()
-            decoding += [disk.submit(read, *unit) for unit in units[position + 1 : position + 2]]
+        # The next images are read while the model runs on these.
+        reads = (disk.submit(read, *unit) for unit in units)
+        upcoming = next(reads, None)
+        for block, number in track(units, f"scoring {scorer.folder}"):
+            assert upcoming is not None
+            images = upcoming.result()
+            upcoming = next(reads, None)
             parts[number].append(predictor()(images))
             if block == blocks[-1]:
-                found[number] = rows = np.concatenate(parts.pop(number), 1)
+                rows = np.concatenate(parts.pop(number), 1)
+                found[number] = rows
                 if not predictor().is_random:  # Another seed must not find these.
                     store_cache.put(keys[number], rows)
     return [rows for rows in found if rows is not None]
 
 
 def _column(store: AttackStore, count: int, name: str) -> np.ndarray | None:
-    return Chunked(store.path, name).read_all()[0, :count] if (store.path / name).exists() else None
+    """One of the store's arrays, for the first copy of the first `count` images. None if it has none."""
+    if not (store.path / name).exists():
+        return None
+    return Chunked(store.path, name).read_all()[0, :count]
+
+
+def _draws_of_each(policy: Policy, members: int) -> int:
+    """How many draws of weight noise each member is scored under."""
+    if not policy.weight_noise:
+        return 1
+    return math.ceil(max(NOISE_DRAWS, policy.draw or 0) / members)
 
 
 class Target:
-    """A saved model of any kind, as it answers. `row_members` gives the member behind each row."""
+    """A saved model of any kind, ready to be scored.
+
+    Its answers have one row for each member, or for each draw of a member's noise. `row_members` says which.
+    """
 
     def __init__(self, model: Path, clean: ImageStore, seed: int, kept: Path, asked: Path) -> None:
-        self.clean, self.seed, self.kept, self.asked = clean, seed, kept, asked
-        self.card, self.members = read_card(model), member_folders(model)
-        self.policy = policy = Policy(**self.card["policy"]) if "policy" in self.card else None
+        self.clean = clean
+        self.seed = seed
+        self.kept = kept
+        self.asked = asked
+        self.card = read_card(model)
+        self.members = member_folders(model)
+        self.identities = [read_card(member)["identities"] for member in self.members]
         self.is_function = self.card.get("blueprint", {}).get("hub") == "predict"
         self.abstention = abstention_of(model)
+        self.policy: Policy | None = None
+        if "policy" in self.card:
+            self.policy = Policy(**self.card["policy"])
+
         self.scorers = [Scorer(model, abstains=bool(self.abstention))]
-        self.row_members = [*range(len(self.members)), -1] if policy else [0]
-        if policy and policy.rule not in ("mean", "mean-logits"):
-            wanted = max(NOISE_DRAWS, policy.draw or 0) if policy.weight_noise else 1
-            draws = range(-(-wanted // len(self.members)))
-            self.scorers = [Scorer(m, policy.weight_noise, draw) for m in self.members for draw in draws]
+        if not self.policy:
+            self.row_members = [0]
+        elif self.policy.rule in ("mean", "mean-logits"):
+            self.row_members = [*range(len(self.members)), WHOLE_ENSEMBLE]
+        else:
+            draws = range(_draws_of_each(self.policy, len(self.members)))
+            noise = self.policy.weight_noise
+            self.scorers = [Scorer(member, noise, draw) for member in self.members for draw in draws]
             self.row_members = [number for number in range(len(self.members)) for _ in draws]
-        self.identities = [read_card(member)["identities"] for member in self.members]
+
+    @property
+    def _has_joint_row(self) -> bool:
+        return self.row_members[-1] == WHOLE_ENSEMBLE
 
     def answers(self, stores: Sequence[AttackStore | None], count: int) -> list[np.ndarray]:
         """(row, sample) classes for each store. None stands for the clean images."""
         if self.is_function:
-            config, opened = (
-                ModelConfig(**self.card["blueprint"]),
-                [self.clean if store is None else store for store in stores],
-            )
-            return ask_cells(config, self.clean, opened, count, self.seed, self.asked)
+            config = ModelConfig(**self.card["blueprint"])
+            return ask_cells(config, self.clean, _or_clean(stores, self.clean), count, self.seed, self.asked)
         each = [predict_cells(one, self.clean, stores, count, self.seed, self.kept) for one in self.scorers]
-        if self.abstention:  # It shows each of its other outputs, and here they are all one.
+        if self.abstention:  # It gives each class that the data lacks, and all of those get one index.
             return [rows.clip(max=len(self.clean.task.classes)) for rows in each[0]]
-        if self.row_members[-1] < 0 or not self.policy:
+        if self._has_joint_row or not self.policy:
             return each[0]
         return [np.stack([rows[-1] for rows in cell]) for cell in zip(*each, strict=True)]
 
     def correct(self, rows: np.ndarray) -> np.ndarray:
+        """For each image, whether the model is right, or the chance of that if the model is random."""
         labels = self.clean.labels[: rows.shape[1]]
-        if self.row_members[-1] < 0 or not self.policy:
+        if self._has_joint_row or not self.policy:
             return np.asarray(rows[-1] == labels)
         return chance_of_correct(rows, labels, self.policy, len(self.members), self.seed)
 
     def counted(self, predicted: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """What each cell's figure averages. The clean images come first.
+        """For each cell, the score of each image. The clean images come first, in `predicted` too.
 
-        A refusal under attack does no harm, but only an image that is answered rightly when clean earns
-        anything by it. So refusing never gives more than the clean accuracy.
+        A refusal under attack counts as safe only if the model gets the clean image right. So refusing
+        never gives more than the clean accuracy.
         """
         right = list(map(self.correct, predicted))
         if not self.abstention:
@@ -158,15 +208,19 @@ class Target:
         return [right[0] & (own | (rows[-1] < 0)) for own, rows in zip(right, predicted, strict=True)]
 
     def described(self, cell: Cell, store: AttackStore, rows: np.ndarray) -> Scored:
-        count, answers = rows.shape[1], rows[-1:] if self.row_members[-1] < 0 else rows
-        column, labels = partial(_column, store, count), self.clean.labels[:count]
-        return describe(cell, store.attributes, column, self.identities, answers, labels)
+        """The facts about a cell, given the model's answers on its store."""
+        count = rows.shape[1]
+        if self._has_joint_row:
+            rows = rows[-1:]
+        column = partial(_column, store, count)
+        return describe(cell, store.attributes, column, self.identities, rows, self.clean.labels[:count])
 
 
 def _threat(cell: Cell, held: set[str], own: set[str]) -> Threat:
-    """The weights decide, not the names: a target that is also a source is under white-box attack.
+    """The cell's threat model, from the weights that the attacker `held` and the target's `own`.
 
-    Weights that are published are no secret, though.
+    Names do not matter: a target that is also a source is under white-box attack, unless those weights are
+    published.
     """
     if cell.published:
         held = set()
@@ -174,7 +228,11 @@ def _threat(cell: Cell, held: set[str], own: set[str]) -> Threat:
         return "white-box"
     if held & own or not cell.public:
         return "leaked"
-    return "twin" if cell.twin else "transfer" if cell.bounded else "unbounded"
+    if cell.twin:
+        return "twin"
+    if cell.bounded:
+        return "transfer"
+    return "unbounded"
 
 
 def describe(
@@ -185,22 +243,31 @@ def describe(
     predicted: np.ndarray,
     labels: np.ndarray,
 ) -> Scored:
-    """`store` is a store's attributes and `column` reads its arrays. `members` are the model's identities."""
+    """Gather the facts about a scored cell.
+
+    `store` is a store's attributes, and `column` reads its arrays. `members` are the model's identities.
+    """
 
     def percent(name: str, equal_to: Any = 1) -> float | None:
-        return None if (values := column(name)) is None else float(100 * np.mean(values == equal_to))
+        values = column(name)
+        if values is None:
+            return None
+        return float(100 * np.mean(values == equal_to))
 
-    held, lengths = set(store["source_identities"]), column("l2")
+    held = set(store["source_identities"])
+    lengths = column("l2")
     found = {"source_accuracy": percent("source_predicted", labels), "clipped": percent("clipped")}
     if "beyond_budget" in store:
         cell = cell.model_copy(update={"bounded": not store["beyond_budget"]})
         found = {"clipped": 100 * store["beyond_budget"] / len(labels), "distance": store["largest_distance"]}
-    if (passes := column("passes")) is not None:
+    passes = column("passes")
+    if passes is not None:
         forward, backward = passes.mean(0, np.float64).round(3).tolist()
         found |= {"forward_passes": forward, "backward_passes": backward}
+    planned = cell.model_dump(include={"source", "attack", "group", "in_paper", "attacks_source", "passes"})
     return Scored(
-        **cell.model_dump(include={"source", "attack", "group", "in_paper", "attacks_source", "passes"})
-        | found,
+        **planned,
+        **found,
         store=cell.store.as_posix(),
         threat=_threat(cell, held, {identity for member in members for identity in member}),
         stuck=percent("stuck") or 0.0,
