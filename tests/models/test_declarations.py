@@ -109,7 +109,7 @@ def test_linear_light_is_refused(tmp_path):
 
 def test_a_note_that_is_not_understood_is_named_and_left_out(tmp_path, caplog):
     file = onnx_file(tmp_path / "model.onnx", {"mean": "imagenet", "std": 0.2})
-    assert model_of(file).config.preprocessing.mean is None and "mean, 'imagenet'" in caplog.text
+    assert model_of(file).config.preprocessing.mean is None and "mean = 'imagenet'" in caplog.text
 
 
 PROCESSORS = {

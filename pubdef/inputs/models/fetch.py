@@ -142,7 +142,7 @@ def _try_out(model: Published, spec: ModelSpec, task: Task) -> ModelConfig:
     if not logits.isfinite().all():
         raise PubDefError("The model's logits are not finite. Check its weights, 'mean' and 'std'.")
 
-    found = {
+    found: dict[str, Any] = {
         "options": model.options,
         "convention": convention,
         "abstention": rule_of(spec, classes, logits.shape[1]),
