@@ -12,11 +12,13 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 
+from pubdef.inputs.models.card import read_card
 from pubdef.inputs.models.labels import DATASET_CLASSES
 from pubdef.inputs.models.settings import ModelSpec
 from pubdef.report.grid import summary_frame
 from pubdef.study.loading import load_study
 from pubdef_core import PubDefError, load_attack, load_model
+from pubdef_core.provenance import digest, file_digest
 from tests import odd_models
 from tests.odd_models import Odd, onnx_file
 from tests.toys import attack_store, fetched, scores_of, store_of
@@ -81,6 +83,19 @@ def test_layout_type_and_batch_size_come_from_the_file(name, images, tmp_path):
     figures = summary_frame({name: scores_of(model, images, own=own)}).iloc[0]
     has_gradient = name in ("fixed-batch.pt2", "traced.pt", "frozen.pt")
     assert figures.clean == 100 and (figures.white_box < 10 if has_gradient else np.isnan(figures.white_box))
+
+
+def test_the_hash_of_an_onnx_file_covers_the_weights_beside_it(images, tmp_path):
+    file = tmp_path / "model.onnx"
+    weights = tmp_path / "weights.bin"
+    save_onnx_with_weights_beside(file)
+    pinned = read_card(fetched(tmp_path / "first", images, file=str(file)))["provenance"]["sha256"]
+    assert pinned == digest([file_digest(file), file_digest(weights)])
+    fetched(tmp_path / "same", images, file=str(file), sha256=pinned)
+
+    weights.write_bytes(bytes(weights.stat().st_size))
+    with pytest.raises(PubDefError, match=f"'sha256' asks for {pinned}"):
+        fetched(tmp_path / "changed", images, file=str(file), sha256=pinned)
 
 
 def test_size_channels_statistics_and_classes(tmp_path):
