@@ -1,5 +1,8 @@
 """Data as Kaggle, Roboflow, Keras and MedMNIST hand it out is read, or gets a message with the cause."""
 
+import zipfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ from pubdef.inputs.data.info import dataset_info
 from pubdef.inputs.data.readers import read_dataset
 from pubdef.inputs.data.settings import DataSpec
 from pubdef_core.errors import PubDefError
+from pubdef_core.provenance import digest
 from tests.data.test_folders import save
 
 
@@ -165,6 +169,7 @@ MEDMNIST = {
     "validation": ("val_images", "val_labels"),
     "test": ("test_images", "test_labels"),
 }
+STANDARD_TEST = ("x_test", "y_test")
 
 
 @pytest.mark.parametrize(
@@ -174,6 +179,8 @@ MEDMNIST = {
         {"train": ("X_train", "Y_train"), "test": ("X_test", "y_test")},
         {"train": ("trainX", "trainY"), "test": ("validX", "validY")},
         {"test": ("images", "labels")},
+        {"train": ("x_train", "y_train"), "validation": ("x_valid", "y_valid"), "test": STANDARD_TEST},
+        MEDMNIST | {"test": STANDARD_TEST},
     ],
 )
 def test_archives_with_other_names(tmp_path, names):
@@ -184,6 +191,26 @@ def test_archives_with_other_names(tmp_path, names):
         assert dataset.parts[split].labels.tolist() == [0, 1, 2, 1]
         read = np.stack(list(dataset.parts[split].pictures(np.arange(4), tmp_path)))
         np.testing.assert_array_equal(read[..., 0], np.load(spec.npz)[images])
+
+
+@pytest.mark.parametrize(
+    ("others", "splits", "is_read"),
+    [
+        ([], {"test"}, False),
+        ([("test_images", "train_labels")], {"test"}, False),
+        ([("x_val", "y_val"), ("x_valid", "y_valid")], {"validation", "test"}, False),
+        ([("x_valid", "y_valid")], {"validation", "test"}, True),
+    ],
+)
+def test_only_arrays_of_other_names_that_are_read_mark_the_signature(tmp_path, others, splits, is_read):
+    spec = archive(tmp_path, [STANDARD_TEST, *others])
+    with zipfile.ZipFile(spec.npz) as file:
+        content = digest(
+            {Path(entry.filename).stem: (entry.CRC, entry.file_size) for entry in file.infolist()}
+        )
+    dataset = read_dataset(spec)
+    assert dataset.parts.keys() == splits
+    assert (dataset.signature() != content) == is_read
 
 
 @pytest.mark.parametrize(

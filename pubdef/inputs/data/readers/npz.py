@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
@@ -23,6 +23,7 @@ from pubdef_core.errors import PubDefError
 from pubdef_core.provenance import digest
 
 _SUFFIXES: dict[Split, str] = {"train": "train", "validation": "val", "test": "test"}
+_STANDARD_NAMES = {f"{kind}_{suffix}" for kind in "xy" for suffix in _SUFFIXES.values()}
 _IMAGE_WORDS = {"x", "images", "image", "imgs", "img", "data"}
 _LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
 _PIECE = 2**22
@@ -218,13 +219,19 @@ def check_own_classes(path: Path | str, own: list[str], spec: DataSpec, numeric:
         )
 
 
-def _key(path: Path, keys: Collection[str], split: Split | None, kinds: set[str]) -> str | None:
-    """The array that is named by this split and one of these words, as `train_images` and `X_train` are."""
+def _keys_of(keys: Collection[str], split: Split | None, kinds: set[str]) -> list[str]:
+    """The keys that name this split and one of these words, as `train_images` and `X_train` do."""
     found = []
     for key in keys:
         rest = other_words(key) - {"set"}
         if split_in(key) == split and len(rest) == 1 and rest <= kinds:
             found.append(key)
+    return found
+
+
+def _key(path: Path, keys: Collection[str], split: Split | None, kinds: set[str]) -> str | None:
+    """The only such key, if there is one."""
+    found = _keys_of(keys, split, kinds)
     if len(found) > 1:
         raise PubDefError(f"{path}: '{found[0]}' and '{found[1]}' could be the same thing. Keep one.")
     return next(iter(found), None)
@@ -235,12 +242,29 @@ class _Names(NamedTuple):
     labels: str
 
 
+def _is_standard(keys: Collection[str]) -> bool:
+    return "x_test" in keys and "y_test" in keys
+
+
+def _candidates(keys: Collection[str], split: Split) -> Collection[str]:
+    """The keys that may name a split's images and labels.
+
+    An archive with `x_test` and `y_test` may hold anything beside them. So a split's standard names win
+    over any others, and others, such as `x_valid` and `y_valid`, count only as a pair.
+    """
+    if not _is_standard(keys):
+        return keys
+    named = [key for key in keys if split_in(key) == split]
+    standard = [key for key in named if key.lower() in _STANDARD_NAMES]
+    if standard:
+        return standard
+    if _keys_of(named, split, _IMAGE_WORDS) and _keys_of(named, split, _LABEL_WORDS):
+        return named
+    return []
+
+
 def _array_names(path: Path, keys: Collection[str]) -> dict[Split, _Names]:
     """The keys of each split's images and labels."""
-    usable = list(keys)
-    if {"x_test", "y_test"} <= set(keys):  # Beside arrays of these names, others are the user's own affair.
-        own = {f"{kind}_{suffix}" for kind in "xy" for suffix in _SUFFIXES.values()}
-        usable = [key for key in keys if key.lower() in own]
 
     def lacks(key: str) -> PubDefError:
         return PubDefError(
@@ -250,8 +274,9 @@ def _array_names(path: Path, keys: Collection[str]) -> dict[Split, _Names]:
 
     names: dict[Split, _Names] = {}
     for split, suffix in _SUFFIXES.items():
-        images = _key(path, usable, split, _IMAGE_WORDS)
-        labels = _key(path, usable, split, _LABEL_WORDS)
+        candidates = _candidates(keys, split)
+        images = _key(path, candidates, split, _IMAGE_WORDS)
+        labels = _key(path, candidates, split, _LABEL_WORDS)
         if images and labels:
             names[split] = _Names(images, labels)
         elif images:
@@ -259,8 +284,8 @@ def _array_names(path: Path, keys: Collection[str]) -> dict[Split, _Names]:
         elif labels:
             raise lacks(f"x_{suffix}")
     if not names:
-        images = _key(path, usable, None, _IMAGE_WORDS)
-        labels = _key(path, usable, None, _LABEL_WORDS)
+        images = _key(path, keys, None, _IMAGE_WORDS)
+        labels = _key(path, keys, None, _LABEL_WORDS)
         if images and labels:
             names["test"] = _Names(images, labels)
     if "test" not in names and "validation" in names:
@@ -268,6 +293,15 @@ def _array_names(path: Path, keys: Collection[str]) -> dict[Split, _Names]:
     if "test" not in names:
         raise lacks("x_test")
     return names
+
+
+def _signature(members: Mapping[str, zipfile.ZipInfo], names: Mapping[Split, _Names]) -> str:
+    """A hash of the checksums that the archive lists for its arrays, which spares reading them."""
+    signature = digest({key: (member.CRC, member.file_size) for key, member in members.items()})
+    others = [name.images for name in names.values() if name.images.lower() not in _STANDARD_NAMES]
+    if others and _is_standard(members):  # Stores that were made without these arrays must not be reused.
+        return digest(signature, others)
+    return signature
 
 
 def read_npz(path: Path, spec: DataSpec) -> Dataset:
@@ -300,6 +334,5 @@ def read_npz(path: Path, spec: DataSpec) -> Dataset:
     for split, split_texts in texts.items():
         labels = np.array([lookup[text] for text in split_texts.tolist()])
         parts[split] = Part(labels, images[split].pictures)
-    # The archive lists a checksum of each array, which spares reading them.
-    signature = digest({key: (member.CRC, member.file_size) for key, member in members.items()})
+    signature = _signature(members, names)
     return Dataset(classes, parts, lambda: signature, max(shapes))
