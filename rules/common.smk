@@ -106,6 +106,10 @@ class Planned:
         return RUN.resources.threads(self.planned(wildcards).cost)
 
     def resource(self, name, wildcards, attempt):
+        # Resources may depend on the inputs, so Snakemake asks for them once a job is ready to run, and before
+        # it deletes the job's old output. No other hook comes between the two.
+        with plain_errors():
+            RUN.keep(self.output(wildcards))
         return RUN.resources.asked(self.planned(wildcards).cost, attempt)[name]
 
 

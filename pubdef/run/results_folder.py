@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from pubdef_core.files import partial_path, replacing
 PRIVATE = Path(".pubdef")
 """Locks and kept predictions. It can be deleted between runs."""
 KEPT = PRIVATE / "kept"
-"""Hard links to the artifacts that a run began with, since Snakemake deletes an output before its job."""
+"""Hard links to the outputs of the jobs that are about to run, since Snakemake deletes those first."""
 LAST_RUN = PRIVATE / "last-run.json"
 GATE = PRIVATE / "gate.json"
 """The threshold that the latest run was given, by whatever route."""
@@ -102,20 +102,26 @@ def show_report(folder: Path, results: Path) -> None:
             shutil.copy2(file, draft)
 
 
-def keep_outputs(results: Path, expired: Collection[Path]) -> None:
-    """A job takes its own back if its fingerprint has not changed. That proves nothing of `expired` ones."""
-    release_kept(results)
-    for path in expired:
-        for earlier in filter(artifacts.is_whole, (results / KEPT / path, partial_path(results / path))):
-            artifacts.remove(earlier)
-    for path in (folder.relative_to(results) for folder in artifacts.artifacts(results)):
-        if path not in expired:
-            artifacts.remove(results / KEPT / path)  # A killed run may have left half of it.
-            artifacts.link_tree(results / path, results / KEPT / path, stamped=True)
+def keep_output(results: Path, output: Path) -> None:
+    """Hard-link a finished output aside, so that its job can take it back after Snakemake deletes it."""
+    if artifacts.is_whole(results / output):
+        artifacts.remove(results / KEPT / output)  # A killed run may have left half of it.
+        artifacts.link_tree(results / output, results / KEPT / output, stamped=True)
+
+
+def discard_copies(results: Path, output: Path) -> None:
+    """Delete the finished copies of an output that its job would otherwise take back."""
+    for copy in (results / KEPT / output, partial_path(results / output)):
+        if artifacts.is_whole(copy):
+            artifacts.remove(copy)
 
 
 def release_kept(results: Path) -> None:
-    """What Snakemake deleted for a job that never finished stays for the next run, unless it is damaged."""
-    for kept in list(artifacts.artifacts(results / KEPT)):
-        if (results / kept.relative_to(results / KEPT)).exists() or not artifacts.is_intact(kept):
+    """Delete what `keep_output` has linked, except an intact copy of an output that is gone.
+
+    Such a copy belongs to a job that never finished, and the next run may take it back.
+    """
+    for kept in list(artifacts.whole_under(results / KEPT)):
+        output = results / kept.relative_to(results / KEPT)
+        if output.exists() or not artifacts.is_intact(kept):
             artifacts.remove(kept)

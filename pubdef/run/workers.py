@@ -3,8 +3,6 @@
 Importing torch takes longer than a small job does, so on Linux the processes come from a fork server.
 """
 
-import glob
-import json
 import multiprocessing
 import os
 import resource
@@ -23,22 +21,19 @@ from typing import Any
 
 from filelock import FileLock
 
-from pubdef import artifacts
 from pubdef.credentials import scrub
 from pubdef.plan.job import Job
-from pubdef.run import gpus, torchrun
-from pubdef.run.results_folder import KEPT, PRIVATE
+from pubdef.run import gpus, reuse, torchrun
+from pubdef.run.results_folder import PRIVATE
 from pubdef.run.scripts import call_script, script_module
 from pubdef_core.errors import PubDefError, no_room
-from pubdef_core.files import partial_path, replacing, write_json
+from pubdef_core.files import replacing
 from pubdef_core.provenance import digest
 
 PRELOAD_VARIABLE = "PUBDEF_PRELOAD"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 LONGEST_TMPDIR = 70
 """The fork server's socket lies in the temporary folder, and a socket's path has 108 bytes at most."""
-SHARED = ("prepare_data", "fit_head", "train", "check_model", "generate_attack")
-"""Their fingerprint says all that decides their output, so a study beside this one may have made it."""
 _starting = threading.Lock()
 """Starting a process polls the others, and only one thread may read a process's status."""
 
@@ -64,35 +59,12 @@ class Worker:
         else:
             call_script(self.job, output)
 
-    def _build(self) -> None:
-        """An earlier output stands if the settings and the inputs' content are the same."""
-        fingerprint = digest(self.job.recipe(), list(map(artifacts.content_digest, self.job.reads)))
-        stamp, partial = {"fingerprint": fingerprint}, partial_path(self.output)
-        # The output itself is there if a job that outlived its run has just finished it.
-        for earlier in (partial, self.output, KEPT / self.output):
-            if self.forced and artifacts.is_whole(earlier):
-                artifacts.remove(earlier)
-            elif artifacts.is_whole(earlier, fingerprint) and earlier != partial:
-                artifacts.move(earlier, partial)
-        owner = self.job.extras.get("owner")
-        may_read_files = bool(owner and owner.preprocess)  # The fingerprint does not cover those.
-        if not self.forced and self.job.script in SHARED and not may_read_files:
-            place = glob.escape(str(self.output))
-            others = [*Path("..").glob(f"*/{place}"), *Path(artifacts.EARLIER).glob(f"*/{place}")]
-            artifacts.adopt(self.output, stamp, others)
-        artifacts.complete_partial(self.output, stamp, self._compute)
-        if self.job.script == "prepare_data" and _same_images(partial, KEPT / self.output):
-            write_json(KEPT / self.output / artifacts.STAMP, artifacts.read_stamp(KEPT / self.output) | stamp)
-            artifacts.move(KEPT / self.output, partial)
-        artifacts.move(partial, self.output)
-        artifacts.remove(KEPT / self.output)
-
     def _make(self) -> None:
         start, benchmark = time.monotonic(), Path("benchmarks", *self.log.parts[1:]).with_suffix(".tsv")
         # A killed run may leave a job of its own running. The two must not share a folder.
         with FileLock(PRIVATE / "locks" / digest(str(self.output))[:24]):
             if self.job.writes_folder:
-                self._build()
+                reuse.build(self.job, self.output, self._compute, forced=self.forced)
             else:
                 self._compute(self.output)
         megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
@@ -127,14 +99,6 @@ class Worker:
             print(scrub(f"Error in {self.output}: {message or traceback.format_exc()}"), file=sys.stderr)
             return 1
         return 0
-
-
-def _same_images(new: Path, old: Path) -> bool:
-    """Then the old store stays. Another library's version in the new one would retrain every model."""
-    if not artifacts.is_whole(old):
-        return False
-    first, second = (json.loads((store / "zarr.json").read_bytes())["attributes"] for store in (new, old))
-    return all(first.get(key) == second.get(key) for key in ("digest", "task", "files", "taken_from"))
 
 
 def _end_with_parent() -> None:

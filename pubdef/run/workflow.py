@@ -78,6 +78,8 @@ class Run:
         self._jobs: dict[Path, tuple[Path, Job]] = {}
         """Those that Snakemake has looked up, with their outputs, by settings file."""
         self._rewritten: set[str] = set()
+        self._kept: set[Path] = set()
+        self._has_started = False
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # Jobs share a terminal.
         if self.waits:
             OUTLOOK.update(self.plan, self.results)
@@ -183,7 +185,19 @@ class Run:
             self.results / SNAPSHOT,
             {"study": self.plan.study.settings(), "outline": self.plan.dataset.settings()},
         )
-        results_folder.keep_outputs(self.results, self.expired)
+        results_folder.release_kept(self.results)
+        for output in self.expired:
+            results_folder.discard_copies(self.results, output)
+        self._has_started = True
+
+    def keep(self, output: Path) -> None:
+        """Set aside the present output of a job that is about to run, so that the job can take it back.
+
+        An expired output is not kept, because it is stale although its fingerprint is unchanged.
+        """
+        if self._has_started and output not in self.expired and output not in self._kept:
+            self._kept.add(output)
+            results_folder.keep_output(self.results, output)
 
     def _show_last_rung(self) -> None:
         """A search that goes on from earlier rungs has a verdict from its start."""
@@ -241,6 +255,7 @@ class Run:
             jobs_per_gpu if self.context["session"] == os.getsid(0) else None,
             forced=not {"*", *map(os.path.relpath, names)}.isdisjoint(self.context.get("forced", ())),
         )
+        self.keep(output)  # For a caller that leaves the old output in place, as Snakemake does not.
         self._forget_others(output, settings)
         workers.run(worker, self._preload(self._jobs_to_come()))
         self._forget_others(output, settings)  # A dry run may have written one meanwhile.
