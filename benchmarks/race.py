@@ -19,7 +19,7 @@ import yaml
 from benchmarks.attacks import peers
 from benchmarks.bench import row, timed, use_device
 from pubdef.inputs.data.splits import interleave
-from pubdef.study.ladder import heats
+from pubdef.study.ladder import race_rounds
 from pubdef_core import load_model
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.devices import to_float
@@ -46,9 +46,9 @@ def replay(results: Path) -> None:
             order = order[interleave(scores.labels[order])]
             running = cells
             cost = 0
-            for heat in heats(count, len(cells)):
-                cost += len(running) * heat.images
-                running = _going_on(scores.correct[:, order[: heat.images]], running, heat.kept)
+            for race_round in race_rounds(count, len(cells)):
+                cost += len(running) * race_round.images
+                running = _going_on(scores.correct[:, order[: race_round.images]], running, race_round.kept)
             gaps.append(min(map(scores.accuracy, running)) - min(map(scores.accuracy, cells)))
             costs.append(len(cells) * count / (cost + len(running) * count))
         row(path.stem, np.mean(gaps), np.quantile(gaps, 0.95), max(gaps), np.mean(costs))

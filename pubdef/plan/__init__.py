@@ -1,1 +1,4 @@
-"""Answers to what the rules ask of a study. Snakemake owns the graph, and nothing here imports torch."""
+"""Turns a study into its jobs. Nothing here imports torch, so a dry run is quick.
+
+`results.make_plan` is the place to start reading.
+"""

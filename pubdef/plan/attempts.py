@@ -6,14 +6,14 @@ from pathlib import Path
 from pubdef.plan import attacks
 from pubdef.plan.plan import Plan
 from pubdef.study.function_cost import expected_passes
-from pubdef.study.ladder import ENSEMBLE_LENGTH, FURTHER_LENGTHS, Attempt, Ladder, heats
+from pubdef.study.ladder import ENSEMBLE_LENGTH, FURTHER_LENGTHS, Attempt, Ladder, race_rounds
 from pubdef.study.requests import Cell
 from pubdef_core.attacks.methods import COMPOSITIONS
 from pubdef_core.attacks.settings import AttackSpec
 from pubdef_core.provenance import digest
 
 LONGEST_NAME = 200
-"""In bytes. A file system takes 255."""
+"""The most bytes in the name of an ensemble's folder. A file system allows 255."""
 
 
 class Attempts:
@@ -21,48 +21,55 @@ class Attempts:
 
     def __init__(self, plan: Plan, ladder: Ladder, cells: Sequence[Cell]) -> None:
         self.plan = plan
-        self.grid = {(cell.source, cell.attack): cell for cell in cells}
-        self.of_source = {cell.source: cell for cell in cells}
-        self._cells: dict[Attempt, Cell] = {}
-        continues = ladder.continues_heats and plan.study.search == "race"
-        rounds = heats(plan.sizes["test"], 1, plan.dataset.fair_sample) if continues else []
-        self._heats = [heat.images for heat in rounds]
+        self._grid = {(cell.source, cell.attack): cell for cell in cells}
+        self._cell_of_source = {cell.source: cell for cell in cells}
+        self._defined: dict[Attempt, Cell] = {}
+        self._round_images: list[int] = []
+        """The sizes of the rounds whose stores the next round builds on."""
+        if ladder.staged and plan.study.search == "race":
+            rounds = race_rounds(plan.sizes["test"], 1, plan.dataset.fair_sample)
+            self._round_images = [each.images for each in rounds]
 
     def cell(self, attempt: Attempt) -> Cell:
-        if attempt not in self._cells:
+        """Return the attempt's cell, and define its store if it is new."""
+        if attempt not in self._defined:
             if attempt.level:
-                self._cells[attempt] = self._longer(attempt)
+                self._defined[attempt] = self._longer(attempt)
             elif len(attempt.sources) > 1:
-                self._cells[attempt] = self._ensemble(attempt)
+                self._defined[attempt] = self._ensemble(attempt)
             else:
-                self._cells[attempt] = self._single(attempt)
-        return self._cells[attempt]
+                self._defined[attempt] = self._single(attempt)
+        return self._defined[attempt]
 
-    def _first(self, attempt: Attempt) -> Path | None:
-        """The store of the heat before, whose images are not attacked again."""
-        fewer = [images for images in self._heats if attempt.images is None or images < attempt.images]
+    def _round_before(self, attempt: Attempt) -> Path | None:
+        """Return the same attack's store in the round before, whose images are not attacked again."""
+        fewer = [images for images in self._round_images if attempt.images is None or images < attempt.images]
         if not fewer:
             return None
         return self.cell(attempt.model_copy(update={"images": fewer[-1]})).store
 
     def _single(self, attempt: Attempt) -> Cell:
+        """Define a cell of the grid on the attempt's images."""
         (source,) = attempt.sources
-        cell = self.grid[source, attempt.attack]
+        cell = self._grid[source, attempt.attack]
         job = self.plan.jobs[cell.store]
         attack = job["request"].attack
         cell = cell.model_copy(update={"passes": expected_passes(attack) * self.plan.networks(job["model"])})
-        if source not in self.plan.study.sources or attack.method == "noise":  # Neither is raced.
+        is_twin = source not in self.plan.study.sources
+        if is_twin or attack.method == "noise":  # Neither is raced.
             return cell
         named = self.plan.study.attack_named(attempt.attack, "attacks")
         store = attacks.store(self.plan, "test", source, named, limit=attempt.images)
+        # Define that store once more, now as one that builds on the round before.
         job = self.plan.jobs[store]
-        first = self._first(attempt)
+        first = self._round_before(attempt)
         attacks.define_store(self.plan, str(store), job["request"], job["model"], "test", job["parts"], first)
         return cell.model_copy(update={"store": store})
 
     def _ensemble(self, attempt: Attempt) -> Cell:
+        """Define an attack that asks several sources in turn."""
         study = self.plan.study
-        members = [self.of_source[source] for source in attempt.sources]
+        members = [self._cell_of_source[source] for source in attempt.sources]
         steps = ENSEMBLE_LENGTH * study.steps
         named = attacks.resolve(self.plan, study.attack_named(attempt.attack, "attacks"), "test")
         attack = _for_steps(named, attempt.attack, steps, steps).model_copy(update={"alternate": True})
@@ -70,14 +77,14 @@ class Attempts:
         return Cell(
             source="+".join(attempt.sources),
             attack=attack.name,
-            store=self._escalated(attempt, attack, models, first=self._first(attempt)),
+            store=self._escalated_store(attempt, attack, models, first=self._round_before(attempt)),
             twin=any(member.twin for member in members) or None,
             published=any(member.published for member in members) or None,
             passes=expected_passes(attack),
         )
 
     def _longer(self, attempt: Attempt) -> Cell:
-        """It goes on from the perturbations of the run before it."""
+        """Define a run that goes on from the perturbations of the run before it."""
         shorter = self.cell(attempt.model_copy(update={"level": attempt.level - 1}))
         shortest = self.cell(attempt.model_copy(update={"level": 0}))
         job = self.plan.jobs[shortest.store]
@@ -86,14 +93,14 @@ class Attempts:
         attack = _for_steps(job["request"].attack, attempt.attack, further[-1], total)
         changes = {
             "attack": attack.name,
-            "store": self._escalated(attempt, attack, job["model"], parts=[shorter.store]),
+            "store": self._escalated_store(attempt, attack, job["model"], parts=[shorter.store]),
             "passes": (shorter.passes or 0) + expected_passes(attack) * self.plan.networks(job["model"]),
             "in_paper": False,
             "attacks_source": False,
         }
         return shorter.model_copy(update=changes)
 
-    def _escalated(
+    def _escalated_store(
         self,
         attempt: Attempt,
         attack: AttackSpec,
@@ -102,15 +109,19 @@ class Attempts:
         first: Path | None = None,
     ) -> Path:
         source = "+".join(attempt.sources)
-        folder = source if len(source.encode()) < LONGEST_NAME else digest(source)[:16]
-        variant = f"@first-{attempt.images}" if attempt.images else ""
-        output = f"attacks/escalated/{folder}/{attack.name}{variant}.zarr"
+        folder = source
+        if len(source.encode()) >= LONGEST_NAME:
+            folder = digest(source)[:16]
+        name = attack.name
+        if attempt.images:
+            name += f"@first-{attempt.images}"
         request = attacks.request_for(self.plan, "test", source, attack, limit=attempt.images)
+        output = f"attacks/escalated/{folder}/{name}.zarr"
         return attacks.define_store(self.plan, output, request, model, "test", parts, first)
 
 
 def _for_steps(attack: AttackSpec, name: str, steps: int, total: int) -> AttackSpec:
-    """One run of `steps`, which brings the attack to `total`."""
+    """Return the attack as one run of `steps`, after which it has taken `total` steps in all."""
     step_size = COMPOSITIONS[attack.method].step_size(attack.threat.epsilon, total)
     changes = {"name": f"{name}@{total}", "steps": steps, "step_size": step_size, "restarts": 1}
     return attack.model_copy(update=changes)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pubdef.inputs.data.copies import COPIES_REVISION
 from pubdef.inputs.data.settings import DataSpec, Split
+from pubdef.inputs.models.settings import ModelSpec
 from pubdef.plan.job import Cost, Job
 from pubdef.plan.plan import TASK, Plan
 from pubdef.study.identity import identity, resolved
@@ -13,41 +14,55 @@ from pubdef_core.data.layout import CHUNK_FOLDERS, STORE_FILES, count_blocks, st
 from pubdef_core.provenance import digest
 
 DECODING_REVISION = 2
-"""Of how a user's pictures are read. Raising the script's revision would store public data sets anew too."""
-_SIZES: dict[Split, tuple[str, ...]] = {
+"""Raise it when a user's pictures are read differently. The script's revision also covers public data."""
+_SIZE_KEYS: dict[Split, tuple[str, ...]] = {
     "test": ("test_size",),
     "validation": ("validation_size",),
     "public": ("validation_size", "public_size"),
     "train": ("validation_size", "public_size", "train_size"),
 }
+"""The keys of `data` that decide which images each split has."""
 
 
 def _cost(plan: Plan, split: Split) -> Cost:
     shape = plan.dataset.shape
-    stored = stored_training_shape(shape) if split in TRAINING_SPLITS else shape
     files = STORE_FILES + count_blocks(shape, plan.sizes[split]) * (1 + CHUNK_FOLDERS)
-    return Cost(disk=0.9 * plan.sizes[split] * math.prod(stored), files=files)
+    if split in TRAINING_SPLITS:
+        shape = stored_training_shape(shape)
+    return Cost(disk=0.9 * plan.sizes[split] * math.prod(shape), files=files)
+
+
+def _narrowed(data: DataSpec, used: tuple[str, ...] = ()) -> DataSpec:
+    """Reset `flip` and the sizes that a job does not use, so that changing those does not rerun it."""
+    unused = {"flip", "test_size", *_SIZE_KEYS["train"]}.difference(used)
+    return data.model_copy(update={key: DataSpec.model_fields[key].default for key in unused})
+
+
+def _signature(plan: Plan, owner: ModelSpec | None) -> str:
+    """Return a hash that stands for the data's files, and for the way in which they are read."""
+    if not (plan.study.data.folder or owner):
+        return plan.dataset.signature
+    reader = None
+    if owner:
+        reader = identity(owner.model_copy(update={"weights": None, "file": None}))
+    return digest(plan.dataset.signature, resolved(reader), DECODING_REVISION)
 
 
 def define_data(plan: Plan) -> None:
-    """Each job gets just the keys that it depends on. The signature stands for the files."""
-    data, signature = plan.study.data, plan.dataset.signature
-    owner = plan.study.owner if plan.study.owner and plan.study.owner.has_transform else None
-    if data.folder or owner:
-        reader = owner and identity(owner.model_copy(update={"weights": None, "file": None}))
-        signature = digest(signature, resolved(reader), DECODING_REVISION)
+    """Define the task's description, and a store for each split."""
+    data = plan.study.data
+    owner = plan.study.owner
+    if owner and not owner.has_transform:
+        owner = None
+    signature = _signature(plan, owner)
+    extras = {"owner": owner}
 
-    def settings(*used: str) -> dict[str, object]:
-        unused = {"flip", "test_size", *_SIZES["train"]}.difference(used)
-        spec = data.model_copy(update={key: DataSpec.model_fields[key].default for key in unused})
-        return {"spec": spec, "signature": signature}
-
-    plan.jobs[TASK] = Job("describe_data", {}, settings(), extras={"owner": owner})
-    for split, keys in _SIZES.items():
-        cost = _cost(plan, split)
-        own = settings(*keys) | {"split": split}
+    plan.jobs[TASK] = Job(
+        "describe_data", {}, {"spec": _narrowed(data), "signature": signature}, extras=extras
+    )
+    for split, keys in _SIZE_KEYS.items():
+        settings = {"spec": _narrowed(data, keys), "signature": signature, "split": split}
         if split == "test" and plan.dataset.copies:
-            own["signature"] = digest(signature, plan.dataset.copies, COPIES_REVISION)
-        plan.jobs[Path(f"data/{split}.zarr")] = Job(
-            "prepare_data", {"task": TASK}, own, cost, extras={"owner": owner}
-        )
+            settings["signature"] = digest(signature, plan.dataset.copies, COPIES_REVISION)
+        job = Job("prepare_data", {"task": TASK}, settings, _cost(plan, split), extras=extras)
+        plan.jobs[Path(f"data/{split}.zarr")] = job

@@ -11,15 +11,15 @@ from pubdef.study.identity import identity, resolved
 from pubdef_core.provenance import digest
 
 REVISIONS = {"check_model": 3}
-"""By script, where it is above 1. Raise one when a change to the code alters that script's results."""
+"""Each script's revision, unless it is 1. Raise it when a change to the code alters the script's results."""
 STORED_NAMES = {"spec": "identity", "config": "course", "configs": "courses"}
 """How the fingerprints of stored results spell these settings."""
 REPORTS = ("tabulate", "write_game", "write_page", "paper_result")
-"""The scripts that show figures."""
+"""The scripts that write tables, plots and the page."""
 
 
 def paths_in(value: Any) -> Iterator[Path]:
-    """The artifacts that a value names. Their paths are relative, and a user's are absolute."""
+    """Yield the artifacts that a value names at any depth. Their paths are relative, unlike a user's."""
     if isinstance(value, Path) and not value.is_absolute():
         yield value
     elif isinstance(value, BaseModel | Mapping):
@@ -32,37 +32,40 @@ def paths_in(value: Any) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class Cost:
-    """Estimates, for `pubdef plan` and for what a rule asks of a cluster."""
+    """Estimates of a job's work, for `pubdef plan` and for what a rule asks of a cluster."""
 
     passes: float = 0
     """Forward and backward passes of one image through one network. A forward pass alone counts a third."""
     disk: float = 0
-    """Bytes, after compression."""
+    """Bytes that it writes, after compression."""
     devices: int = 0
-    """How many it can use. 0 means that it needs none."""
+    """How many GPUs it can use. 0 means that it needs none."""
     network_size: float = 1
-    """Against the small built-in networks."""
+    """How many times as much a pass costs as in the small built-in networks."""
     files: float = 0
-    """Of the data in its output. Folders and hard links count too."""
+    """How many files its output has. Folders and hard links count too."""
     read: float = 0
     """Bytes of perturbations that it reads, where that takes much of its time."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """Its script is passed its inputs, settings and extras by name, and `job[name]` reads any of them."""
+    """A script and its arguments. The script gets the inputs, settings and extras that its function names.
+
+    `job[name]` reads any of them.
+    """
 
     script: str
     """A file in `workflow_scripts`, and the function in it."""
     inputs: Mapping[str, Any]
     """The artifacts that it reads: paths, or settings that hold paths."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """With the inputs' content, they decide its result."""
+    """The arguments that decide its result, together with the inputs' content."""
     cost: Cost = Cost()
     checks: Sequence[Path] = ()
     """Checks of clean accuracy that must pass before it starts. They have no say in its result."""
     extras: Mapping[str, Any] = field(default_factory=dict)
-    """What decides no result, or counts through a setting, such as where a user's files lie."""
+    """Arguments that stay out of the fingerprint, such as the place of a file whose content is a setting."""
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -77,23 +80,21 @@ class Job:
 
     @property
     def waits_for_search(self) -> bool:
-        """Whether the rungs below `extras["rung"]` decide what it reads. None stands for all of them."""
+        """Whether the rungs below `extras["rung"]` decide its inputs. There, None means all rungs."""
         return "rung" in self.extras
 
     @property
     def writes_folder(self) -> bool:
-        """Otherwise it writes plain files, and answers for replacing each whole."""
+        """Whether its output is a folder. Otherwise its script replaces plain files, each as a whole."""
         return self.script == "paper_result" or self.script not in REPORTS
 
     def recipe(self) -> list[Any]:
-        """Its settings as JSON, with their defaults and a user's files named by content, and its revision."""
-        named = resolved(identity(self.settings)).items()
-        return [
-            *({STORED_NAMES.get(name, name): value} for name, value in named),
-            REVISIONS.get(self.script, 1),
-        ]
+        """Return its settings as JSON, with files named by their content, and then its revision."""
+        settings = resolved(identity(self.settings))
+        named = [{STORED_NAMES.get(name, name): value} for name, value in settings.items()]
+        return [*named, REVISIONS.get(self.script, 1)]
 
     def settings_file(self, output: Path) -> Path:
-        """Other settings, or other inputs, give it another name."""
+        """Return its settings file, whose name changes with its settings and its inputs' paths."""
         name = digest(self.recipe(), list(map(str, self.reads)))[:16]
         return Path("settings", output, f"{name}.json")

@@ -10,10 +10,10 @@ from pubdef.study.ladder import (
     FURTHER_LENGTHS,
     LEADERS,
     Attempt,
-    Heat,
     Ladder,
+    Round,
     Rung,
-    heats,
+    race_rounds,
     raced,
 )
 from pubdef.study.requests import Cell
@@ -24,30 +24,25 @@ from pubdef_core.attacks.methods import COMPOSITIONS, ESCALATED
 ROBUST_GROUPS = ("linf", "l2", "pubdef")
 
 
-def is_searched(cell: Cell) -> bool:
-    """Whether it can be a worst case. Any other cell simply runs on every image."""
-    return cell.public and cell.bounded
-
-
 def as_attempt(cell: Cell) -> Attempt:
     return Attempt(sources=(cell.source,), attack=cell.attack)
 
 
 def _by_stage(study: Study, cells: Sequence[Cell]) -> list[list[Cell]]:
-    """`search: all` asks for the whole grid, so it has one stage.
-
-    A model that the first stage breaks may stand at the smaller budgets of a sweep, so there two run as one.
-    """
+    """Group the transfer attacks by their stage, in order. Any other cell simply runs on every image."""
     stages: dict[int, list[Cell]] = {}
-    for cell in filter(is_searched, cells):
-        attack = study.attack_named(cell.attack, "attacks")
-        stage = max(study.sources[cell.source].stage or 1, attack.stage or 1, 2 if study.sweep else 1)
-        stages.setdefault(stage if study.search == "race" else 1, []).append(cell)
+    for cell in cells:
+        if cell.is_transfer:
+            stage = study.stage_of(cell.source, study.attack_named(cell.attack, "attacks"))
+            stages.setdefault(stage, []).append(cell)
     return [stages[stage] for stage in sorted(stages)]
 
 
-def _heats(study: Study, dataset: DatasetInfo, cells: int, finalists: int = FINALISTS) -> list[Heat]:
-    rounds = heats(dataset.sizes["test"], cells, dataset.fair_sample) if study.search == "race" else []
+def _rounds(study: Study, dataset: DatasetInfo, cells: int, finalists: int = FINALISTS) -> list[Round]:
+    """List the rounds in which this study races so many cells."""
+    if study.search != "race":
+        return []
+    rounds = race_rounds(dataset.sizes["test"], cells, dataset.fair_sample)
     if study.escalate and rounds:  # Ensembles and longer runs follow, and they outdo a close fourth.
         rounds[-1] = rounds[-1]._replace(kept=finalists)
     return rounds
@@ -60,16 +55,17 @@ def _stage_rungs(
     defenses: list[str],
     twins: Mapping[str, list[Cell]],
 ) -> list[Rung]:
+    """List one stage's rungs: a race of its cells, and then a race of ensembles if the study escalates."""
     is_noise = {cell: study.attack_named(cell.attack, "attacks").method == "noise" for cell in cells}
     entered = [as_attempt(cell) for cell in cells if not is_noise[cell]]
     noise = [cell for cell in cells if is_noise[cell]]
     controls = {name: [as_attempt(cell) for cell in (*noise, *twins.get(name, ()))] for name in defenses}
 
     singles = Rung(kind="cells", defenses=defenses, attempts=dict.fromkeys(defenses, entered))
-    rungs = raced(singles, _heats(study, dataset, len(entered)), controls)
+    rungs = raced(singles, _rounds(study, dataset, len(entered)), controls)
     if study.escalate:
         ensembles = Rung(kind="ensembles", defenses=defenses)
-        rungs += raced(ensembles, _heats(study, dataset, 2 * FINALISTS, LEADERS), {})
+        rungs += raced(ensembles, _rounds(study, dataset, 2 * FINALISTS, LEADERS), {})
     return rungs
 
 
@@ -80,10 +76,12 @@ def _climb(
     defenses: list[str],
     twins: Mapping[str, list[Cell]],
 ) -> list[Rung]:
-    """A twin is the dearest source to train, so it comes in the last stage."""
+    """List all the rungs that these defenses climb."""
     rungs = []
-    for stage in stages:
-        rungs += _stage_rungs(study, dataset, stage, defenses, twins if stage is stages[-1] else {})
+    for stage in stages[:-1]:
+        rungs += _stage_rungs(study, dataset, stage, defenses, {})
+    # A twin is the dearest source to train, so it comes in the last stage.
+    rungs += _stage_rungs(study, dataset, stages[-1], defenses, twins)
     if study.escalate:
         levels = range(1, len(FURTHER_LENGTHS) + 1)
         rungs += [Rung(kind="longer", defenses=defenses, level=level) for level in levels]
@@ -93,19 +91,23 @@ def _climb(
 def make_ladder(
     study: Study, facts: Facts, dataset: DatasetInfo, cells: Sequence[Cell], twins: Mapping[str, list[Cell]]
 ) -> Ladder | None:
-    """None where the study is just its grid."""
+    """Lay out the search, or return None if it would run the whole grid anyway."""
     stages = _by_stage(study, cells)
-    staged = len(stages) > 1
-    can_drop = stages and len(stages[0]) > FINALISTS and _heats(study, dataset, len(stages[0]))
-    if not (staged or can_drop or (stages and study.escalate)):
+    if not stages:
+        return None
+    entered = len(stages[0])
+    can_drop_cells = entered > FINALISTS and _rounds(study, dataset, entered)
+    if not (facts.staged or can_drop_cells):
         return None
 
-    # In stages, the verdict on a model comes before anything is trained from it.
-    later = [name for name in study.defenses if staged and name in facts.origins]
+    later = []
+    if len(stages) > 1:  # The verdict on a model then comes before anything is trained from it.
+        later = [name for name in study.defenses if name in facts.origins]
     first = [name for name in study.defenses if name not in later]
-    rungs = [
-        rung for names in (first, later) if names for rung in _climb(study, dataset, stages, names, twins)
-    ]
+    rungs = []
+    for defenses in (first, later):
+        if defenses:
+            rungs += _climb(study, dataset, stages, defenses, twins)
 
     singles = {name: entry for name, entry in study.sources.items() if not isinstance(entry, EnsembleSource)}
     robust = [name for name, entry in singles.items() if entry.group in ROBUST_GROUPS]
@@ -120,5 +122,5 @@ def make_ladder(
         normal=[name for name in singles if name not in robust],
         on_logits=[name for name, attack in attacks.items() if attack.can_alternate],
         with_steps=[name for name, attack in attacks.items() if attack.method in COMPOSITIONS],
-        continues_heats=staged or bool(study.escalate),
+        staged=facts.staged,
     )

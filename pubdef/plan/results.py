@@ -1,19 +1,22 @@
-"""The default run: every defense on the whole grid, and the defenders of the simple game."""
+"""Plans a study's default run: the data, the grid or the search, the final scores and the reports."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pubdef.inputs.data.info import dataset_info
 from pubdef.inputs.data.readers.function import with_saved_copy
 from pubdef.inputs.data.settings import DatasetInfo
-from pubdef.plan import attacks, models, training, twins
+from pubdef.plan import attacks, models, twins
 from pubdef.plan.data import define_data
+from pubdef.plan.game import game_defenders
 from pubdef.plan.job import Job
-from pubdef.plan.ladder import is_searched, make_ladder
+from pubdef.plan.ladder import make_ladder
 from pubdef.plan.plan import Plan
 from pubdef.plan.queries import chosen_queries, define_queries
+from pubdef.plan.rungs import Rungs
+from pubdef.plan.scores import checks_behind, define_scores, final_scores
 from pubdef.plan.search import Search
 from pubdef.study.climbing import Progress
 from pubdef.study.defenses import Adversarial
@@ -25,29 +28,49 @@ from pubdef.study.sources import PublicSource, TrainedSource
 from pubdef_core.errors import PubDefError, suggest
 from pubdef_core.validation import KeyProblem
 
-PAGE, SUMMARY = Path("report.html"), Path("tables/summary.csv")
-"""The job that writes all the tables goes by the summary."""
+PAGE = Path("report.html")
+SUMMARY = Path("tables/summary.csv")
+"""The output by which the plan knows the job that writes all the tables."""
 TABLES = ("summary", "grid", "classes", "epsilon", "table-1")
-"""Every study has these. The others are written where they have rows."""
+"""The tables that every study has. The others are written only if they have rows."""
 
 
-def game_cells(plan: Plan) -> list[Cell]:
-    strategies = plan.study.game.strategies if plan.study.game else []
-    for strategy in strategies:
-        plan.study.require("sources", strategy.source, "game")
-    named = plan.study.attack_named
-    return [attacks.cell(plan, "test", s.source, named(s.attack or "pgd", "game")) for s in strategies]
+def plan_file(file: Path, **gate: Any) -> Plan:
+    """Read a study's file and plan it. Every reference is followed, so mistakes show before any job."""
+    study = load_study(file)
+    study = study.model_copy(update={"data": with_saved_copy(study.data)})
+    with naming(file):
+        return make_plan(study, dataset_info(study.data), **gate)
 
 
-def game_defenders(plan: Plan) -> dict[str, Path]:
-    """For each strategy `source/attack`, the predictions of a defender trained against it alone (§4.1)."""
-    cells, scored = game_cells(plan), {}
-    for name in (f"{cell.source}/{cell.attack}" for cell in cells):
-        assert plan.study.game is not None
-        recipe = plan.study.game.defender.updated({"against": [name]})
-        model = training.trained(plan, f"game/{name}", f"game {name}", recipe, "game.defender")
-        scored[name] = attacks.predictions(plan, f"predictions/game/{name}.zarr", model, "test", cells)
-    return scored
+def make_plan(study: Study, dataset: DatasetInfo, **gate: Any) -> Plan:
+    """Define the jobs of a study's default run. `gate` may hold `fail_below` and `judged`."""
+    plan = Plan(study, dataset, models.define_source, models.define_defense)
+    define_data(plan)
+    grid = attacks.grid(plan)  # Before the facts, which take the sources' references on trust.
+    DefaultRun(plan, _facts(plan, gate), grid).define()
+    if gate.get("judged"):
+        study.require("defenses", gate["judged"], "judged")
+    return plan
+
+
+def job_for(plan: Plan, output: Path) -> Job:
+    """Return the job of an output. An attack that the study does not list is defined on demand."""
+    if output not in plan.jobs:
+        attacks.define_named(plan, output)
+    if output not in plan.jobs:
+        near = [str(known) for known in plan.jobs if known.parent == output.parent]
+        raise PubDefError(f"The study has no {output}. {suggest(output, near[:50])}")
+    return plan.jobs[output]
+
+
+@contextmanager
+def naming(file: Path) -> Iterator[None]:
+    """Put the study's file in front of any error about one of its keys."""
+    try:
+        yield
+    except KeyProblem as error:
+        raise PubDefError(f"{file}: {error}") from None
 
 
 def _attacker_images(plan: Plan) -> int:
@@ -59,6 +82,7 @@ def _attacker_images(plan: Plan) -> int:
 
 
 def _facts(plan: Plan, gate: Mapping[str, Any]) -> Facts:
+    """Add the gate, and what the data has shown, to the facts of the study."""
     facts = facts_of(plan.study)
     notes = list(facts.notes)
     if plan.dataset.copies:
@@ -73,7 +97,7 @@ def _facts(plan: Plan, gate: Mapping[str, Any]) -> Facts:
 
 
 def _published_sources(study: Study, facts: Facts) -> set[str]:
-    """Those whose attacks count even against a model with the same weights.
+    """Name the sources whose attacks count even against a model with the same weights.
 
     An attacker can fit the same head to a public backbone as we do. In an audit, every source but a leaked
     one stands for a model that anyone can have.
@@ -84,155 +108,140 @@ def _published_sources(study: Study, facts: Facts) -> set[str]:
     return {name for name, source in ready.items() if source.adapt and not source.is_private}
 
 
-def _grid(plan: Plan, facts: Facts, epsilon: float | None = None) -> list[Cell]:
-    published = _published_sources(plan.study, facts)
-    cells = attacks.grid(plan, epsilon)
-    return [c.model_copy(update={"published": True}) if c.source in published else c for c in cells]
+class SweepPoint(NamedTuple):
+    """One defense's predictions at one further budget."""
+
+    defense: str
+    epsilon: float
+    scores: Path
 
 
-class _Ending:
-    """The final scores of every defense, and the reports. In a search, its outcome says which cells count."""
+class DefaultRun:
+    """Defines every defense's final scores, and the reports. A search decides which cells count in them."""
 
-    def __init__(self, plan: Plan, facts: Facts) -> None:
+    def __init__(self, plan: Plan, facts: Facts, grid: list[Cell]) -> None:
         study = plan.study
         self.plan = plan
         self.facts = facts
-        self.grid = _grid(plan, facts)
-        self.defenses = {name: models.defense(plan, name) for name in study.defenses}
+        self.grid = self._mark_published(grid)
+        self.defenses = {name: plan.defense(name) for name in study.defenses}
         self.imported = attacks.imported(plan)
         self.twins = {name: twins.cells(plan, name, facts) for name in study.twins or ()}
-        self.other_budgets = {}
-        for epsilon in sorted({*(study.sweep or ())} - {study.epsilon}):
-            plan.size.add("sweep", len(study.sources) * len(study.attacks))
-            self.other_budgets[epsilon] = _grid(plan, facts, epsilon)
+        self.other_budgets: dict[float, list[Cell]] = {}
+        for epsilon in sorted(set(study.sweep or ()) - {study.epsilon}):
+            plan.job_count.add("sweep", len(study.sources) * len(study.attacks))
+            self.other_budgets[epsilon] = self._mark_published(attacks.grid(plan, epsilon))
         define_queries(plan)
-        self.defenders = game_defenders(plan)
+        self.game_defenders = game_defenders(plan)
 
-    def _own_cells(self, name: str) -> list[Cell]:
-        """Those that every defense meets, however far it has climbed."""
+    def define(self) -> None:
+        ladder = make_ladder(self.plan.study, self.facts, self.plan.dataset, self.grid, self.twins)
+        if ladder is None:
+            self._define_whole_grid()
+            return
+        twin_cells = [cell for cells in self.twins.values() for cell in cells]
+        rungs = Rungs(self.plan, ladder, self.facts, self.grid + twin_cells, self.defenses)
+
+        def define_from(progress: Progress) -> None:
+            ended = rungs.define_from(progress)
+            self._define_after_search(rungs, ended)
+
+        self.plan.search = Search(ladder, define_from)
+
+    def _define_whole_grid(self) -> None:
+        for name, model in self.defenses.items():
+            cells = [*self.grid, *self._at_smaller_budgets(self.grid), *self._fixed_cells(name)]
+            define_scores(self.plan, final_scores(name), model, "test", cells)
+        self._define_reports(self.grid, self._define_sweep(self.grid))
+
+    def _define_after_search(self, rungs: Rungs, progress: Progress) -> None:
+        unsearched = [cell for cell in self.grid if not cell.is_transfer]
+        finalists = {name: rungs.cells_on_all_images(progress, name) for name in self.defenses}
+        swept = self.grid
+        if self.facts.staged:  # The rest of the grid may need sources that were never trained.
+            swept = [cell for cells in finalists.values() for cell in cells]
+        for name, cells in finalists.items():
+            stores = {cell.store for cell in cells}
+            others = [*unsearched, *self._at_smaller_budgets(swept), *self._fixed_cells(name)]
+            further = [cell for cell in others if cell.store not in stores]
+            rungs.define_scores(final_scores(name), name, cells + further, progress)
+
+        met = [
+            rungs.attempts.cell(each.attempt) for outcomes in progress.outcomes.values() for each in outcomes
+        ]
+        sweep = self._define_sweep(swept)
+        self._define_reports(met + unsearched, sweep)
+        for output in (SUMMARY, PAGE):
+            rungs.wait(output, progress)
+        for point in sweep:
+            rungs.wait(point.scores, progress)
+
+    def _mark_published(self, cells: list[Cell]) -> list[Cell]:
+        published = _published_sources(self.plan.study, self.facts)
+        marked = []
+        for cell in cells:
+            if cell.source in published:
+                cell = cell.model_copy(update={"published": True})
+            marked.append(cell)
+        return marked
+
+    def _fixed_cells(self, name: str) -> list[Cell]:
+        """List the cells that a defense always meets: the imported ones, its twin's, and its white box."""
         cells = [*self.imported, *self.twins.get(name, [])]
         if self.plan.study.white_box and not self.plan.answers_only(self.defenses[name]):
             cells.append(attacks.white_box(self.plan, name, self.defenses[name]))
         return cells
 
-    def _within_budget(self, cells: list[Cell]) -> list[Cell]:
-        """In an audit, a sweep's attacks at smaller budgets count too. A model may notice only large ones."""
-        found = []
-        for epsilon, kept in self._swept(cells).items():
-            if self.facts.is_audit and epsilon < self.plan.study.epsilon:
-                named = {"in_paper": False, "attacks_source": False}
-                found += [
-                    c.model_copy(update=named | {"attack": f"{c.attack}-at-{epsilon:.3g}"}) for c in kept
-                ]
-        return found
-
-    def define_whole_grid(self) -> None:
-        for name, model in self.defenses.items():
-            cells = [*self.grid, *self._within_budget(self.grid), *self._own_cells(name)]
-            attacks.predictions(self.plan, str(final_scores(name)), model, "test", cells)
-        self._define_reports(self.grid, self._sweep(self.grid))
-
-    def define_after(self, search: Search, progress: Progress) -> None:
-        unsearched = [cell for cell in self.grid if not is_searched(cell)]
-        on_all_images = {name: search.cells_on_all_images(progress, name) for name in self.defenses}
-        finalists = [cell for own in on_all_images.values() for cell in own]
-        swept = finalists if search.ladder.continues_heats else self.grid
-        for name, own in on_all_images.items():
-            stores = {cell.store for cell in own}
-            others = [*unsearched, *self._within_budget(swept), *self._own_cells(name)]
-            further = [cell for cell in others if cell.store not in stores]
-            search.score(final_scores(name), name, [*own, *further], progress)
-
-        attempts = (outcome.attempt for outcomes in progress.outcomes.values() for outcome in outcomes)
-        met = [*map(search.attempts.cell, attempts), *unsearched]
-        sweep = self._sweep(swept)
-        self._define_reports(met, sweep)
-        for output in (SUMMARY, PAGE, *(scores for _, _, scores in sweep)):
-            search.wait(output, progress)
-
-    def _swept(self, cells: list[Cell]) -> dict[float, list[Cell]]:
-        """Those of the grid's cells that are among `cells`, at each further budget."""
+    def _at_other_budgets(self, cells: list[Cell]) -> dict[float, list[Cell]]:
+        """For each further budget, list the counterparts of those `cells` that are in the grid."""
         wanted = {(cell.source, cell.attack) for cell in cells}
         return {
             epsilon: [cell for cell in grid if (cell.source, cell.attack) in wanted]
             for epsilon, grid in self.other_budgets.items()
         }
 
-    def _sweep(self, cells: list[Cell]) -> list[tuple[str, float, Path]]:
+    def _at_smaller_budgets(self, cells: list[Cell]) -> list[Cell]:
+        """List the sweep's cells that count in an audit, since a model may notice only large attacks."""
         found = []
-        for epsilon, kept in self._swept(cells).items():
-            for name, model in self.defenses.items():
-                output = f"predictions/sweep/{epsilon:g}/{name}.zarr"
-                found.append((name, epsilon, attacks.predictions(self.plan, output, model, "test", kept)))
+        for epsilon, swept in self._at_other_budgets(cells).items():
+            if self.facts.is_audit and epsilon < self.plan.study.epsilon:
+                for cell in swept:
+                    name = f"{cell.attack}-at-{epsilon:.3g}"
+                    changes = {"attack": name, "in_paper": False, "attacks_source": False}
+                    found.append(cell.model_copy(update=changes))
         return found
 
-    def _define_reports(self, cells: list[Cell], sweep: list[tuple[str, float, Path]]) -> None:
+    def _define_sweep(self, cells: list[Cell]) -> list[SweepPoint]:
+        points = []
+        for epsilon, swept in self._at_other_budgets(cells).items():
+            for name, model in self.defenses.items():
+                output = f"predictions/sweep/{epsilon:g}/{name}.zarr"
+                scores = define_scores(self.plan, output, model, "test", swept)
+                points.append(SweepPoint(name, epsilon, scores))
+        return points
+
+    def _define_game(self, name: str, scores: dict[str, Path], *, transfer_only: bool) -> Path:
+        output = Path(f"tables/{name}.json")
+        self.plan.jobs[output] = Job("write_game", {"predictions": scores}, {"transfer_only": transfer_only})
+        return output
+
+    def _define_reports(self, cells: list[Cell], sweep: list[SweepPoint]) -> None:
         plan = self.plan
-        queries = [*chosen_queries(plan, square=True), *chosen_queries(plan, square=False)]
-        scored = {name: final_scores(name) for name in self.defenses}
-        shown = {
-            "predictions": scored,
+        scores = {name: final_scores(name) for name in self.defenses}
+        games = {"game": self._define_game("game", scores, transfer_only=True)}
+        if plan.study.game:
+            games["simple_game"] = self._define_game("simple_game", self.game_defenders, transfer_only=False)
+        queries = []
+        if plan.study.queries.in_grid:
+            queries = chosen_queries(plan, square=True) + chosen_queries(plan, square=False)
+        inputs = {
+            "predictions": scores,
             "sweep": sweep,
-            "accuracies": attacks.checks_behind(plan, self.defenses.values(), cells),
-            "queries": queries if plan.study.queries.in_grid else [],
+            "accuracies": checks_behind(plan, self.defenses.values(), cells),
+            "queries": queries,
             "models": self.defenses,
             "images": plan.images("test"),
         }
-        players = {"game": scored} | ({"simple_game": self.defenders} if plan.study.game else {})
-        games = {name: Path(f"tables/{name}.json") for name in players}
-        for name, scores in players.items():
-            settings = {"transfer_only": name == "game"}
-            plan.jobs[games[name]] = Job("write_game", {"predictions": scores}, settings)
-        plan.jobs[SUMMARY] = Job("tabulate", shown, {"facts": self.facts})
-        plan.jobs[PAGE] = Job(
-            "write_page", shown | {"games": games, "tables": SUMMARY}, {"facts": self.facts}
-        )
-
-
-def final_scores(defense: str) -> Path:
-    return Path(f"predictions/test/{defense}.zarr")
-
-
-def make_plan(study: Study, dataset: DatasetInfo, **gate: Any) -> Plan:
-    """`gate` may hold `fail_below` and `judged`."""
-    plan = Plan(study, dataset)
-    define_data(plan)
-    attacks.grid(plan)  # It finds the mistakes in the sources, which the facts take on trust.
-    facts = _facts(plan, gate)
-    ending = _Ending(plan, facts)
-    ladder = make_ladder(study, facts, plan.dataset, ending.grid, ending.twins)
-    if ladder:
-        cells = [*ending.grid, *(cell for own in ending.twins.values() for cell in own)]
-        plan.search = Search(plan, ladder, facts, cells, ending.defenses, ending.define_after)
-    else:
-        ending.define_whole_grid()
-    if gate.get("judged"):
-        study.require("defenses", gate["judged"], "judged")
-    return plan
-
-
-def job_for(plan: Plan, output: Path) -> Job:
-    """An attack is defined on demand."""
-    if output not in plan.jobs:
-        attacks.define_named(plan, output)
-    if output not in plan.jobs:
-        near = [str(known) for known in plan.jobs if known.parent == output.parent]
-        raise PubDefError(f"The study has no {output}. {suggest(output, near[:50])}")
-    return plan.jobs[output]
-
-
-@contextmanager
-def naming(file: Path) -> Iterator[None]:
-    """A problem with a key also names the study's file."""
-    try:
-        yield
-    except KeyProblem as error:
-        raise PubDefError(f"{file}: {error}") from None
-
-
-def plan_file(file: Path, **gate: Any) -> Plan:
-    """Every reference is followed here, so that a mistake is found before any job starts."""
-    study = load_study(file)
-    study = study.model_copy(update={"data": with_saved_copy(study.data)})
-    with naming(file):
-        return make_plan(study, dataset_info(study.data), **gate)
+        settings = {"facts": self.facts}
+        plan.jobs[SUMMARY] = Job("tabulate", inputs, settings)
+        plan.jobs[PAGE] = Job("write_page", inputs | {"games": games, "tables": SUMMARY}, settings)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pubdef.plan import attacks, models
+from pubdef.plan import attacks
 from pubdef.plan.job import Job
 from pubdef.plan.plan import Plan
 from pubdef.plan.training import training_job
@@ -17,68 +17,82 @@ ATTACKS = ("pgd", "mpgd", "dim", "mpgd-decoy-runner-up")
 LEAST_STEPS = 20
 
 
-def _store(plan: Plan, path: Path) -> Path:
-    """A training attack, made on the attacker's images."""
-    store, split = plan.jobs[path], plan.attacker_split
-    request = store["request"].model_copy(update={"split": split})
-    output, parts = Path("attacks", split, *path.parts[2:]), [_store(plan, part) for part in store["parts"]]
-    return attacks.define_store(plan, output.as_posix(), request, store["model"], split, parts)
+def _store(plan: Plan, original: Path) -> Path:
+    """Define a training attack once more, on the attacker's images."""
+    job = plan.jobs[original]
+    split = plan.attacker_split
+    request = job["request"].model_copy(update={"split": split})
+    output = Path("attacks", split, *original.parts[2:])
+    parts = [_store(plan, part) for part in job["parts"]]
+    return attacks.define_store(plan, output.as_posix(), request, job["model"], split, parts)
 
 
 def _training(plan: Plan, original: Job) -> Job:
-    config, split = original["config"], plan.attacker_split
+    """Return a training job as the attacker repeats it. Another name gives it another seed."""
+    config = original["config"]
+    split = plan.attacker_split
     changes = {
         "name": f"twin of {config.name}",
         "images": plan.images(split),
         "init": [_twin(plan, start) for start in config.init],
         "stored_attacks": [
-            s.model_copy(update={"store": _store(plan, s.store)}) for s in config.stored_attacks
+            attack.model_copy(update={"store": _store(plan, attack.store)})
+            for attack in config.stored_attacks
         ],
     }
     cost = replace(original.cost, passes=original.cost.passes * plan.sizes[split] / plan.sizes["train"])
     return training_job(config.model_copy(update=changes), cost)
 
 
-def _twin(plan: Plan, model: Path) -> Path:
-    """The attacker has public models as they are. For a private start it takes the ancestor, if known."""
-    job, output = plan.jobs[model], f"twins/{model.as_posix()}"
-    if model.parts[0] == "models":
-        return model
-    if job.script == "fetch_model":
-        ready = plan.study.defenses[model.name] if model.parts[0] == "defenses" else None
-        ancestor = isinstance(ready, Pretrained) and ready.ancestor
-        return models.source(plan, ancestor) if ancestor else model
-    if job.script == "fit_head":
-        return plan.define(
-            output, replace(job, inputs={**job.inputs, "images": plan.images(plan.attacker_split)})
-        )
-    if job.script == "train":
-        return plan.define(output, _training(plan, job))
-    if job.script == "assemble":
-        members = [_twin(plan, member) for member in job["models"]]
-        return plan.define(output, replace(job, inputs={**job.inputs, "models": members}))
-    if job.script != "choose" or job["notes"]:
-        raise KeyProblem("twins", "a defense with 'rounds' or 'against: auto' has no fixed recipe to repeat.")
-    twins = {label: _training(plan, plan.jobs[candidate]) for label, candidate, _ in job["candidates"]}
+def _tuned_training(plan: Plan, model: Path) -> Job:
+    """Return the job that repeats whichever of a tuned model's candidates is chosen."""
+    candidates = plan.jobs[model]["candidates"]
+    twins = {candidate.label: _training(plan, plan.jobs[candidate.model]) for candidate in candidates}
     configs = {label: twin["config"] for label, twin in twins.items()}
-    cost = max((twin.cost for twin in twins.values()), key=lambda cost: cost.passes)
-    return plan.define(
-        output, Job("train_tuned_twin", {"original": model, "needed": configs}, {"configs": configs}, cost)
-    )
+    dearest = max(twins.values(), key=lambda twin: twin.cost.passes)
+    return Job("train_tuned_twin", {"original": model, "needed": configs}, {"configs": configs}, dearest.cost)
+
+
+def _ancestor_or_itself(plan: Plan, model: Path) -> Path:
+    """Return what the attacker has of a ready-made model: its ancestor if that is known, or else itself."""
+    if model.parts[0] == "defenses":
+        entry = plan.study.defenses[model.name]
+        if isinstance(entry, Pretrained) and entry.ancestor:
+            return plan.source(entry.ancestor)
+    return model
+
+
+def _twin(plan: Plan, model: Path) -> Path:
+    """Define the attacker's copy of a model, and of all that it is made from."""
+    if model.parts[0] == "models":  # The attacker has the sources as they are.
+        return model
+    job = plan.jobs[model]
+    if job.script == "fetch_model":
+        return _ancestor_or_itself(plan, model)
+    if job.script == "fit_head":
+        twin = replace(job, inputs={**job.inputs, "images": plan.images(plan.attacker_split)})
+    elif job.script == "train":
+        twin = _training(plan, job)
+    elif job.script == "assemble":
+        members = [_twin(plan, member) for member in job["models"]]
+        twin = replace(job, inputs={**job.inputs, "models": members})
+    elif job.script == "choose" and not job["notes"]:
+        twin = _tuned_training(plan, model)
+    else:
+        raise KeyProblem("twins", "a defense with 'rounds' or 'against: auto' has no fixed recipe to repeat.")
+    return plan.define(f"twins/{model.as_posix()}", twin)
 
 
 def cells(plan: Plan, name: str, facts: Facts) -> list[Cell]:
-    """The attacks on the test images from one defense's twin, unless a source is that twin already.
-
-    In an audit, a twin that starts from the ancestor needs no secret, so its attacks are transfer attacks.
-    """
-    original = models.defense(plan, name, "twins")
+    """Define the attacks on the test images from a defense's twin, unless a source is that twin already."""
+    original = plan.defense(name, "twins")
     if plan.spec(original):
         raise KeyProblem("twins", f"'{name}' is not trained here, so there is no recipe to repeat.")
     if name in facts.twin_sources:
         return []
     twin = _twin(plan, original)
     source = f"{name}-twin"
+    # In an audit, a twin that starts from the ancestor needs no secret, so it makes transfer attacks.
     is_public = facts.is_audited(name) and facts.ancestors.get(facts.root(name))
     found = []
     for attack in ATTACKS:

@@ -197,7 +197,6 @@ def facts_of(study: Study) -> Facts:
     own = {n: d for n, d in study.defenses.items() if isinstance(d, Pretrained) and _is_own(d)}
     origins = _origins(study, own)
     ready = [name for name, entry in study.defenses.items() if isinstance(entry, Pretrained)]
-    stages = {source.stage or 1 for source in study.sources.values()} | {a.stage or 1 for a in study.attacks}
     return Facts(
         title=study.title,
         paper=study.paper,
@@ -226,7 +225,7 @@ def facts_of(study: Study) -> Facts:
         twins=study.twins or [],
         twin_sources=dict(_twin_sources(study, origins)),
         fine_tuned=[name for name, source in study.sources.items() if _is_fine_tuned(source)],
-        staged=bool(study.escalate) or (study.search == "race" and len(stages) > 1),
+        staged=study.is_staged,
         source_words={name: _source_words(study, name) for name in study.sources}
         | dict.fromkeys(study.imported or (), "another tool")
         | {f"{name}-twin": f"a twin of {name}" for name in study.twins or ()},

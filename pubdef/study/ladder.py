@@ -16,14 +16,15 @@ FLOOR = 10.0
 
 FINALISTS = 3
 SCHEDULE = {50: (0.25, 8), 200: (0.06, FINALISTS), 800: (0.03, FINALISTS)}
-"""After so many images of a race, this share of the cells may go on, or this number if that is more.
-Fifty images cannot order cells that are five points apart."""
+"""For the images of each round of a race: the share of the cells that may go on, and their least number.
+The first round keeps many, because fifty images cannot order cells that are five points apart."""
 
 LEADERS = 2
-"""The ensembles that run on all images, and the attacks that get more steps."""
+"""How many ensembles run on all images, and how many attacks get more steps."""
 ENSEMBLE_LENGTH = 2
+"""The steps of an ensemble's first run, as a multiple of the study's `steps`."""
 FURTHER_LENGTHS = (3, 5, 15)
-"""In multiples of the study's `steps`: an ensemble's first run, and what each longer run adds."""
+"""The steps that each longer run adds, likewise."""
 
 
 class Attempt(Section):
@@ -41,14 +42,15 @@ class Attempt(Section):
 class Rung(Section):
     kind: Literal["cells", "ensembles", "finalists", "longer"]
     defenses: list[str]
-    """Those that climb it."""
+    """The defenses that climb it."""
     images: int | None = None
+    """It runs on the first so many test images, or else on all."""
     attempts: dict[str, list[Attempt]] = Field(default_factory=dict)
-    """For a defense, those that need no choice."""
+    """For each defense, the attempts that run whatever the scores below are."""
     kept: int = 0
-    """Of `finalists`: the most that go on from the rung below."""
+    """On a rung of `finalists`: the most attempts that go on from the rung below."""
     level: int = 0
-    """Of `longer`: which of the longer runs it is, from 1."""
+    """On a `longer` rung: which of the longer runs it is, from 1."""
 
 
 class Ladder(Section):
@@ -62,36 +64,42 @@ class Ladder(Section):
     """The attacks that an ensemble can run."""
     with_steps: list[str] = Field(default_factory=list)
     """The attacks that can go on for more steps."""
-    continues_heats: bool = False
-    """Whether an attack keeps the images of its last heat. Otherwise its store is that of a full grid."""
+    staged: bool = Field(False, validation_alias="continues_heats", serialization_alias="continues_heats")
+    """The study's `is_staged`. If so, an attack builds on its images from the round before. If not, it
+    starts afresh, so that its store is the same as in a whole grid."""
 
 
-class Heat(NamedTuple):
+class Round(NamedTuple):
     """One round of a race."""
 
     images: int
     kept: int
+    """The most cells that go on to the next."""
 
 
-def heats(images: int, cells: int, fewest: int | None = None) -> list[Heat]:
-    """The rounds of a race of so many cells. One runs only where it is much shorter than the whole.
+def race_rounds(images: int, cells: int, fewest: int | None = None) -> list[Round]:
+    """List the rounds of a race of so many cells over so many test images.
 
-    None has under `fewest` images, since it would drop an attack on a class that it has not seen.
+    A round runs only if it takes at most a third of the images. It also needs `fewest` of them, or it would
+    drop an attack on a class that it has not seen.
     """
     found = []
     for first, (share, least) in SCHEDULE.items():
         if 3 * first <= images and first >= (fewest or 0):
-            found.append(Heat(first, min(cells, max(least, round(share * cells)))))
+            kept = max(least, round(share * cells))
+            found.append(Round(first, min(cells, kept)))
     return found
 
 
-def raced(first: Rung, rounds: Sequence[Heat], controls: Mapping[str, list[Attempt]]) -> list[Rung]:
-    """The rung's attacks on a few images, and then the lowest on ever more. `controls` join on all images."""
-    rungs = [first]
-    for heat in rounds:
-        rungs[-1] = rungs[-1].model_copy(update={"images": heat.images})
-        rungs.append(Rung(kind="finalists", defenses=first.defenses, kept=heat.kept))
-    last = rungs[-1]
-    attempts = {name: [*last.attempts.get(name, ()), *controls.get(name, ())] for name in first.defenses}
-    rungs[-1] = last.model_copy(update={"attempts": attempts})
-    return rungs
+def raced(first: Rung, rounds: Sequence[Round], controls: Mapping[str, list[Attempt]]) -> list[Rung]:
+    """Turn a rung into a race: its attacks on a few images, and then the strongest on ever more.
+
+    Each defense's `controls` are not raced, and join on the last rung, which has all images.
+    """
+    rungs = []
+    rung = first
+    for each in rounds:
+        rungs.append(rung.model_copy(update={"images": each.images}))
+        rung = Rung(kind="finalists", defenses=first.defenses, kept=each.kept)
+    attempts = {name: [*rung.attempts.get(name, ()), *controls.get(name, ())] for name in first.defenses}
+    return [*rungs, rung.model_copy(update={"attempts": attempts})]

@@ -50,8 +50,13 @@ class Cell(Section):
     twin: bool | None = None
     """Whether the source is the scored model's twin."""
     check: Path | None = None
-    """Of a stand-in, whose cells are dropped if it failed to learn."""
+    """The accuracy check of a source that is trained here. Its cells are dropped if it failed to learn."""
     published: bool | None = None
     """Whether anyone can have its weights, so that it counts even against a model with the same ones."""
     passes: int | None = None
     """In a search, the gradient passes that it has spent on each image."""
+
+    @property
+    def is_transfer(self) -> bool:
+        """Whether it comes from public sources and keeps to the budget, and so can be a worst case."""
+        return self.public and self.bounded

@@ -270,5 +270,40 @@ class Study(Section):
                 found.setdefault(source.group, []).append(name)
         return found
 
+    def single_sources(self) -> list[str]:
+        """List the sources of `groups`, one group after another."""
+        return [name for names in self.groups().values() for name in names]
+
     def runs(self, source: str, attack: AttackSpec) -> bool:
+        """Whether both the source and the attack allow their cell."""
         return self.sources[source].allows(attack) and (attack.sources is None or source in attack.sources)
+
+    def pairs(self) -> list[tuple[str, AttackSpec]]:
+        """List the source and the attack of each cell of the grid."""
+        columns = self.columns
+        return [
+            (source, attack) for source in self.sources for attack in columns if self.runs(source, attack)
+        ]
+
+    def stage_of(self, source: str, attack: AttackSpec) -> int:
+        """Return the stage of the search in which a cell runs. Only a race has several."""
+        if self.search != "race":
+            return 1
+        stage = max(self.sources[source].stage or 1, attack.stage or 1)
+        if self.sweep:  # A model that stage 1 breaks may stand at a smaller budget, so stage 2 joins it.
+            return max(stage, 2)
+        return stage
+
+    @property
+    def is_staged(self) -> bool:
+        """Whether the search holds some attacks back, and leaves them out once a model is broken."""
+        if self.escalate:
+            return True
+        if self.search != "race":
+            return False
+        stages = {
+            self.stage_of(source, attack)
+            for source, attack in self.pairs()
+            if self.is_public(source) and self.contains(attack)
+        }
+        return len(stages) > 1

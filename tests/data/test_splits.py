@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pubdef.inputs.data.dataset import Part
 from pubdef.inputs.data.settings import DataSpec
 from pubdef.inputs.data.splits import fair_sample, interleave, select_splits
-from pubdef.study.ladder import heats
+from pubdef.study.ladder import race_rounds
 from pubdef_core.errors import PubDefError
 
 MIXED = np.random.default_rng(0).integers(10, size=1000)
@@ -95,9 +95,9 @@ def test_a_size_beyond_the_data_names_its_key(train, key, size):
 
 
 @pytest.mark.parametrize(
-    ("counts", "first_heat"), [([1080, 1080, 20, 20], 200), ([550] * 4, 50), ([1] * 2000 + [2] * 100, 50)]
+    ("counts", "first_round"), [([1080, 1080, 20, 20], 200), ([550] * 4, 50), ([1] * 2000 + [2] * 100, 50)]
 )
-def test_no_race_begins_before_it_has_met_the_rare_classes(counts, first_heat):
+def test_no_race_begins_before_it_has_met_the_rare_classes(counts, first_round):
     labels = np.repeat(np.arange(len(counts)), counts)
     fewest = fair_sample(labels[interleave(labels)])
-    assert heats(len(labels), 20, fewest)[0].images == first_heat
+    assert race_rounds(len(labels), 20, fewest)[0].images == first_round

@@ -8,7 +8,7 @@ import pytest
 from pubdef.inputs.data.settings import DatasetInfo
 from pubdef.plan.results import PAGE, make_plan
 from pubdef.study.climbing import Outcome, Progress, advance
-from pubdef.study.ladder import Heat, heats
+from pubdef.study.ladder import Round, race_rounds
 from pubdef.study.schema import Study
 
 OWN = {"method": "pretrained", "model": {"factory": "nets:build"}, "ancestor": "ancestor"}
@@ -48,7 +48,7 @@ def climbed(plan, accuracy, balanced=None):
                     rung=progress.rung,
                     accuracy=accuracy(name, attempt),
                     balanced=(balanced or accuracy)(name, attempt),
-                    threat="twin" if plan.search.attempts.cell(attempt).twin else "transfer",
+                    threat="twin" if "trained-twin" in attempt.sources else "transfer",
                 )
                 for attempt in own
             ]
@@ -59,9 +59,9 @@ def climbed(plan, accuracy, balanced=None):
 
 
 def test_the_schedule():
-    assert heats(1000, 144) == [Heat(50, 36), Heat(200, 9)]
-    assert heats(300, 20) == [Heat(50, 8)]
-    assert heats(149, 144) == []
+    assert race_rounds(1000, 144) == [Round(50, 36), Round(200, 9)]
+    assert race_rounds(300, 20) == [Round(50, 8)]
+    assert race_rounds(149, 144) == []
 
 
 def test_a_broken_model_meets_one_attack_on_a_few_images_and_then_on_all():
@@ -119,7 +119,7 @@ def test_the_verdict_on_a_model_comes_before_anything_is_trained_from_it():
     assert Path("models/other") not in needed and Path("defenses/hardened") in plan.needed_for([PAGE])
 
 
-def test_a_longer_run_goes_on_from_the_shorter_and_a_heat_is_not_attacked_twice():
+def test_a_longer_run_goes_on_from_the_shorter_and_a_round_is_not_attacked_twice():
     stores = planned().made_by("generate_attack")
     longest = next(job for path, job in stores.items() if path.name == "smooth-relu@250.zarr")
     (shorter,) = longest["parts"]
@@ -139,7 +139,9 @@ def test_a_twin_joins_the_public_sources_and_stays_apart_from_the_worst_case():
     attempts = climbed(plan, lambda _, attempt: 50 - 2 * attempt.level)["trained"]
     with_twin = [attempt for attempt in attempts if "trained-twin" in attempt.sources]
     assert any(len(attempt.sources) > 1 for attempt in with_twin) and any(a.level for a in with_twin)
-    assert all(plan.search.attempts.cell(attempt).twin for attempt in with_twin)
+    cells = plan.jobs[Path("predictions/test/trained.zarr")]["cells"]
+    assert any(cell.twin and "+" in cell.source for cell in cells)
+    assert all(bool(cell.twin) == ("trained-twin" in cell.source) for cell in cells)
     assert any(attempt.level for attempt in attempts if attempt not in with_twin)
 
 
@@ -175,10 +177,25 @@ def test_a_sweep_is_not_left_to_the_first_stage():
     assert ("small",) in {attempt.sources for attempt in attempts}
 
 
+@pytest.mark.parametrize(
+    ("keys", "staged"),
+    [
+        ({}, True),
+        ({"search": "all"}, False),
+        ({"sources": {"ancestor": SOURCES["ancestor"]}, "sweep": ["1/255"]}, False),
+        ({"sources": {"ancestor": SOURCES["other"]}}, False),
+    ],
+    ids=["three stages", "whole grid", "a sweep joins two stages", "every cell in stage 2"],
+)
+def test_the_report_calls_a_search_staged_only_if_it_holds_attacks_back(keys, staged):
+    plan = planned(escalate=None, **keys)
+    assert plan.jobs[PAGE]["facts"].staged == staged
+    assert (plan.search is not None) == staged
+
+
 def test_an_audit_stays_one_while_its_hardened_model_is_awaited():
-    facts = planned(
-        defenses={"mine": OWN, "hardened": {"method": "adversarial", "init": "mine"}}
-    ).search.facts
+    plan = planned(defenses={"mine": OWN, "hardened": {"method": "adversarial", "init": "mine"}})
+    facts = plan.jobs[PAGE]["facts"]
     assert facts.so_far(["mine"]).is_audit and facts.so_far(["mine"]).awaited == ["hardened"]
 
 

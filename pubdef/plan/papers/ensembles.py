@@ -14,7 +14,7 @@ KEY = "ablations.ensemble_attacks"
 
 
 def members(variants: Variants) -> dict[str, list[str]]:
-    """Ensemble n takes the nth source of each group. A group that runs out starts again."""
+    """List each ensemble's sources. Ensemble n has the nth of each group, and a short group starts again."""
     groups = variants.groups.values()
     if len(groups) < 2:
         raise Unavailable("it needs public sources of two groups or more. Give each source its `group`.")
@@ -25,18 +25,20 @@ def members(variants: Variants) -> dict[str, list[str]]:
 def _store(plan: Plan, name: str, model: Path, attack: AttackSpec) -> Path:
     parts = [_store(plan, name, model, plan.study.attack_named(part, KEY)) for part in attack.of]
     request = attacks.request_for(plan, "test", name, attack)
-    return attacks.define_store(
-        plan, f"attacks/ensembles/{name}/{attack.name}.zarr", request, model, "test", parts
-    )
+    output = f"attacks/ensembles/{name}/{attack.name}.zarr"
+    return attacks.define_store(plan, output, request, model, "test", parts)
 
 
 def cells(variants: Variants) -> list[Cell]:
-    """Each attack from every single source, and from each ensemble whose members all run it."""
-    plan, chosen = variants.plan, variants.attacks(variants.settings.ensemble_attacks, KEY)
-    ensembles, singles = members(variants), variants.cells_of(chosen)
-    single, found = {(cell.source, cell.attack): cell for cell in singles}, []
+    """Define each attack from every single source, and from each ensemble whose members all run it."""
+    plan = variants.plan
+    chosen = variants.attacks(variants.settings.ensemble_attacks, KEY)
+    ensembles = members(variants)
+    singles = variants.cells_of(chosen)
+    single = {(cell.source, cell.attack): cell for cell in singles}
+    found = []
     for name, sources in ensembles.items():
-        parts = [models.source(plan, source) for source in sources]
+        parts = [plan.source(source) for source in sources]
         model = models.assembled(plan, f"ensembles/{name}", parts, Policy(rule="mean-logits"))
         for attack in chosen:
             if all((source, attack.name) in single for source in sources):

@@ -5,9 +5,13 @@ from typing import Any, NamedTuple
 
 class Result(NamedTuple):
     renderer: str
-    """As "module:function" under `workflow_scripts/papers`."""
+    """The function that writes it, as "module:function" in the report's `papers` package."""
     arguments: dict[str, Any]
-    """That function's. Every relative path among them is an input."""
+    """That function's arguments. Every relative path among them is an input."""
+
+
+def result(renderer: str, **arguments: Any) -> Result:
+    return Result(renderer, arguments)
 
 
 class Unavailable(Exception):

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from pubdef.plan import attacks, models, results
+from pubdef.plan import attacks
+from pubdef.plan.game import game_cells, game_defenders
 from pubdef.plan.papers import ablations, ensembles
-from pubdef.plan.papers.result import Result, Unavailable
+from pubdef.plan.papers.result import Result, Unavailable, result
 from pubdef.plan.papers.variants import Variants
 from pubdef.plan.plan import Plan
 from pubdef.plan.queries import chosen_queries
+from pubdef.plan.scores import define_scores, final_scores
 from pubdef.study.ablations import Variant
 from pubdef.study.catalogue import published_rows
 from pubdef.study.defenses import (
@@ -21,166 +23,177 @@ from pubdef.study.defenses import (
     Strategy,
 )
 from pubdef.study.facts import facts_of
+from pubdef.study.requests import Cell
 
 Target = Callable[[Variants], Result]
 
 
-def _result(renderer: str, **arguments: Any) -> Result:
-    return Result(renderer, arguments)
+def _compared(variants: Variants, renderer: str, /, **arguments: Any) -> Result:
+    """Return a result whose renderer sets the published figures beside ours."""
+    return result(renderer, paper=variants.study.paper, **arguments)
 
 
-def _compared(v: Variants, renderer: str, **arguments: Any) -> Result:
-    """For a renderer that sets the published figures beside ours."""
-    return _result(renderer, paper=v.study.paper, **arguments)
+def _from_grid(variants: Variants, renderer: str, names: Iterable[str]) -> Result:
+    """Return a result that reads the default run's scores of these defenses."""
+    scores = {name: final_scores(name) for name in names}
+    return result(renderer, predictions=scores, facts=facts_of(variants.study))
 
 
-def _from_grid(v: Variants, renderer: str, names: Iterable[str]) -> Result:
-    return _result(renderer, predictions={n: results.final_scores(n) for n in names}, facts=facts_of(v.study))
+def _under_papers_attacks(variants: Variants, renderer: str, names: Iterable[str]) -> Result:
+    """Return a result that runs only the paper's own sources and attacks, since its figures count no others.
 
-
-def _under_papers_attacks(v: Variants, renderer: str, names: Iterable[str]) -> Result:
-    """On a paper's data, only its own sources and attacks are run, since its figures count no others.
-
-    A search already leaves out what it can, and has its own scores.
+    A study on other data takes the default run's scores. So does a search, which leaves out what it can.
     """
-    grid = attacks.grid(v.plan)
-    cells = [cell for cell in grid if cell.in_paper and cell.public and cell.bounded]
-    if not (v.study.paper and cells) or v.plan.search:
-        return _from_grid(v, renderer, names)
-    scored = {}
+    cells = [cell for cell in attacks.grid(variants.plan) if cell.in_paper and cell.is_transfer]
+    if not (variants.study.paper and cells) or variants.plan.search:
+        return _from_grid(variants, renderer, names)
+    scores = _scores_under(variants.plan, "paper", names, cells)
+    return result(renderer, predictions=scores, facts=facts_of(variants.study))
+
+
+def _scores_under(plan: Plan, folder: str, names: Iterable[str], cells: list[Cell]) -> dict[str, Path]:
+    """Define each defense's predictions on these cells."""
+    scores = {}
     for name in names:
-        model = models.defense(v.plan, name)
-        scored[name] = attacks.predictions(v.plan, f"predictions/paper/{name}.zarr", model, "test", cells)
-    return _result(renderer, predictions=scored, facts=facts_of(v.study))
+        output = f"predictions/{folder}/{name}.zarr"
+        scores[name] = define_scores(plan, output, plan.defense(name), "test", cells)
+    return scores
 
 
-def _table_1(v: Variants) -> Result:
-    """The paper's rows for this data set, and ready-made models. A study of no paper's data shows all."""
-    rows, names = published_rows("table-1", v.study.paper or ""), []
-    for name, entry in v.study.defenses.items():
+def _table_1(variants: Variants) -> Result:
+    """Show the paper's rows for this data set, and the user's own models. On other data, show all."""
+    rows = published_rows("table-1", variants.study.paper or "")
+    names = []
+    for name, entry in variants.study.defenses.items():
         method = dict(entry)["method"]
         if not rows or method in (*rows, "standard", "pretrained", "custom"):
             names.append(name)
-    return _under_papers_attacks(v, "defenses:table_1", names)
+    return _under_papers_attacks(variants, "defenses:table_1", names)
 
 
-def _table_2(v: Variants) -> Result:
-    return _from_grid(v, "defenses:table_2", [v.name])
+def _table_2(variants: Variants) -> Result:
+    return _from_grid(variants, "defenses:table_2", [variants.name])
 
 
-def _table_11(v: Variants) -> Result:
-    defenses, kinds = v.study.defenses, (EnsembleTraining, EnsembleAdversarial)
+def _table_11(variants: Variants) -> Result:
+    defenses = variants.study.defenses
+    kinds = (EnsembleTraining, EnsembleAdversarial)
     if not any(isinstance(entry, kinds) for entry in defenses.values()):
         raise Unavailable("it needs a TRS or DVERGE defense, such as `trs: {method: trs}`.")
     shown = (*kinds, Adversarial, PubDef, Pretrained)
     names = [name for name, entry in defenses.items() if isinstance(entry, shown)]
-    return _under_papers_attacks(v, "defenses:table_11", names)
+    return _under_papers_attacks(variants, "defenses:table_11", names)
 
 
-def _heat_map(v: Variants) -> Result:
-    if v.name and not any(cell.public and cell.bounded for cell in attacks.grid(v.plan)):
+def _heat_map(variants: Variants) -> Result:
+    name = variants.name
+    if not any(cell.is_transfer for cell in attacks.grid(variants.plan)):
         raise Unavailable("it needs an attack within epsilon from a public source.")
-    return _result("heat_maps:grid", defense=v.name, predictions=results.final_scores(v.name))
+    return result("heat_maps:grid", defense=name, predictions=final_scores(name))
 
 
-def _white_box(v: Variants) -> Result:
-    scored = {}
-    for name in v.study.defenses:
-        if v.plan.answers_only(model := models.defense(v.plan, name)):
-            continue
-        cell = attacks.white_box(v.plan, name, model)
-        scored[name] = attacks.predictions(
-            v.plan, f"predictions/white-box/{name}.zarr", model, "test", [cell]
-        )
-    return _compared(v, "defenses:white_box", predictions=scored)
+def _white_box(variants: Variants) -> Result:
+    scores = {}
+    for name in variants.study.defenses:
+        model = variants.plan.defense(name)
+        if not variants.plan.answers_only(model):
+            cell = attacks.white_box(variants.plan, name, model)
+            scores |= _scores_under(variants.plan, "white-box", [name], [cell])
+    return _compared(variants, "defenses:white_box", predictions=scores)
 
 
-def _ensemble_attacks(v: Variants) -> Result:
+def _ensemble_attacks(variants: Variants) -> Result:
     try:
-        names = [v.name]
+        names = [variants.name]
     except Unavailable:  # An audit has no PubDef defense, and its own are as open to these attacks.
-        names = list(v.study.defenses)
-    cells, plan = ensembles.cells(v), v.plan
-    scored = {
-        name: attacks.predictions(
-            plan, f"predictions/ensembles/{name}.zarr", models.defense(plan, name), "test", cells
-        )
-        for name in names
-    }
-    return _compared(v, "defenses:ensembles", predictions=scored, members=ensembles.members(v))
+        names = list(variants.study.defenses)
+    scores = _scores_under(variants.plan, "ensembles", names, ensembles.cells(variants))
+    return _compared(variants, "defenses:ensembles", predictions=scores, members=ensembles.members(variants))
 
 
-def _defenders(v: Variants) -> dict[str, Path]:
-    if not v.study.game:
+def _defenders(variants: Variants) -> dict[str, Path]:
+    if not variants.study.game:
         raise Unavailable("it needs the simple game. List the attacker's strategies under `game`.")
-    return results.game_defenders(v.plan)
+    return game_defenders(variants.plan)
 
 
-def _figure_2(v: Variants) -> Result:
-    return _compared(v, "game:payoff", defenders=_defenders(v))
+def _figure_2(variants: Variants) -> Result:
+    return _compared(variants, "game:payoff", defenders=_defenders(variants))
 
 
-def _uniform_mix(v: Variants) -> Result:
-    defenders = _defenders(v)
-    assert v.study.game is not None
+def _uniform_mix(variants: Variants) -> Result:
+    defenders = _defenders(variants)
+    assert variants.study.game is not None
     against = [Strategy.model_validate(strategy) for strategy in defenders]
-    model = v.model(v.study.game.defender, {"against": against}, "game.defender")
-    scores = attacks.predictions(
-        v.plan, "predictions/uniform-mix.zarr", model, "test", results.game_cells(v.plan)
+    model = variants.model(variants.study.game.defender, {"against": against}, "game.defender")
+    scores = define_scores(
+        variants.plan, "predictions/uniform-mix.zarr", model, "test", game_cells(variants.plan)
     )
-    return _compared(v, "game:uniform_mix", defenders=defenders, uniform=scores)
+    return _compared(variants, "game:uniform_mix", defenders=defenders, uniform=scores)
 
 
 def _square(table: str, *, noisy: bool) -> Target:
-    def target(v: Variants) -> Result:
-        if not (found := chosen_queries(v.plan, square=True, noisy=noisy)):
+    def target(variants: Variants) -> Result:
+        found = chosen_queries(variants.plan, square=True, noisy=noisy)
+        if not found:
             raise Unavailable("it needs `queries.square`, an ℓ∞ study, and a defense that is no function.")
-        return _compared(v, "defenses:square", results=found, table=table)
+        return _compared(variants, "defenses:square", results=found, table=table)
 
     return target
 
 
-def _table_13(v: Variants) -> Result:
-    if not (found := chosen_queries(v.plan, square=False)):
+def _table_13(variants: Variants) -> Result:
+    found = chosen_queries(variants.plan, square=False)
+    if not found:
         raise Unavailable("`queries.hard_label` names no attack.")
-    return _compared(v, "defenses:hard_label", results=found)
+    return _compared(variants, "defenses:hard_label", results=found)
 
 
-def _perturbations(v: Variants) -> dict[str, Any]:
-    if len(cells := v.cells_of(v.attacks(None, "attacks"))) < 2:
+def _perturbations(variants: Variants) -> dict[str, Any]:
+    cells = variants.cells_of(variants.attacks(None, "attacks"))
+    if len(cells) < 2:
         raise Unavailable("it needs two transfer attacks or more to compare.")
-    return {"images": v.plan.images("test"), "cells": cells}
+    return {"images": variants.plan.images("test"), "cells": cells}
 
 
-def _figure_5(v: Variants) -> Result:
-    return _compared(v, "subspace:cosines", **_perturbations(v))
+def _figure_5(variants: Variants) -> Result:
+    return _compared(variants, "subspace:cosines", **_perturbations(variants))
 
 
-def _figure_15(v: Variants) -> Result:
-    return _result("subspace:components", **_perturbations(v), count=v.settings.pca_images, seed=v.study.seed)
+def _figure_15(variants: Variants) -> Result:
+    return result(
+        "subspace:components",
+        **_perturbations(variants),
+        count=variants.settings.pca_images,
+        seed=variants.study.seed,
+    )
 
 
-def _table_8(v: Variants) -> Result:
+def _table_8(variants: Variants) -> Result:
     automatic = {
-        name: models.defense(v.plan, name)
-        for name, entry in v.study.defenses.items()
+        name: variants.plan.defense(name)
+        for name, entry in variants.study.defenses.items()
         if isinstance(entry, PubDef) and entry.against == "auto"
     }
-    return _compared(v, "ablations:selections", variants=ablations.random_selections(v), automatic=automatic)
+    return _compared(
+        variants, "ablations:selections", variants=ablations.random_selections(variants), automatic=automatic
+    )
 
 
-def _copies(v: Variants) -> Result:
-    return _compared(v, "ablations:copies", variants=ablations.copies(v))
+def _copies(variants: Variants) -> Result:
+    return _compared(variants, "ablations:copies", variants=ablations.copies(variants))
 
 
 def _ablation(rows: Callable[[Variants], list[Variant]], renderer: str, **arguments: str) -> Target:
-    """With a `table`, its published figures go beside ours."""
+    """Make the target of an ablation. With a `table`, its published figures go beside ours."""
     if "table" in arguments:
-        return lambda v: _compared(v, renderer, variants=rows(v), **arguments)
-    return lambda v: _result(renderer, variants=rows(v), **arguments)
+        return lambda variants: _compared(variants, renderer, variants=rows(variants), **arguments)
+    return lambda variants: result(renderer, variants=rows(variants), **arguments)
 
 
-_TABLE, _MAP, _CURVE = "ablations:accuracies", "heat_maps:by_attacker", "ablations:source_counts"
+_TABLE = "ablations:accuracies"
+_MAP = "heat_maps:by_attacker"
+_CURVE = "ablations:source_counts"
 TARGETS: dict[str, Target] = {
     "table_1": _table_1,
     "table_2": _table_2,
@@ -213,12 +226,12 @@ TARGETS: dict[str, Target] = {
 
 
 def sitawarin_results(plan: Plan) -> dict[str, Result | Unavailable]:
+    """Define each target's jobs, or give the reason why the study cannot make it."""
     variants = Variants(plan)
-
-    def attempt(target: Target) -> Result | Unavailable:
+    found: dict[str, Result | Unavailable] = {}
+    for name, target in TARGETS.items():
         try:
-            return target(variants)
+            found[name] = target(variants)
         except Unavailable as reason:
-            return reason
-
-    return {name: attempt(target) for name, target in TARGETS.items()}
+            found[name] = reason
+    return found

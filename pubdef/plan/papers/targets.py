@@ -20,18 +20,21 @@ class Papers:
     """Adds the papers' own jobs to a plan."""
 
     def __init__(self, plan: Plan) -> None:
-        found = sitawarin_results(plan) | zhou_results(plan)
-        self.results = {name: entry for name, entry in found.items() if isinstance(entry, Result)}
-        self.unavailable = {
-            name: str(entry) for name, entry in found.items() if isinstance(entry, Unavailable)
-        }
-        for name, (renderer, arguments) in self.results.items():
-            settings = {"renderer": renderer, "arguments": arguments}
-            plan.jobs[Path("paper", name)] = Job("paper_result", {"shown": arguments}, settings)
+        self.results: dict[str, Result] = {}
+        self.unavailable: dict[str, str] = {}
+        """For each target that the study cannot make, the reason."""
+        for name, entry in (sitawarin_results(plan) | zhou_results(plan)).items():
+            if isinstance(entry, Unavailable):
+                self.unavailable[name] = str(entry)
+                continue
+            self.results[name] = entry
+            settings = {"renderer": entry.renderer, "arguments": entry.arguments}
+            plan.jobs[Path("paper", name)] = Job("paper_result", {"shown": entry.arguments}, settings)
         if plan.study.leaks is None:
             self.unavailable["zhou"] = self.unavailable[ZHOU[0]]
 
     def folders(self, target: str) -> list[Path]:
+        """List the outputs of a target, or say why the study cannot make it."""
         if target in self.unavailable:
             raise PubDefError(f"{target}: {self.unavailable[target]}")
         return [Path("paper", name) for name in GROUPS.get(target, [target]) if name in self.results]

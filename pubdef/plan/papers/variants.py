@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from pubdef.inputs.models.settings import ModelSpec
-from pubdef.plan import attacks, models, results, training
+from pubdef.plan import attacks, training, tuning
+from pubdef.plan.game import game_defenders
 from pubdef.plan.papers.result import Unavailable
 from pubdef.plan.plan import Plan
+from pubdef.plan.scores import define_scores
 from pubdef.study.ablations import Variant
 from pubdef.study.defenses import PubDef, Strategy
 from pubdef.study.identity import identity, resolved
@@ -19,50 +21,69 @@ from pubdef_core.validation import KeyProblem
 
 
 def _untuned(recipe: PubDef, changes: dict[str, Any]) -> dict[str, Any]:
-    """A key that an ablation sets is no longer tuned."""
-    return {"tune": {key: values for key, values in recipe.tune.items() if key not in changes}} | changes
+    """Add to `changes` a `tune` that lacks their keys. A key that an ablation sets is no longer tuned."""
+    tune = {key: values for key, values in recipe.tune.items() if key not in changes}
+    return {"tune": tune, **changes}
+
+
+def _fingerprint(recipe: PubDef) -> str:
+    if isinstance(recipe.init, ModelSpec):  # A file of weights counts by its content, and not by its place.
+        return digest(resolved(identity(recipe)))[:12]
+    return digest(recipe.settings())[:12]
 
 
 class Variants:
+    """Defines the variants of one defense, the base. It raises `Unavailable` if the study has no base."""
+
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.study, self.settings = plan, plan.study, plan.study.ablations
+        self.plan = plan
+        self.study = plan.study
+        self.settings = plan.study.ablations
         self.groups: dict[str, list[str]] = dict(self.study.groups().items())
-        self.public = [name for names in self.groups.values() for name in names]
+        self.public = self.study.single_sources()
         self._variants: dict[object, Variant] = {}
 
-    @cached_property
-    def name(self) -> str:
-        """The defense that is varied."""
+    def require_defense(self) -> str:
+        """Return the name of the defense to vary, or say why the study has none."""
         names = [name for name, entry in self.study.defenses.items() if isinstance(entry, PubDef)]
-        if named := self.settings.defense:
+        named = self.settings.defense
+        if named:
             self.study.require("defenses", named, "ablations.defense")
             if named not in names:
-                raise KeyProblem(
-                    "ablations.defense", f"'{named}' is not a 'pubdef' or 'pubdef-hardened' defense."
-                )
+                problem = f"'{named}' is not a 'pubdef' or 'pubdef-hardened' defense."
+                raise KeyProblem("ablations.defense", problem)
             return named
-        if not self.plan.dataset.sizes["train"]:
+        if not self.plan.sizes["train"]:
             raise Unavailable("it needs a PubDef defense, and the data has no training images to make one.")
         if not names:
             raise Unavailable("it needs a PubDef defense. Add `pubdef: {method: pubdef}` under `defenses`.")
-        return "pubdef" if "pubdef" in names else names[0]
+        if "pubdef" in names:
+            return "pubdef"
+        return names[0]
+
+    @cached_property
+    def name(self) -> str:
+        """The name of the defense that is varied."""
+        return self.require_defense()
 
     @cached_property
     def base(self) -> PubDef:
+        """That defense's recipe, with the ablations' `overrides`."""
         recipe = self.study.defenses[self.name]
         assert isinstance(recipe, PubDef)
         try:
             recipe = recipe.updated(_untuned(recipe, self.settings.overrides))
         except KeyProblem as error:
             raise KeyProblem(f"ablations.overrides.{error.key}".strip("."), error.problem) from None
-        self.plan.size.add_models("ablations.overrides", recipe, bool(self.settings.overrides))
+        self.plan.job_count.add_models("ablations.overrides", recipe, bool(self.settings.overrides))
         return recipe
 
     @cached_property
     def key(self) -> str:
         """The place in the study that messages name. It also lets `init` mean a source of the same name."""
-        own = not self.settings.overrides or self.base.init == self.name
-        return f"defenses.{self.name}" if own else "ablations.overrides"
+        if self.settings.overrides and self.base.init != self.name:
+            return "ablations.overrides"
+        return f"defenses.{self.name}"
 
     @cached_property
     def chosen(self) -> list[Strategy]:
@@ -75,75 +96,93 @@ class Variants:
         return sorted(self.groups[group], key=lambda name: name not in used)
 
     def attacks(self, names: Sequence[str] | None, key: str) -> list[AttackSpec]:
+        """Look up the named attacks. With no names, take the paper's among the study's, or else all."""
         if names:
             return [self.study.attack_named(name, key) for name in dict.fromkeys(names)]
         return [attack for attack in self.study.attacks if attack.in_paper] or self.study.attacks
 
     def cells_of(self, chosen: Sequence[AttackSpec]) -> list[Cell]:
-        pairs = ((source, attack) for source in self.public for attack in chosen)
-        cells = [attacks.cell(self.plan, "test", *pair) for pair in pairs if self.study.runs(*pair)]
-        if not (bounded := [cell for cell in cells if cell.bounded]):
+        """Define these attacks from every public source, and return the cells within the budget."""
+        cells = [
+            attacks.cell(self.plan, "test", source, attack)
+            for source in self.public
+            for attack in chosen
+            if self.study.runs(source, attack)
+        ]
+        bounded = [cell for cell in cells if cell.bounded]
+        if not bounded:
             raise Unavailable("it needs an attack within epsilon from a public source.")
         return bounded
 
     @cached_property
     def cells(self) -> list[Cell]:
+        """The cells that every variant is scored on."""
         return self.cells_of(self.attacks(self.settings.attacks, "ablations.attacks"))
 
-    def _canonical(self, recipe: PubDef) -> tuple[str, PubDef]:
-        """One spelling for recipes that train alike, and its fingerprint."""
-        only = recipe.attacks[0] if len(recipe.attacks) == 1 else None
-        against = [
-            strategy.model_copy(update={"attack": None}) if only and strategy.attack == only else strategy
-            for strategy in training.opponents(self.plan, recipe, "ablations")
-        ]
-        spelling = {
-            "against": sorted(against, key=lambda strategy: (strategy.source, strategy.attack or "")),
-            "k": recipe.k if recipe.loss == "top-k" or "loss" in recipe.tune else 1,
-            "copies": None if recipe.copies == self.study.training_attacks.copies else recipe.copies,
-        }
-        recipe = recipe.model_copy(update=spelling)
-        # A file of weights counts by its content, and not by where it lies.
-        named = resolved(identity(recipe)) if isinstance(recipe.init, ModelSpec) else recipe.settings()
-        return digest(named)[:12], recipe
+    def _canonical(self, recipe: PubDef) -> PubDef:
+        """Respell a recipe, so that recipes which train alike are equal."""
+        against = []
+        for strategy in training.opponents(self.plan, recipe, "ablations"):
+            if recipe.attacks == [strategy.attack]:
+                strategy = strategy.model_copy(update={"attack": None})
+            against.append(strategy)
+        against.sort(key=lambda strategy: (strategy.source, strategy.attack or ""))
+        spelling: dict[str, Any] = {"against": against}
+        if recipe.loss != "top-k" and "loss" not in recipe.tune:
+            spelling["k"] = 1
+        if recipe.copies == self.study.training_attacks.copies:
+            spelling["copies"] = None
+        return recipe.model_copy(update=spelling)
 
     @cached_property
     def _models(self) -> dict[str, Path]:
-        """By fingerprint, starting with what the default run trains anyway."""
+        """Each recipe's model, by fingerprint. It starts with those that the default run trains anyway."""
         known: list[tuple[PubDef, Path]] = []
-        if game := self.study.game:
-            for strategy, scores in results.game_defenders(self.plan).items():
+        game = self.study.game
+        if game:
+            for strategy, scores in game_defenders(self.plan).items():
                 model = self.plan.jobs[scores]["model"]
                 known.append((game.defender.updated({"against": [strategy]}), model))
         for name, entry in self.study.defenses.items():
             if isinstance(entry, PubDef) and entry.against != "auto" and "against" not in entry.tune:
-                known.append((entry, models.defense(self.plan, name)))
-        return {self._canonical(recipe)[0]: model for recipe, model in known}
+                known.append((entry, self.plan.defense(name)))
+        return {_fingerprint(self._canonical(recipe)): model for recipe, model in known}
 
     def model(self, recipe: PubDef, changes: dict[str, Any], key: str) -> Path:
-        """`changes` hold valid values, and name `against`."""
-        name, recipe = self._canonical(recipe.model_copy(update=_untuned(recipe, changes)))
+        """Return the model of a changed recipe, and define it if it is new. `changes` are not validated."""
+        recipe = self._canonical(recipe.model_copy(update=_untuned(recipe, changes)))
+        name = _fingerprint(recipe)
         if name not in self._models:
-            self._models[name] = training.trained(
+            self._models[name] = tuning.trained(
                 self.plan, f"ablations/{name}", f"ablation {name}", recipe, key
             )
         return self._models[name]
 
     def scored(self, model: Path) -> Path:
         output = f"predictions/ablations/{model.as_posix().removeprefix('ablations/')}.zarr"
-        return attacks.predictions(self.plan, output, model, "test", self.cells)
+        return define_scores(self.plan, output, model, "test", self.cells)
 
     def variant(self, row: str, sources: Sequence[str] | None = None, **changes: Any) -> Variant:
-        """The base with other `sources`, or other keys. A source that it uses keeps its attack and weight."""
-        key = None if sources is None else frozenset(sources), frozenset(changes.items())
+        """Define the base with other `sources` or other keys, as one row of an ablation."""
+        source_set = None if sources is None else frozenset(sources)
+        key = (source_set, frozenset(changes.items()))
         if key not in self._variants:
             self._variants[key] = self._variant(row, sources, changes)
         return self._variants[key].model_copy(update={"row": row})
 
+    def _against(self, sources: Sequence[str] | None) -> list[Strategy]:
+        """List a variant's strategies. A source that the base uses keeps its attack and weight."""
+        if sources is None:
+            return list(self.chosen)
+        against = []
+        for source in self.study.sources:
+            if source in sources:
+                in_base = [strategy for strategy in self.chosen if strategy.source == source]
+                against += in_base or [Strategy(source=source)]
+        return against
+
     def _variant(self, row: str, sources: Sequence[str] | None, changes: dict[str, Any]) -> Variant:
-        against = list(self.chosen) if sources is None else []
-        for source in (name for name in self.study.sources if name in (sources or ())):
-            against += [s for s in self.chosen if s.source == source] or [Strategy(source=source)]
+        against = self._against(sources)
         model = self.model(self.base, changes | {"against": against}, self.key)
         names = list(dict.fromkeys(strategy.source for strategy in against))
         groups = [self.study.sources[name].group for name in names]
@@ -151,4 +190,5 @@ class Variants:
 
     @cached_property
     def reference(self) -> Variant:
+        """The base itself, which the other variants are compared with."""
         return self.variant("pubdef")

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from pubdef.plan import attacks, models
-from pubdef.plan.papers.result import Result, Unavailable
+from pubdef.plan.papers.result import Result, Unavailable, result
 from pubdef.plan.plan import Plan
+from pubdef.plan.scores import define_scores
 from pubdef.study.leaks import Leaks
 from pubdef.study.requests import Cell
 from pubdef_core.attacks.settings import AttackSpec
@@ -28,27 +29,30 @@ TARGETS = (
 REPEATS = 10
 
 
-def _result(renderer: str, **arguments: Any) -> Result:
-    return Result(renderer, arguments)
-
-
 class Experiments:
+    """Defines the jobs of each experiment. In repeat r the attacker holds member r of the pool."""
+
     def __init__(self, plan: Plan, leaks: Leaks) -> None:
-        self.plan, self.leaks = plan, leaks
+        self.plan = plan
+        self.leaks = leaks
         self.members = self._pool(leaks.pool, "leaks.pool")
-        self.retrained = self._pool(leaks.retrained, "leaks.retrained") if leaks.retrained else []
+        self.retrained: list[Path] = []
+        if leaks.retrained:
+            self.retrained = self._pool(leaks.retrained, "leaks.retrained")
         self.sizes = leaks.sizes or [len(self.members)]
         for key, size in (("sizes", self.sizes[-1]), ("ensemble_size", leaks.ensemble_size or 0)):
             if size > len(self.members):
                 raise KeyProblem(f"leaks.{key}", f"'{leaks.pool}' has only {len(self.members)} members.")
-        smallest = min(self.sizes[0], len(self.retrained) or self.sizes[0])
+
+        smallest = self.sizes[0]
+        if self.retrained:
+            smallest = min(smallest, len(self.retrained))
         self.repeats = leaks.repeats or min(REPEATS, smallest)
         if self.repeats > smallest:
-            raise KeyProblem(
-                "leaks.repeats", f"each repeat leaks another member, and the smallest pool has {smallest}."
-            )
+            problem = f"each repeat leaks another member, and the smallest pool has {smallest}."
+            raise KeyProblem("leaks.repeats", problem)
         columns = len(leaks.confidences) + len(leaks.epsilons or ()) + len(leaks.noise_levels)
-        plan.size.add("leaks", 3 * len(AIMS) * self.repeats * columns)
+        plan.job_count.add("leaks", 3 * len(AIMS) * self.repeats * columns)
 
     def _pool(self, name: str, key: str) -> list[Path]:
         members = models.pool_members(self.plan, name, key)
@@ -57,26 +61,30 @@ class Experiments:
         return members
 
     def columns(self, norm: str, aim: str) -> list[AttackSpec]:
-        """A table's attacks, named after their columns."""
-        leaks, options = self.leaks, {"target": "random" if aim == "targeted" else None}
-        entries: list[dict[str, Any]]
+        """List a table's attacks, named after their columns."""
+        leaks = self.leaks
+        shared: dict[str, Any] = {"target": "random" if aim == "targeted" else None}
         if norm == "l2":
-            fixed = {"method": "cw", **leaks.cw.model_dump()}
-            entries = [fixed | {"name": f"confidence-{k:g}", "confidence": k} for k in leaks.confidences]
+            shared |= {"method": "cw", **leaks.cw.model_dump()}
+            entries = [{"name": f"confidence-{k:g}", "confidence": k} for k in leaks.confidences]
         else:
-            fixed = {"method": "pgd", "steps": leaks.pgd_steps}
+            shared |= {"method": "pgd", "steps": leaks.pgd_steps}
             epsilons = [self.plan.study.epsilon] if leaks.epsilons is None else leaks.epsilons
-            entries = [fixed | {"name": f"epsilon-{e:g}", "epsilon": e} for e in epsilons]
-        return [AttackSpec.model_validate(entry | options) for entry in entries]
+            entries = [{"name": f"epsilon-{epsilon:g}", "epsilon": epsilon} for epsilon in epsilons]
+        return [AttackSpec.model_validate(shared | entry) for entry in entries]
 
     def _assembled(self, name: str, members: Sequence[Path], policy: Policy) -> Path:
         return models.assembled(self.plan, f"parts/leaks/{name}", list(members), policy)
 
     def _random(self, name: str, members: Sequence[Path], noise: float = 0.0) -> Path:
-        name = f"{name}-{len(members)}" + (f"-noise-{noise:g}" if noise else "")
+        """Define a pool in which one random member answers each query."""
+        name = f"{name}-{len(members)}"
+        if noise:
+            name += f"-noise-{noise:g}"
         return self._assembled(name, members, Policy(rule="random", weight_noise=noise))
 
     def _attack(self, table: str, held: str, model: Path, columns: list[AttackSpec]) -> list[Cell]:
+        """Define a table's attacks from the `model` that the attacker holds, which is named `held`."""
         cells = []
         for attack in columns:
             request = attacks.request_for(self.plan, "test", held, attack, limit=self.leaks.images)
@@ -89,17 +97,20 @@ class Experiments:
     def _each_leaked(
         self, table: str, word: str, held: Sequence[Path], columns: list[AttackSpec]
     ) -> list[list[Cell]]:
-        """Cells by repeat and by column."""
+        """Define those attacks for each repeat. Return the cells by repeat and by column."""
         return [self._attack(table, f"{word}-{r}", held[r], columns) for r in range(self.repeats)]
 
     def _score(self, table: str, model: Path, cells: Sequence[list[Cell]], *, whole: bool = False) -> Path:
         output = f"predictions/leaked/{table}/{model.name}.zarr"
-        flat, limit = [cell for row in cells for cell in row], None if whole else self.leaks.images
-        return attacks.predictions(self.plan, output, model, "test", flat, limit)
+        flat = [cell for row in cells for cell in row]
+        limit = None if whole else self.leaks.images
+        return define_scores(self.plan, output, model, "test", flat, limit)
 
     def table(self, norm: str, aim: str) -> Result:
-        """One of Tables 3 to 14."""
-        table, columns, noise = f"{norm}-{aim}", self.columns(norm, aim), self.leaks.weight_noise
+        """Define one of Tables 3 to 14."""
+        table = f"{norm}-{aim}"
+        columns = self.columns(norm, aim)
+        noise = self.leaks.weight_noise
         members = self.members[: self.sizes[-1]]
         leaked = self._each_leaked(table, "member", members, columns)
         policy = Policy(rule="vote", draw=len(members), weight_noise=noise)
@@ -121,7 +132,7 @@ class Experiments:
         if self.retrained:
             theirs = self._each_leaked(table, "retrained", self.retrained, columns)
             scores["retrained"] = self._score(table, self._random("retrained", self.retrained), theirs)
-        return _result(
+        return result(
             "zhou:leaked_member",
             norm=norm,
             aim=aim,
@@ -131,13 +142,13 @@ class Experiments:
         )
 
     def noise(self) -> Result:
-        """Table 2, on all the test images."""
+        """Define Table 2: the clean accuracy under weight noise, on all the test images."""
         members = self.members[: self.repeats]
         scores = {
             f"{level:g}": self._score("clean", self._random("pool", members, level), [], whole=True)
             for level in (0.0, *self.leaks.all_noise_levels)
         }
-        return _result(
+        return result(
             "zhou:weight_noise",
             scores=scores,
             usual=f"{self.leaks.weight_noise:g}",
@@ -145,13 +156,14 @@ class Experiments:
         )
 
     def _sub_ensemble(self, repeat: int, size: int) -> Path:
-        # Only `random()` is promised to give the same stream in every release of Python.
+        # Only `random()` is promised to give the same numbers in every release of Python.
         rng = random.Random(derive_seed(self.plan.study.seed, "sub-ensemble", repeat))
-        chosen = sorted(sorted(range(len(self.members)), key=lambda _: rng.random())[:size])
-        return self._assembled(f"ensemble-{repeat}", [self.members[n] for n in chosen], Policy(rule="vote"))
+        shuffled = sorted(range(len(self.members)), key=lambda _: rng.random())
+        members = [self.members[number] for number in sorted(shuffled[:size])]
+        return self._assembled(f"ensemble-{repeat}", members, Policy(rule="vote"))
 
     def ensembles(self, size: int) -> Result:
-        """Figures 14 to 17."""
+        """Define Figures 14 to 17, in which the attacker holds a sub-ensemble of `size` members."""
         held = [self._sub_ensemble(r, size) for r in range(self.repeats)]
         drawn = {
             f"{level:g}": self._assembled(
@@ -163,32 +175,34 @@ class Experiments:
         }
         scores = {}
         for aim in AIMS:
-            table, columns = f"l2-{aim}", self.columns("l2", aim)
-            cells = self._each_leaked(table, "ensemble", held, columns)
+            table = f"l2-{aim}"
+            cells = self._each_leaked(table, "ensemble", held, self.columns("l2", aim))
             scores[aim] = {
                 "single": Path(f"predictions/leaked/{table}/pool-{self.sizes[-1]}.zarr"),
                 "held": [self._score(table, model, [row]) for model, row in zip(held, cells, strict=True)],
                 "drawn": {level: self._score(table, model, cells) for level, model in drawn.items()},
             }
-        return _result("zhou:sub_ensembles", scores=scores)
+        return result("zhou:sub_ensembles", scores=scores)
 
 
 def zhou_results(plan: Plan) -> dict[str, Result | Unavailable]:
-    if (leaks := plan.study.leaks) is None:
+    """Define each target's jobs, or give the reason why the study cannot make it."""
+    leaks = plan.study.leaks
+    if leaks is None:
         reason = "the study has no 'leaks' section to name a pool. The ready study mnist-pool has one."
         return dict.fromkeys(TARGETS, Unavailable(reason))
     experiments = Experiments(plan, leaks)
-    found: dict[str, Result | Unavailable] = {
-        f"zhou_{norm}_{aim}": Unavailable(f"'leaks.{key}' is empty.")
-        if getattr(leaks, key) == []
-        else experiments.table(norm, aim)
-        for norm, key in NORMS.items()
-        for aim in AIMS
-    }
-    found |= {
-        "zhou_noise": experiments.noise(),
-        "zhou_spread": _result("zhou_spread:spread", members=experiments.members),
-    }
+    found: dict[str, Result | Unavailable] = {}
+    for norm, key in NORMS.items():
+        for aim in AIMS:
+            if getattr(leaks, key) == []:
+                found[f"zhou_{norm}_{aim}"] = Unavailable(f"'leaks.{key}' is empty.")
+            else:
+                found[f"zhou_{norm}_{aim}"] = experiments.table(norm, aim)
+    found["zhou_noise"] = experiments.noise()
+    found["zhou_spread"] = result("zhou_spread:spread", members=experiments.members)
     if leaks.ensemble_size and leaks.confidences:
-        return found | {"zhou_ensembles": experiments.ensembles(leaks.ensemble_size)}
-    return found | {"zhou_ensembles": Unavailable("it needs 'leaks.ensemble_size' and 'leaks.confidences'.")}
+        found["zhou_ensembles"] = experiments.ensembles(leaks.ensemble_size)
+    else:
+        found["zhou_ensembles"] = Unavailable("it needs 'leaks.ensemble_size' and 'leaks.confidences'.")
+    return found
