@@ -1,30 +1,28 @@
 """What a run needs that no job makes: the user's files, and optional packages."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
-from pubdef.inputs.models.extras import require_packages
+from pubdef.inputs.models.extras import MissingPackageError, require_packages
 from pubdef.plan.plan import Plan
 from pubdef_core.attacks.settings import require_autoattack
 from pubdef_core.errors import PubDefError
 
 
 def unmet_needs(plan: Plan, results: Path | None = None) -> list[str]:
-    """A sentence for each. A model that is stored in `results` needs no download."""
-    checks: list[Callable[[], None]] = []
+    """Return a sentence for each need that is not met. A model that `results` holds needs no package."""
+    by_command: dict[str, str] = {}  # One command may install what a dozen models lack.
     for path, job in plan.made_by("fetch_model").items():
         if results is None or not (results / path).exists():
-            checks.append(partial(require_packages, [job["spec"]]))
-    attacks = (job["request"].attack for job in plan.made_by("generate_attack").values())
-    if any(attack.method == "autoattack" for attack in attacks):
-        checks.append(require_autoattack)
+            try:
+                require_packages([job["spec"]])
+            except MissingPackageError as error:
+                by_command.setdefault(error.command, str(error))
+    needs = [*dict.fromkeys(plan.missing), *by_command.values()]
 
-    by_remedy: dict[str, str] = {}
-    for check in checks:
+    methods = {job["request"].attack.method for job in plan.made_by("generate_attack").values()}
+    if "autoattack" in methods:
         try:
-            check()
+            require_autoattack()
         except PubDefError as error:
-            # One command may install what a dozen models lack.
-            by_remedy.setdefault(str(error).rpartition("Run: ")[2], str(error))
-    return [*dict.fromkeys(plan.missing), *by_remedy.values()]
+            needs.append(str(error))
+    return needs

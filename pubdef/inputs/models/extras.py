@@ -22,9 +22,17 @@ INSTALL = {
 }
 
 
+class MissingPackageError(PubDefError):
+    """A package is absent or too old, and `command` installs it."""
+
+    def __init__(self, problem: str, command: str) -> None:
+        super().__init__(f"{problem} Run: {command}")
+        self.command = command
+
+
 def require_package(package: str, user: str) -> None:
     if not find_spec(package):
-        raise PubDefError(f"{user} needs a package that is missing. Run: {INSTALL[package]}")
+        raise MissingPackageError(f"{user} needs a package that is missing.", INSTALL[package])
 
 
 def huyvnphan_archive() -> Path:
@@ -33,7 +41,7 @@ def huyvnphan_archive() -> Path:
 
 def _require_gdown(user: str) -> None:
     if not has_gdown():
-        raise PubDefError(f"{user} needs a package that is missing or too old. Run: {INSTALL_GDOWN}")
+        raise MissingPackageError(f"{user} needs a package that is missing or too old.", INSTALL_GDOWN)
 
 
 @cache
@@ -59,9 +67,10 @@ def _require_robustbench(name: str) -> None:
     assert package
     folders = package.submodule_search_locations or []
     if not any(zoo_lists(Path(folder), name) for folder in folders):
-        raise PubDefError(
+        raise MissingPackageError(
             f"The installed RobustBench does not list {name}. Check the name. If it is right, the package "
-            f"is too old, as the copy that comes with torchattacks is. Run: {INSTALL['robustbench']}"
+            "is too old, as the copy that comes with torchattacks is.",
+            INSTALL["robustbench"],
         )
     # It imports these, and is installed without its requirements.
     require_package("torchdiffeq", user)
