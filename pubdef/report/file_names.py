@@ -1,9 +1,11 @@
 """The files that a report may have."""
 
+from pubdef.plan.results import TABLES as TABLES_OF_EVERY_STUDY
+
 TABLES = (
-    *("summary", "grid", "attacks", "classes", "effort", "seeds", "epsilon", "differences", "before-after"),
-    *("seen", "table-1", "table-11", "sources", "pools", "distortion", "abstention", "price"),
-    *("game", "simple_game"),
+    *TABLES_OF_EVERY_STUDY,
+    *("attacks", "effort", "seeds", "differences", "before-after", "seen", "table-11"),
+    *("sources", "pools", "distortion", "abstention", "price", "game", "simple_game"),
 )
 PLOTS = ("epsilon.png", "epsilon.pdf", "effort.png", "effort.pdf", "price.png", "price.pdf")
 TABLE_FILES = (
