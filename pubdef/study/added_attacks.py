@@ -5,7 +5,7 @@ from pubdef_core.models.settings import Serving
 
 
 def attacks_on_abstention(steps: int, stage: int | None) -> list[AttackSpec]:
-    """For a target that may refuse.
+    """List the further attacks on a target that may refuse to answer.
 
     An attack towards one class gives more confident wrong answers than one away from the label. One at half
     the budget may pass a model that refuses whatever looks perturbed.
@@ -16,7 +16,10 @@ def attacks_on_abstention(steps: int, stage: int | None) -> list[AttackSpec]:
 
 
 def attack_through(path: Serving, method: str = "mpgd") -> AttackSpec:
-    """The entry that adapts `method` to a target's serving path. Equal paths give equal names."""
-    resize = "-resize-{}x{}".format(*path.resize) if path.resize else ""
-    jpeg = f"-jpeg-{path.jpeg}" if path.jpeg else ""
-    return AttackSpec.model_validate({"name": f"{method}{resize}{jpeg}", "method": method, "through": path})
+    """Return the attack that adapts `method` to a target's serving path. Equal paths give equal names."""
+    name = method
+    if path.resize:
+        name += "-resize-{}x{}".format(*path.resize)
+    if path.jpeg:
+        name += f"-jpeg-{path.jpeg}"
+    return AttackSpec.model_validate({"name": name, "method": method, "through": path})

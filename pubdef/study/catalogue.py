@@ -12,22 +12,24 @@ from pubdef.locations import STUDIES
 
 @cache
 def read(name: str) -> dict[str, dict[str, dict[str, Any]]]:
+    """Parse a YAML file beside the ready studies. Callers share the result, and must not change it."""
     loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
     return dict(yaml.load((STUDIES / f"{name}.yaml").read_bytes(), loader))
 
 
 def entries() -> dict[str, dict[str, Any]]:
-    """A source's keys for each `dataset/name`. They are the caller's to change."""
-    found = {
-        f"{dataset}/{name}": {key: value for key, value in keys.items() if key != "gflop"}
-        for dataset, models in read("catalogue").items()
-        for name, keys in models.items()
-    }
-    return {name: copy.deepcopy(keys) for name, keys in found.items()}
+    """Return a fresh copy of each catalogued source's keys, by `dataset/name`."""
+    found = {}
+    for dataset, models in read("catalogue").items():
+        for name, keys in models.items():
+            entry = copy.deepcopy(keys)
+            entry.pop("gflop", None)
+            found[f"{dataset}/{name}"] = entry
+    return found
 
 
 def gflop(spec: ModelSpec) -> float | None:
-    """One image's forward pass, if the catalogue has counted this model at the size that it runs at."""
+    """Return the cost of one forward pass, if the catalogue has counted this model at this input size."""
     if spec.adapt or spec.input_size:
         return None
     for models in read("catalogue").values():
@@ -38,4 +40,5 @@ def gflop(spec: ModelSpec) -> float | None:
 
 
 def published_rows(table: str, dataset: str) -> list[str]:
+    """Name the rows that a paper's table has for a data set."""
     return list(read("published")[table].get(dataset, ()))

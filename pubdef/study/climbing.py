@@ -1,5 +1,6 @@
 """Which attacks a model meets next, given how it fared under the earlier ones."""
 
+import math
 from collections.abc import Sequence
 
 from pydantic import Field
@@ -28,16 +29,16 @@ class Outcome(Section):
     accuracy: float
     """The percentage of the images that it does not answer wrongly."""
     kept: float | None = None
-    """Of a model that abstains: those of them that it gets right with no attack."""
+    """For a model that abstains: the same, but counting only images that it gets right with no attack."""
     balanced: float = 100.0
-    """Its `figure` where each class counts alike."""
+    """The `figure`, with every class weighted alike."""
     threat: str = "transfer"
     beaten: bool = False
     """Whether a paired test puts it clearly above the lowest of its rung."""
 
     @property
     def figure(self) -> float:
-        """What the gate holds."""
+        """The accuracy that the gate looks at."""
         return self.accuracy if self.kept is None else self.kept
 
 
@@ -47,20 +48,22 @@ class Progress(Section):
     ladder: str = ""
     """A hash of the ladder that it belongs to."""
     rung: int | None = 0
-    """The next one, from 1. None once the search has ended."""
+    """The number of the next rung, from 1. It is 0 before the start, and None after the end."""
     attempts: dict[str, list[Attempt]] = Field(default_factory=dict)
     """What each defense meets there."""
     climbed: dict[str, list[int]] = Field(default_factory=dict)
+    """The rungs on which each defense has been scored."""
     outcomes: dict[str, list[Outcome]] = Field(default_factory=dict)
+    """Each defense's outcomes so far."""
 
 
 def ranked(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """The lowest first. Fewer images give a rougher figure, so those that a race let go further lead."""
-    return sorted(outcomes, key=lambda o: (-(o.attempt.images or float("inf")), o.accuracy))
+    """Put the strongest attack first: by the most images, which give a surer figure, then by accuracy."""
+    return sorted(outcomes, key=lambda outcome: (-(outcome.attempt.images or math.inf), outcome.accuracy))
 
 
 def _attackers(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
-    """The outcomes of the attacker with public models, and of the one who also has a twin, if there is one.
+    """Split the outcomes by attacker: the one with public models, and any who also has a twin.
 
     An attacker who has broken the model has nothing left to do, and is left out.
     """
@@ -74,11 +77,15 @@ def _attackers(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[list[Outcome
 
 
 def is_broken(ladder: Ladder, outcomes: Sequence[Outcome]) -> bool:
-    return any(o.attempt.images is None and o.figure <= ladder.floor for o in outcomes)
+    """Whether an attack on all images has brought the model down to the floor."""
+    return any(outcome.attempt.images is None and outcome.figure <= ladder.floor for outcome in outcomes)
 
 
 def _for_the_gate(outcomes: Sequence[Outcome], chosen: Sequence[Outcome]) -> list[Outcome]:
-    """The gate also holds the class-balanced figure and the share that is kept, so their leaders go on."""
+    """List the attacks that go on beside the `chosen` ones, because they lead another figure of the gate.
+
+    Those figures are the class-balanced accuracy, and the share that an abstaining model keeps.
+    """
     if not chosen:
         return []
     found = []
@@ -92,6 +99,7 @@ def _for_the_gate(outcomes: Sequence[Outcome], chosen: Sequence[Outcome]) -> lis
 
 
 def _finalists(rung: Rung, number: int, outcomes: Sequence[Outcome]) -> list[Attempt]:
+    """Choose the attacks of the rung below that go on to more images."""
     below = [outcome for outcome in outcomes if outcome.rung == number - 1]
     found = []
     for threat, kept in (("transfer", rung.kept), ("twin", LEADERS)):
@@ -102,66 +110,73 @@ def _finalists(rung: Rung, number: int, outcomes: Sequence[Outcome]) -> list[Att
 
 
 def _leading_attacks(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[str]:
-    """A model may have a blind spot, such as for decoys, that the usual attack of ensembles would miss."""
+    """Name the attacks that ensembles run: the usual one, and any that clearly leads all the others.
+
+    A model may have a blind spot, such as for decoys, that the usual attack would miss.
+    """
     leader, *others = ranked(outcomes)
     name = leader.attempt.attack
     rivals = [other.accuracy for other in others if other.attempt.attack != name]
-    lead = LEAD if leader.kept is None else 0  # The usual attack does not aim for confidence.
+    lead = LEAD
+    if leader.kept is not None:  # The model abstains, and the usual attack does not aim for confidence.
+        lead = 0
     stands_out = leader.accuracy + lead <= min(rivals, default=0)
-    return [ESCALATED, name] if stands_out and name in ladder.on_logits else [ESCALATED]
+    if stands_out and name in ladder.on_logits:
+        return [ESCALATED, name]
+    return [ESCALATED]
 
 
-def _teams(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[list[str]]:
-    """The robust sources alone, with the best normal one, and with all of those. Then the normal ones."""
-    singles = (o.attempt.sources[0] for o in ranked(outcomes) if len(o.attempt.sources) == 1)
-    names = list(dict.fromkeys(singles))
+def _member_lists(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[list[str]]:
+    """List four ensembles: robust sources, those with the best normal one, both kinds, and normal ones."""
+    attempts = [outcome.attempt for outcome in ranked(outcomes)]
+    names = dict.fromkeys(attempt.sources[0] for attempt in attempts if len(attempt.sources) == 1)
     robust = [name for name in names if name in ladder.robust][:MEMBERS]
     normal = [name for name in names if name in ladder.normal][:MEMBERS]
     return [robust, robust + normal[:1], robust + normal, normal]
 
 
 def _ensembles(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[Attempt]:
+    """Choose the attacks from ensembles of the strongest sources, with and without a twin."""
     attackers = _attackers(ladder, outcomes)
     if not attackers or not attackers[0]:
         return []
     public, *with_twin = attackers
-    teams = _teams(ladder, public)
+    ensembles = _member_lists(ladder, public)
     for own in with_twin:
         twin = own[0].attempt.sources[0]
-        teams += [[twin, *team] for team in teams]
+        ensembles += [[twin, *members] for members in ensembles]
     return [
-        Attempt(sources=tuple(sorted(team)), attack=attack)
+        Attempt(sources=tuple(sorted(members)), attack=attack)
         for attack in _leading_attacks(ladder, public)
-        for team in teams
-        if len(team) > 1
+        for members in ensembles
+        if len(members) > 1
     ]
 
 
 def _gain(outcome: Outcome, outcomes: Sequence[Outcome]) -> float:
-    """The points that its last lengthening took off."""
+    """Return the points of accuracy that the attack's last lengthening took off."""
     shorter = outcome.attempt.model_copy(update={"level": outcome.attempt.level - 1})
     return next(other.accuracy for other in outcomes if other.attempt == shorter) - outcome.accuracy
 
 
 def _longer(ladder: Ladder, rung: Rung, outcomes: Sequence[Outcome]) -> list[Attempt]:
-    """The leaders go on while their figure still falls."""
-    found = []
+    """Choose the attacks that get more steps: the leaders, for as long as their accuracy falls."""
+    chosen = []
     for own in _attackers(ladder, outcomes):
-        whole = ranked([o for o in own if o.attempt.images is None and o.attempt.attack in ladder.with_steps])
-        latest = [outcome for outcome in whole if outcome.attempt.level == rung.level - 1]
+        whole = [outcome for outcome in ranked(own) if outcome.attempt.images is None]
+        can_go_on = [outcome for outcome in whole if outcome.attempt.attack in ladder.with_steps]
+        latest = [outcome for outcome in can_go_on if outcome.attempt.level == rung.level - 1]
         leaders = latest[:LEADERS]
-        for outsider in _for_the_gate(latest, leaders):
-            found.append(outsider.attempt.model_copy(update={"level": rung.level}))
+        chosen += _for_the_gate(latest, leaders)
         for leader in leaders:
-            is_near = rung.level == 1 or leader.accuracy <= whole[0].accuracy + NEAR
-            is_falling = rung.level == 1 or _gain(leader, own) >= GAIN
-            if is_near and is_falling:
-                found.append(leader.attempt.model_copy(update={"level": rung.level}))
-    return found
+            is_near = leader.accuracy <= can_go_on[0].accuracy + NEAR
+            if rung.level == 1 or (is_near and _gain(leader, own) >= GAIN):
+                chosen.append(leader)
+    return [outcome.attempt.model_copy(update={"level": rung.level}) for outcome in chosen]
 
 
 def attempts_on(ladder: Ladder, number: int, defense: str, outcomes: Sequence[Outcome]) -> list[Attempt]:
-    """What a defense meets on rung `number`. It depends on no other defense."""
+    """Choose what a defense meets on rung `number`. No other defense has a say in it."""
     rung = ladder.rungs[number - 1]
     if defense not in rung.defenses or not _attackers(ladder, outcomes):
         return []

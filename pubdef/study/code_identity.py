@@ -1,8 +1,8 @@
-"""A user's function, named by the code that can change its result.
+"""Hashes the code that can change what a user's function does, so that other edits rerun nothing.
 
-That is its file and the user's files which that imports. Only one thing is left out: a definition in its own
-file that does nothing but bind a name, where nothing that stays reads that name. In any doubt all of it
-counts, since a stale result is worse than a needless job.
+That code is its file, and the user's files which that imports. One thing is left out: a definition in its own
+file that only binds a name, if nothing that stays reads that name. In any doubt the whole file counts, since
+a stale result is worse than a needless job.
 """
 
 import ast
@@ -29,6 +29,7 @@ _LOOKUP_WORDS = {
 
 
 def _holds(kinds: tuple[type, ...], nodes: Iterable[ast.AST | None]) -> bool:
+    """Whether any of the nodes is or contains a node of these kinds."""
     return any(isinstance(part, kinds) for node in nodes if node for part in ast.walk(node))
 
 
@@ -77,19 +78,21 @@ def _global_names(scope: symtable.SymbolTable) -> Iterator[str]:
 
 
 def _names_used(statement: ast.stmt) -> set[str]:
-    """The module's names, and not a function's own. Text counts if it is a name, as in an annotation."""
+    """Return the module-level names that a statement reads. Strings count, since an annotation may be one."""
     scope = symtable.symtable(ast.unparse(statement), "<statement>", "exec")
     texts = {node.value for node in ast.walk(statement) if isinstance(node, ast.Constant)}
     return {*_global_names(scope), *(text for text in texts if isinstance(text, str))}
 
 
 def _looks_names_up(code: ast.Module) -> bool:
+    """Whether the code may reach a definition without spelling its name."""
     variables = {node.id for node in ast.walk(code) if isinstance(node, ast.Name)}
     words = set(spelled(code))
     return bool(variables & _LOOKUP_BUILTINS or words & _LOOKUP_WORDS or {"sys", "modules"} <= words)
 
 
 def _needed(statements: list[ast.stmt], function: str) -> set[ast.stmt]:
+    """Return the statements that can matter to `function`: itself, all that act, and whatever those use."""
     optional = {}
     for statement in filter(_only_binds, statements):
         name = _bound_name(statement)
@@ -109,7 +112,7 @@ def _as_imported(tree: ast.Module) -> list[ast.stmt]:
 
 
 def _relevant_text(file: Path, function: str, others: set[Path]) -> bytes:
-    """The file without the statements that cannot matter, each with the comments and blank lines above it."""
+    """Return the file with every needless statement cut out, along with the comments and blanks above it."""
     content = file.read_bytes()
     tree = parsed(file)
     statements = _as_imported(tree)
@@ -126,7 +129,9 @@ def _relevant_text(file: Path, function: str, others: set[Path]) -> bytes:
     for statement in tree.body:
         if statement.lineno == last:  # Two statements share a line.
             return content
-        first = last + 1 if last else statement.lineno  # What heads the file may name its encoding.
+        first = last + 1
+        if not last:  # The comments that head the file stay, since they may name its encoding.
+            first = statement.lineno
         last = statement.end_lineno or statement.lineno
         if statement not in needed:
             cut.update(range(first, last + 1))
@@ -136,12 +141,14 @@ def _relevant_text(file: Path, function: str, others: set[Path]) -> bytes:
 
 @cache
 def code_identity(name: str, *, whole_file: bool = False) -> str:
-    """From `FILE.py:FUNCTION` to `name.py@digest:function`. Any other name stays as it is."""
+    """Turn `FILE.py:FUNCTION` into `FILE.py@HASH:FUNCTION`, with no folder. Any other name stays as it is."""
     origin, _, function = name.rpartition(":")
     file = Path(origin)
     if not file.is_file():
         return name
     others = imported_files(file)
-    text = file.read_bytes() if whole_file else _relevant_text(file, function, others)
+    text = file.read_bytes()
+    if not whole_file:
+        text = _relevant_text(file, function, others)
     digests = [hashlib.sha256(text).hexdigest(), *map(file_digest, others - {file})]
     return f"{file.name}@{digest(sorted(digests))[:16]}:{function}"

@@ -12,7 +12,7 @@ _IMPORTING = {"__import__", "import_module", "spec_from_file_location", "run_pat
 
 
 def parsed(file: Path) -> ast.Module:
-    """It is empty where the file is no Python. Its job meets the same fault, and reports it."""
+    """Parse a file. If it is not valid Python, return an empty module, and leave the error to its job."""
     try:
         return ast.parse(file.read_bytes())
     except (SyntaxError, ValueError):
@@ -20,7 +20,7 @@ def parsed(file: Path) -> ast.Module:
 
 
 def spelled(node: ast.AST) -> Iterator[str]:
-    """Every name in it: of variables, attributes, definitions, keywords and imports."""
+    """Yield every name in the code: of variables, attributes, definitions, keywords and imports."""
     for part in ast.walk(node):
         for field in ("id", "attr", "name", "arg", "module"):
             name = getattr(part, field, None)
@@ -29,7 +29,7 @@ def spelled(node: ast.AST) -> Iterator[str]:
 
 
 def _on_the_way(folder: Path, dotted: str) -> Iterator[Path]:
-    """The files that importing `dotted` from `folder` may run. A `*` stands for all of a package's."""
+    """Yield the files that importing `dotted` from `folder` may run. A `*` stands for a whole package."""
     for part in filter(None, dotted.split(".")):
         if part == "*":
             yield from folder.glob("*.py")
@@ -39,6 +39,7 @@ def _on_the_way(folder: Path, dotted: str) -> Iterator[Path]:
 
 
 def _candidates(file: Path, folders: list[Path]) -> Iterator[Path]:
+    """Yield every path that the file's imports may refer to, starting from any of `folders`."""
     tree = parsed(file)
     if _IMPORTING.intersection(spelled(tree)):
         packages = [init.parent for init in file.parent.glob("*/__init__.py")]
@@ -50,7 +51,9 @@ def _candidates(file: Path, folders: list[Path]) -> Iterator[Path]:
             starts = folders
         elif isinstance(node, ast.ImportFrom):
             names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
-            starts = list(file.parents[node.level - 1 : node.level]) if node.level else folders
+            starts = folders
+            if node.level:  # A relative import.
+                starts = list(file.parents[node.level - 1 : node.level])
         else:
             continue
         for start in starts:
@@ -59,7 +62,7 @@ def _candidates(file: Path, folders: list[Path]) -> Iterator[Path]:
 
 
 def imported_files(file: Path) -> set[Path]:
-    """Directly or through one another. `file` is among them only if one of them imports it in turn."""
+    """Find the files that `file` imports, at any remove. It is among them only if one of them imports it."""
     root = package_root(file)
     folders = [file.parent, root]
     package = ".".join(file.parent.relative_to(root).parts)

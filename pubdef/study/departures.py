@@ -17,17 +17,19 @@ _SPELLED_OUT = ("architecture", "epochs")
 
 
 class Departures(Section):
-    """In sentences."""
+    """The differences as sentences: those of the whole setting, and one for each defense that differs."""
 
     setting: list[str]
     defenses: dict[str, str]
 
 
 def paper_row(name: str, method: str) -> str:
-    """The paper's row for a defense. A `pretrained` one says by its name which it is."""
+    """Name the paper's row for a defense. A `pretrained` one says by its own name which it is."""
     if method == "pretrained":
         return name
-    return "undefended" if method == "standard" else method
+    if method == "standard":
+        return "undefended"
+    return method
 
 
 @cache
@@ -36,35 +38,41 @@ def _papers_study(dataset: str) -> Study:
 
 
 def _model(entry: Section) -> dict[str, Any]:
+    """Return the keys of an entry that say which model it is."""
     return {key: value for key, value in entry.settings().items() if key not in _NOT_OF_THE_MODEL}
 
 
-def _sources(study: Study) -> list[str]:
-    return [name for group in study.groups().values() for name in group]
-
-
 def _methods(study: Study, source: str) -> set[str]:
-    """Those of the paper that run from this source."""
+    """Name the paper's attack methods that run from this source."""
     attacks = [attack for attack in study.attacks if attack.in_paper and study.contains(attack)]
     return {attack.method for attack in attacks if study.runs(source, attack)}
 
 
 def _about_sources(study: Study, paper: Study) -> Iterator[str]:
-    theirs = _sources(paper)
-    models = [_model(paper.sources[name]) for name in theirs]
-    ours = {name: _model(study.sources[name]) for name in _sources(study)}
-    same = {name: theirs[models.index(model)] for name, model in ours.items() if model in models}
-    shared = len(set(same.values()))
-    others = len(ours) - len(same)
+    theirs = paper.single_sources()
+    ours = study.single_sources()
+    their_models = [_model(paper.sources[name]) for name in theirs]
+    name_in_paper = {}
+    for name in ours:
+        model = _model(study.sources[name])
+        if model in their_models:
+            name_in_paper[name] = theirs[their_models.index(model)]
+    shared = len(set(name_in_paper.values()))
+    others = len(ours) - len(name_in_paper)
     if shared < len(theirs) or others:
         yield f"It has {shared} of the paper's {len(theirs)} sources, and {others} other(s)."
-    if trained := [name for name in ours if isinstance(study.sources[name], TrainedSource)]:
+
+    trained = [name for name in ours if isinstance(study.sources[name], TrainedSource)]
+    if trained:
         yield f"It trains {len(trained)} of its sources itself, by recipes that are not the paper's."
 
     run = {attack.method for attack in study.attacks if attack.in_paper}
-    skipped = [run & _methods(paper, original) - _methods(study, name) for name, original in same.items()]
-    if any(skipped):
-        yield f"From the paper's sources it skips {sum(map(len, skipped))} attack(s) that it runs elsewhere."
+    skipped = 0
+    for name, original in name_in_paper.items():
+        expected = run & _methods(paper, original)
+        skipped += len(expected - _methods(study, name))
+    if skipped:
+        yield f"From the paper's sources it skips {skipped} attack(s) that it runs elsewhere."
 
 
 def _about_setting(study: Study, paper: Study) -> Iterator[str]:
@@ -73,7 +81,8 @@ def _about_setting(study: Study, paper: Study) -> Iterator[str]:
     if study.data.train_size:
         yield f"It has at most {study.data.train_size:,} training images, and the paper all."
     if (study.norm, study.epsilon) != (paper.norm, paper.epsilon):
-        ours, theirs = (f"{each.threat} in {each.threat.symbol}" for each in (study, paper))
+        ours = f"{study.threat} in {study.threat.symbol}"
+        theirs = f"{paper.threat} in {paper.threat.symbol}"
         yield f"Its budget is {ours}, and the paper's is {theirs}."
     steps = sorted({attack.steps or study.steps for attack in study.attacks if attack.in_paper})
     if steps and steps != [paper.steps]:
@@ -82,13 +91,17 @@ def _about_setting(study: Study, paper: Study) -> Iterator[str]:
 
 
 def _about_training(ours: Trained, theirs: Trained, other_attacks: bool) -> Iterator[str]:
-    keys = [key for key, value in ours if value != getattr(theirs, key) and key not in _NOT_OF_THE_MODEL]
-    keys = [key for key in keys if not (key == "architecture" and ours.init)]
+    """Name the keys in which two recipes differ, with both values for the main ones."""
+    ignored = {"method", *_NOT_OF_THE_MODEL}
+    if ours.init:
+        ignored.add("architecture")
+    keys = [key for key, value in ours if value != getattr(theirs, key) and key not in ignored]
     if other_attacks and hasattr(ours, "attacks"):
         keys.append("training_attacks")
-    for key in filter(keys.__contains__, _SPELLED_OUT):
-        value = str(getattr(ours, key)).rpartition("/")[2]  # An own architecture's path is private.
-        yield f"{key} ({value}, not {getattr(theirs, key)})"
+    for key in _SPELLED_OUT:
+        if key in keys:
+            value = str(getattr(ours, key)).rpartition("/")[2]  # An own architecture's path is private.
+            yield f"{key} ({value}, not {getattr(theirs, key)})"
     yield from (key for key in keys if key not in _SPELLED_OUT)
 
 
@@ -101,18 +114,22 @@ def _about_defense(name: str, study: Study, paper: Study) -> str | None:
     theirs = paper.defenses[row]
     if isinstance(ours, Pretrained):
         is_theirs = isinstance(theirs, Pretrained) and _model(ours.model) == _model(theirs.model)
-        return None if is_theirs or ours.model.released else f"{name} is another model than the paper's."
+        if is_theirs or ours.model.released:
+            return None
+        return f"{name} is another model than the paper's."
     if not isinstance(ours, Trained):
         return None
     if not isinstance(theirs, Trained):
         return f"{name} is trained here, where the paper takes a published model."
     other_attacks = study.training_attacks != paper.training_attacks
-    keys = [key for key in _about_training(ours, theirs, other_attacks) if key != "method"]
-    return f"{name} differs in {', '.join(keys)}." if keys else None
+    keys = list(_about_training(ours, theirs, other_attacks))
+    if not keys:
+        return None
+    return f"{name} differs in {', '.join(keys)}."
 
 
 def departures(study: Study) -> Departures | None:
-    """None unless the paper's Table 1 stands beside the study's."""
+    """Compare a study with the paper's. Return None unless the paper's Table 1 is shown beside its own."""
     if not study.paper or not published_rows("table-1", study.paper):
         return None
     paper = _papers_study(study.paper)

@@ -15,7 +15,7 @@ GUESSED_STEPS = 20
 
 @cache
 def _defaults(name: str) -> dict[str, object]:
-    """Those of `FILE.py:FUNCTION` that are written out as constants."""
+    """Return those default arguments of `FILE.py:FUNCTION` that are written out as constants."""
     origin, _, function = name.rpartition(":")
     file = Path(origin)
     if not file.is_file():
@@ -31,7 +31,7 @@ def _defaults(name: str) -> dict[str, object]:
 
 
 def expected_passes(attack: AttackSpec) -> int:
-    """For one image."""
+    """Estimate the gradient passes that an attack spends on one image."""
     if not attack.function:
         return attack.passes
     arguments = _defaults(attack.function) | (attack.options or {})

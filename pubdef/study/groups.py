@@ -4,4 +4,4 @@ from typing import Literal, get_args
 
 Group = Literal["normal", "linf", "l2", "corruption", "pubdef"]
 GROUPS: tuple[Group, ...] = get_args(Group)[:4]
-"""The paper's. The last holds published defenses of its kind, which the paper had no need of."""
+"""The paper's four groups. The fifth, `pubdef`, is for published PubDef models that serve as sources."""

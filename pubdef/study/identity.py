@@ -18,15 +18,15 @@ from pubdef_core.provenance import digest, file_digest
 
 T = TypeVar("T")
 _FILE_KEYS = ("weights", "file", "timm", "huggingface")
-"""A hub's model may be a saved folder."""
-_FUNCTION_KEYS: dict[type, str] = {AttackSpec: "function", Custom: "loss"}
+"""The keys of a model that may name a local file or folder. A hub's model may have been saved to one."""
 _NO_EFFECT = ("gpus", "accuracy", "device")
 _DATA_FILES = ("npz", "folder", "root", "labels")
-"""These count through the outline's signature."""
+"""The keys that say where the data lies. Its content counts through the data set's signature."""
 
 
 @cache
 def _content(name: str) -> str:
+    """Hash the file, or the files directly in the folder, that `name` is the path of. Other names stay."""
     if not (path := Path(name)).is_absolute() or not path.exists():
         return name
     if path.is_file():
@@ -36,49 +36,75 @@ def _content(name: str) -> str:
 
 @cache
 def content(place: Path) -> str:
-    """Of a file, or of a folder with all that is under it."""
-    files = [place] if place.is_file() else filter(Path.is_file, place.rglob("*"))
+    """Hash a file, or a folder with all that is under it."""
+    files = [place]
+    if not place.is_file():
+        files = [file for file in place.rglob("*") if file.is_file()]
     return digest({file.relative_to(place).as_posix(): file_digest(file) for file in files})
+
+
+def _without_effect(section: BaseModel) -> dict[str, Any]:
+    """Return the defaults of the section's keys that change no result."""
+    keys = list(_NO_EFFECT)
+    if isinstance(section, DataSpec):
+        keys += _DATA_FILES
+    fields = type(section).model_fields
+    return {key: fields[key].default for key in keys if key in fields and not fields[key].is_required()}
+
+
+def _model_by_content(spec: ModelSpec) -> dict[str, Any]:
+    keys = {key: _content(getattr(spec, key)) for key in _FILE_KEYS if getattr(spec, key)}
+    for key in ("factory", "predict"):
+        if getattr(spec, key):
+            file, _, function = getattr(spec, key).rpartition(":")
+            keys[key] = f"{_content(file)}:{function}"
+    if spec.preprocess:
+        keys["preprocess"] = code_identity(spec.preprocess, whole_file=True)
+    return keys
+
+
+def _by_content(section: BaseModel) -> dict[str, Any]:
+    """Return the section's keys that name a user's files, with hashes in the place of the paths."""
+    keys: dict[str, Any] = {}
+    if isinstance(section, ModelSpec):
+        keys |= _model_by_content(section)
+    if isinstance(section, Training):
+        keys["architecture"] = code_identity(section.architecture)
+    if isinstance(section, Custom):
+        keys["loss"] = code_identity(section.loss)
+    if isinstance(section, AttackSpec) and section.function:
+        keys["function"] = code_identity(section.function)
+    if isinstance(section, Study) and section.imported:
+        keys["imported"] = {name: Path(content(place)) for name, place in section.imported.items()}
+    return keys
 
 
 def _identity(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _identity(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_identity, value))
-    if not isinstance(value, BaseModel):
-        return value
-    fields = type(value).model_fields
-    keys = {key: _identity(item) for key, item in value}
-    ignored = _NO_EFFECT + _DATA_FILES if isinstance(value, DataSpec) else _NO_EFFECT
-    keys |= {key: fields[key].default for key in ignored if key in fields and not fields[key].is_required()}
-    if isinstance(value, ModelSpec):
-        keys |= {key: _content(keys[key]) for key in _FILE_KEYS if keys[key]}
-        code = {key: keys[key].rpartition(":") for key in ("factory", "predict") if keys[key]}
-        keys |= {key: f"{_content(file)}:{function}" for key, (file, _, function) in code.items()}
-        keys["preprocess"] = value.preprocess and code_identity(value.preprocess, whole_file=True)
-    if isinstance(value, Training):
-        keys["architecture"] = code_identity(value.architecture)
-    if isinstance(value, Study) and value.imported:
-        keys["imported"] = {name: Path(content(place)) for name, place in value.imported.items()}
-    if (key := _FUNCTION_KEYS.get(type(value))) and keys[key]:
-        keys[key] = code_identity(keys[key])
-    return value.model_copy(update=keys)
+        return [_identity(item) for item in value]
+    if isinstance(value, BaseModel):
+        keys = {key: _identity(item) for key, item in value}
+        return value.model_copy(update=keys | _without_effect(value) | _by_content(value))
+    return value
 
 
 def identity(value: T) -> T:
-    """A copy with a user's files named by their content, and the keys that change no result reset."""
+    """Return a copy with a user's files named by their content, and the keys that change no result reset."""
     return _identity(value)
 
 
 def resolved(value: Any) -> Any:
-    """As JSON, defaults included. A key that is None is off, and is left out, so a new key reruns nothing."""
+    """Convert to JSON, with the defaults. A key that is None is left out, so a new key reruns nothing."""
     return to_jsonable_python(value, exclude_none=True)
 
 
 def user_files(spec: ModelSpec) -> Iterator[tuple[str, Path]]:
-    """Each key that names a local file, and that file."""
-    names = {"weights": spec.weights, "file": spec.file} | {
-        key: (getattr(spec, key) or "").rpartition(":")[0] for key in CODE_KEYS
-    }
-    return ((key, Path(name)) for key, name in names.items() if name and Path(name).is_absolute())
+    """Yield each key that names a local file, and that file."""
+    names = {"weights": spec.weights, "file": spec.file}
+    for key in CODE_KEYS:
+        names[key] = (getattr(spec, key) or "").rpartition(":")[0]
+    for key, name in names.items():
+        if name and Path(name).is_absolute():
+            yield key, Path(name)

@@ -52,7 +52,7 @@ class Leaks(Section):
     @field_validator("sizes", "confidences", "epsilons", "noise_levels")
     @classmethod
     def _distinct(cls, values: list[Any] | None) -> list[Any] | None:
-        """Each value names a row or a column."""
+        """Sort the values, and refuse a repeat, since each names a row or a column."""
         if values and len({f"{value:g}" for value in values}) < len(values):
             raise ValueError("a value is listed twice")
         return values and sorted(values)

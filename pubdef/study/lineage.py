@@ -9,16 +9,23 @@ from pubdef_core.settings import Section
 
 Defenses = Mapping[str, Section]
 TARGET_KEYS = ("abstain_below", "accuracy", "fit_on", "narrow", "serving")
-"""They say how a model is deployed or judged, and are left out where it serves as a source."""
+"""The keys that say how a model is deployed or judged. They are left out where it serves as a source."""
 
 
-def _inits(recipe: Trained) -> list[str | ModelSpec]:
-    candidates = [recipe.updated({"init": value, "tune": {}}) for value in recipe.tune.get("init", ())]
-    return [candidate.init for candidate in candidates or [recipe] if candidate.init]
+def _parents(entry: Section) -> list[str | ModelSpec]:
+    """List what a defense is directly made from: a pool's `of`, or every `init` that its recipe may take."""
+    if isinstance(entry, Pool):
+        if entry.member is None:
+            return [str(entry.of)]
+        entry = entry.member
+    if not isinstance(entry, Trained):
+        return []
+    candidates = [entry.updated({"init": value, "tune": {}}) for value in entry.tune.get("init", ())]
+    return [candidate.init for candidate in candidates or [entry] if candidate.init]
 
 
 def listed_as(defenses: Defenses, model: ModelSpec) -> str | None:
-    """The `pretrained` defense that is this very model."""
+    """Name the `pretrained` defense that is this very model, if there is one."""
     wanted = model.model_dump(exclude={"accuracy"})
     for name, entry in defenses.items():
         if isinstance(entry, Pretrained) and entry.model.model_dump(exclude={"accuracy"}) == wanted:
@@ -27,19 +34,22 @@ def listed_as(defenses: Defenses, model: ModelSpec) -> str | None:
 
 
 def starts(defenses: Defenses, name: str, above: tuple[str, ...] = ()) -> Iterator[Pretrained]:
-    """A defense that starts from a source has none, since the attacker holds that model already."""
+    """Yield the ready-made models that a defense is or comes from.
+
+    A start from a source is not among them, since the attacker holds that model already.
+    """
     if name not in defenses or name in above:  # The plan reports such a name or such a circle.
         return
     entry = defenses[name]
     if isinstance(entry, Pretrained):
         yield entry
         return
-    recipe = entry.member if isinstance(entry, Pool) else entry
-    parents = _inits(recipe) if isinstance(recipe, Trained) else [str(dict(entry)["of"])]
-    for parent in parents:
+    for parent in _parents(entry):
         if isinstance(parent, str):
             yield from starts(defenses, parent, (*above, name))
-        elif listed := listed_as(defenses, parent):
+            continue
+        listed = listed_as(defenses, parent)
+        if listed:
             yield from starts(defenses, listed)
         else:
             yield Pretrained(method="pretrained", model=parent)
@@ -59,7 +69,7 @@ def is_published(defenses: Defenses, name: str, above: tuple[str, ...] = ()) -> 
 
 
 def public_starts(defenses: Defenses, name: str) -> Iterator[PublicSource]:
-    """The public weights that a defense is trained from, as sources."""
+    """Yield the public weights that a defense is trained from, as sources."""
     for start in starts(defenses, name):
         is_trained = start.model.adapt or start is not defenses[name]
         if is_trained and not start.model.is_private:
@@ -68,5 +78,7 @@ def public_starts(defenses: Defenses, name: str) -> Iterator[PublicSource]:
 
 
 def same_weights(source: Section, model: ModelSpec) -> bool:
-    keys = (model.hub, "weights", "revision")
-    return isinstance(source, PublicSource) and all(getattr(source, k) == getattr(model, k) for k in keys)
+    """Whether a source is ready-made from the same download as the model."""
+    if not isinstance(source, PublicSource):
+        return False
+    return all(getattr(source, key) == getattr(model, key) for key in (model.hub, "weights", "revision"))

@@ -35,9 +35,8 @@ class _Loader(yaml.SafeLoader):
         try:
             return super().construct_object(node, deep)
         except (ValueError, LookupError):
-            raise yaml.MarkedYAMLError(
-                problem="this value does not fit its tag", problem_mark=node.start_mark
-            ) from None
+            problem = "this value does not fit its tag"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
 
 def ready_studies() -> list[str]:
@@ -45,18 +44,20 @@ def ready_studies() -> list[str]:
 
 
 def find_study(name: str, start: Path) -> Path:
-    """A bare word names a ready study. Anything else is a path from `start`."""
+    """Return the file of the ready study with this name, or else the one at this path from `start`."""
     if name in ready_studies():
         return STUDIES / f"{name}.yaml"
     path = start / Path(name).expanduser()
-    if not path.is_file():
-        hint = "" if path.suffix else f" As a ready study: {suggest(name, ready_studies())}"
-        raise PubDefError(f"There is no study file {path}.{hint}")
-    return path.resolve()
+    if path.is_file():
+        return path.resolve()
+    problem = f"There is no study file {path}."
+    if not path.suffix:
+        problem += f" Nor is '{name}' a ready study. {suggest(name, ready_studies())}"
+    raise PubDefError(problem)
 
 
 def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
-    """Plain YAML would silently keep the last."""
+    """Refuse a key that appears twice, of which plain YAML would silently keep the last."""
     seen = set()
     for key, _ in mapping.value:
         if isinstance(key, yaml.ScalarNode) and key.value != "<<":
@@ -67,8 +68,9 @@ def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
 
 
 def _check_nodes(root: yaml.Node | None, file: Path) -> None:
-    """Before anything is built or merged: aliases let a short file expand without bound, or hold itself."""
-    stack, values = [(root, 0)], 0
+    """Check the limits before any value is built. Aliases can make a short file huge, or hold itself."""
+    stack = [(root, 0)]
+    values = 0
     while stack:
         node, depth = stack.pop()
         values += 1
@@ -84,8 +86,10 @@ def _check_nodes(root: yaml.Node | None, file: Path) -> None:
 
 
 def _describe(error: yaml.MarkedYAMLError, content: bytes) -> str:
-    """What follows the file's name in a message about its syntax."""
-    line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+    """Word a syntax error, as the text that follows the file's name."""
+    line = ""
+    if error.problem_mark:
+        line = f", line {error.problem_mark.line + 1}"
     hint = ""
     if "'\\t'" in str(error.problem):
         hint = " Indent with spaces, not tabs."
@@ -119,26 +123,47 @@ def _anchor(key: str, text: str, start: Path) -> str:
     if re.match(r"https?://", text):
         return text
     is_function = key.rpartition(".")[2] in _FUNCTION_KEYS and not key.startswith(".imported.")
-    path, colon, function = text.rpartition(":") if is_function else (text, "", "")
-    if is_function and not path.endswith(".py"):
-        return text
+    path = text
+    if is_function:
+        path = text.rpartition(":")[0]
+        if not path.endswith(".py"):
+            return text
+    ending = text.removeprefix(path)
     try:
-        return f"{(start / Path(path).expanduser()).resolve()}{colon}{function}"
+        return f"{(start / Path(path).expanduser()).resolve()}{ending}"
     except (RuntimeError, ValueError) as error:
         raise KeyProblem(key.strip("."), f"{text!r} is not a usable path: {error}") from None
 
 
 def saved_folder(name: str, start: Path) -> str:
-    """The whole path of the folder that a hub's model was saved to. Any other name stays as it is."""
+    """Return the whole path of the folder that a hub's model was saved to. Other names stay as they are."""
     folder = start / os.path.expanduser(name.removeprefix("local-dir:"))  # noqa: PTH111
-    is_folder = name.startswith(("local-dir:", ".", "~")) or (
-        os.path.isdir(folder) and any(folder.glob("*config.json"))  # noqa: PTH112
-    )
-    return os.path.realpath(folder) if is_folder else name
+    looks_like_path = name.startswith(("local-dir:", ".", "~"))
+    if looks_like_path or (os.path.isdir(folder) and any(folder.glob("*config.json"))):  # noqa: PTH112
+        return os.path.realpath(folder)
+    return name
+
+
+def _from_catalogue(entry: dict[str, Any], key: str) -> dict[str, Any]:
+    """Put the keys of the model that `catalogue` names under the entry's own."""
+    own = dict(entry)
+    name = own.pop("catalogue")
+    entries = catalogue.entries()
+    if name not in entries:
+        raise KeyProblem(key.strip("."), f"'{name}' is not in the catalogue. {suggest(name, entries)}")
+    listed = entries[name]
+    is_source = key.startswith(".sources.") and ".init" not in key
+    if not is_source:
+        listed = _without(listed, ("group", "skip", "only"))
+    return listed | own
+
+
+def _without(mapping: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if key not in keys}
 
 
 def _expand(value: Any, start: Path, key: str) -> Any:
-    """Anchor paths, and put each catalogue entry's keys in the place of its name."""
+    """Anchor the paths in a value, and look up its catalogue names. `key` is its place, as `.data.npz`."""
     if isinstance(value, list):
         return [_expand(item, start, key) for item in value]
     if isinstance(value, str) and key.endswith((".tune.loss", ".tune.architecture")):
@@ -147,52 +172,56 @@ def _expand(value: Any, start: Path, key: str) -> Any:
         return saved_folder(value, start)
     if not isinstance(value, dict) or key.endswith(".options"):
         return value
-    expanded = {
-        name: _anchor(f"{key}.{name}", item, start)
-        if (name in _PATH_KEYS + _FUNCTION_KEYS or key == ".imported") and isinstance(item, str)
-        else _expand(item, start, f"{key}.{name}")
-        for name, item in value.items()
-    }
-    if not isinstance(name := expanded.get("catalogue"), str):
-        return expanded
-    if name not in (entries := catalogue.entries()):
-        raise KeyProblem(key.strip("."), f"'{name}' is not in the catalogue. {suggest(name, entries)}")
-    del expanded["catalogue"]
-    as_source = key.startswith(".sources.") and key.count(".init") == 0
-    return {
-        k: v for k, v in entries[name].items() if as_source or k not in ("group", "skip", "only")
-    } | expanded
+    expanded = {}
+    for name, item in value.items():
+        names_file = name in _PATH_KEYS or name in _FUNCTION_KEYS or key == ".imported"
+        if names_file and isinstance(item, str):
+            expanded[name] = _anchor(f"{key}.{name}", item, start)
+        else:
+            expanded[name] = _expand(item, start, f"{key}.{name}")
+    if isinstance(expanded.get("catalogue"), str):
+        return _from_catalogue(expanded, key)
+    return expanded
 
 
 def _overlay(base: Any, over: Any) -> Any:
-    """Mappings merge key by key unless they say `replace: true`. `null` removes a key."""
+    """Lay one value over another. Mappings merge unless they say `replace: true`. `null` removes a key."""
     if not isinstance(over, dict):
         return over
-    merged = dict(base) if isinstance(base, dict) and over.get("replace") is not True else {}
+    merged = {}
+    if isinstance(base, dict) and over.get("replace") is not True:
+        merged = dict(base)
     for key, value in over.items():
-        if value is None and (key in merged or key != "train"):
+        if key == "replace" and isinstance(value, bool):
+            continue
+        marks_trained_source = key == "train" and key not in merged  # It may be a bare `train:`.
+        if value is None and not marks_trained_source:
             merged.pop(key, None)
-        elif key != "replace" or not isinstance(value, bool):
+        else:
             merged[key] = _overlay(merged.get(key), value)
     return merged
 
 
 def _read(file: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """Read a study's keys, laid over those of the study that it extends. `chain` holds its descendants."""
     if file in chain:
         raise PubDefError(f"extends: {file} extends itself.")
     values = _expand(_parse(file), file.parent, "")
     parent = values.pop("extends", None)
-    base = {} if parent is None else _read(find_study(str(parent), file.parent), (*chain, file))
+    base = {}
+    if parent is not None:
+        base = _read(find_study(str(parent), file.parent), (*chain, file))
     if parent in ready_studies():
         base.pop("twins", None)  # They name defenses that the new study may remove or change.
-    data, inherited = values.get("data"), base.get("data")
-    if isinstance(data, dict) and isinstance(inherited, dict) and data.keys() & _DATA_ORIGINS:
-        # Other images take the place of the parent's; its sizes stay.
-        base["data"] = {k: v for k, v in inherited.items() if k not in _DATA_ORIGINS + _PATH_KEYS}
+    data = values.get("data")
+    names_other_images = isinstance(data, dict) and data.keys() & _DATA_ORIGINS
+    if names_other_images and isinstance(base.get("data"), dict):
+        base["data"] = _without(base["data"], _DATA_ORIGINS + _PATH_KEYS)  # The parent's sizes stay.
     return dict(_overlay(base, values))
 
 
 def load_study(file: Path) -> Study:
+    """Read and validate a study's file. An error names the file and the key."""
     try:
         return validate(Study, _read(file))
     except KeyProblem as error:

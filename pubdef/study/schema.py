@@ -1,4 +1,4 @@
-"""The whole study."""
+"""The keys of a whole study, and the questions that the plan asks of them."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -128,24 +128,27 @@ class Study(Section):
             return values
         values = dict(values)
         if values.get("norm") == "l2" and "epsilon" not in values:
-            raise KeyProblem(
-                "epsilon", "give the ℓ2 radius. It is usually 0.5 for 32×32 images, and 3 for 224."
-            )
+            problem = "give the ℓ2 radius. It is usually 0.5 for 32×32 images, and 3 for 224."
+            raise KeyProblem("epsilon", problem)
         training = values.pop("training", None) or {}
         try:
             validate(Training, training)
         except KeyProblem as error:
             raise KeyProblem(f"training.{error.key}".strip("."), error.problem) from None
         if isinstance(values.get("defenses"), dict):
-            values["defenses"] = {name: with_training(d, training) for name, d in values["defenses"].items()}
-        game = {"strategies": values["game"]} if isinstance(values.get("game"), list) else values.get("game")
-        if isinstance(game, dict) and isinstance(defender := game.get("defender", {}), dict):
-            values["game"] = game | {"defender": with_training({"method": "pubdef"} | defender, training)}
+            defenses = values["defenses"].items()
+            values["defenses"] = {name: with_training(entry, training) for name, entry in defenses}
+        game = values.get("game")
+        if isinstance(game, list):
+            game = {"strategies": game}
+        if isinstance(game, dict) and isinstance(game.get("defender", {}), dict):
+            defender = {"method": "pubdef"} | game.get("defender", {})
+            values["game"] = game | {"defender": with_training(defender, training)}
         return values
 
     @model_validator(mode="after")
     def _add_repeats(self) -> Self:
-        """A defense's name seeds it, so a repeat is the same entry under another name."""
+        """Add each repeat as the same entry under another name, since a defense's name seeds it."""
         for name in self.repeats or ():
             self.require("defenses", name, "repeats")
             entry = self.defenses[name]
@@ -157,11 +160,13 @@ class Study(Section):
         return self
 
     def repeats_of(self, name: str) -> list[str]:
-        return [name, *(f"{name}-seed-{n}" for n in range(1, (self.repeats or {}).get(name, 1)))]
+        """Name a defense and its repeats."""
+        count = (self.repeats or {}).get(name, 1)
+        return [name, *(f"{name}-seed-{number}" for number in range(1, count))]
 
     @model_validator(mode="after")
     def _add_starting_weights(self) -> Self:
-        """A model stays open to attacks from the public weights that it was trained from."""
+        """Add as sources the public weights that defenses start from, since their attacks transfer."""
         for name in self.defenses:
             for start in public_starts(self.defenses, name):
                 if any(same_weights(source, start) for source in self.sources.values()):
@@ -177,11 +182,12 @@ class Study(Section):
         sections = {
             "sources": [*self.sources, *(self.imported or ())],
             "defenses": list(self.defenses),
-            "attacks": [a.name for a in self.attacks],
+            "attacks": [attack.name for attack in self.attacks],
         }
         for key, names in sections.items():
             folded = [name.casefold() for name in names]  # Some file systems ignore letter case.
-            if twice := [name for name in folded if folded.count(name) > 1]:
+            twice = [name for name in folded if folded.count(name) > 1]
+            if twice:
                 raise KeyProblem(key, f"'{twice[0]}' is named twice. Give each entry a name of its own.")
         return self
 
@@ -196,18 +202,16 @@ class Study(Section):
                 raise KeyProblem(f"sweep[{number}]", f"{error}.") from None
         for number, attack in enumerate(self.attacks):
             if attack.norm:
-                raise KeyProblem(
-                    f"attacks[{number}].norm", "the norm is the whole study's. Set it at the top."
-                )
+                problem = "all attacks share the study's norm. Set 'norm' at the top of the study."
+                raise KeyProblem(f"attacks[{number}].norm", problem)
             check_budget(THREATS[self.norm](attack.epsilon or 0), attack.step_size, f"attacks[{number}]")
         return self
 
     @model_validator(mode="after")
     def _white_box_fits(self) -> Self:
         if self.white_box == "autoattack" and self.abstains:
-            raise KeyProblem(
-                "white_box", "AutoAttack stops at a refusal. For a model that abstains, set true."
-            )
+            problem = "AutoAttack stops at a refusal, so it cannot test a model that abstains."
+            raise KeyProblem("white_box", f"{problem} Set 'white_box: true'.")
         return self
 
     @property
@@ -221,48 +225,62 @@ class Study(Section):
 
     @property
     def columns(self) -> list[AttackSpec]:
-        """The attacks, and those that a defense's serving path or its refusals call for."""
-        paths = [entry.model.serving for entry in self.defenses.values() if isinstance(entry, Pretrained)]
-        covered = [None, *(attack.through for attack in self.attacks)]
-        found = [*self.attacks, *(attack_through(p) for p in dict.fromkeys(paths) if p and p not in covered)]
+        """The grid's attacks: the listed ones, and those that a serving path or abstention calls for."""
+        found = list(self.attacks)
+        for entry in self.defenses.values():
+            if isinstance(entry, Pretrained) and entry.model.serving:
+                path = entry.model.serving
+                if all(attack.through != path for attack in found):
+                    found.append(attack_through(path))
         if self.abstains:
             stage = max((attack.stage for attack in self.attacks if attack.stage), default=None)
             names = {attack.name.casefold() for attack in self.attacks}
-            found += [a for a in attacks_on_abstention(self.steps, stage) if a.name not in names]
+            added = attacks_on_abstention(self.steps, stage)
+            found += [attack for attack in added if attack.name not in names]
         return found
 
     @property
     def owner(self) -> ModelSpec | None:
-        """The model that the user's images are read for: the first ready-made one, if theirs or alone."""
+        """The model for which a user's images are read.
+
+        That is the first ready-made defense, if it is the user's own or is the only one.
+        """
         ready = [entry.model for entry in self.defenses.values() if isinstance(entry, Pretrained)]
-        chosen = ready and not self.data.name and (ready[0].is_private or len(ready) == 1)
-        return ready[0] if chosen else None
+        if self.data.name or not ready:
+            return None
+        if ready[0].is_private or len(ready) == 1:
+            return ready[0]
+        return None
 
     def attack_named(self, name: str, key: str) -> AttackSpec:
-        """The entry under `attacks` with this name, or else what the bare name stands for."""
-        if listed := [attack for attack in self.columns if attack.name.casefold() == name.casefold()]:
-            return listed[0]
+        """Return the entry under `attacks` with this name, or else what the bare name stands for."""
+        for attack in self.columns:
+            if attack.name.casefold() == name.casefold():
+                return attack
         try:
             return validate(AttackSpec, name)
         except KeyProblem as error:
             raise KeyProblem(key, error.problem) from None
 
     def require(self, section: Literal["sources", "defenses"], name: str, key: str) -> None:
-        if name not in (known := getattr(self, section)):
+        """Raise an error about `key` unless the section has an entry with this name."""
+        known = getattr(self, section)
+        if name not in known:
             raise KeyProblem(key, f"'{name}' is not among the {section}. {suggest(name, known)}")
 
     def contains(self, attack: AttackSpec) -> bool:
-        """Whether it stays within the budget."""
+        """Whether an attack stays within the study's budget."""
         return self.threat.contains(attack.resolved(self.threat, self.steps).threat)
 
     def is_public(self, source: str) -> bool:
+        """Whether a source holds no leaked defense, in whole or in part."""
         entry = self.sources[source]
         if isinstance(entry, EnsembleSource):
             return all(self.is_public(member) for member in entry.ensemble)
         return not isinstance(entry, LeakedSource)
 
     def groups(self) -> dict[Group, list[str]]:
-        """The single public models of each of the paper's groups, in the study's order."""
+        """List the single public models of each of the paper's groups, in the study's order."""
         found: dict[Group, list[str]] = {}
         for name, source in self.sources.items():
             is_single = not isinstance(source, EnsembleSource | LeakedSource)

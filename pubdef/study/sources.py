@@ -32,23 +32,25 @@ class Placed(Section):
     """Fetch and use it only if the earlier stages of the search leave a model standing. By default 1."""
 
     def allows(self, attack: AttackSpec) -> bool:
+        """Whether `only` and `skip` let it run this attack, which they may name or give the method of."""
         names = {attack.name.casefold(), attack.method}
-        listed = not names.isdisjoint(map(str.casefold, self.only or names))
-        return listed and names.isdisjoint(map(str.casefold, self.skip))
+        if self.only and names.isdisjoint(map(str.casefold, self.only)):
+            return False
+        return names.isdisjoint(map(str.casefold, self.skip))
 
 
 class PublicSource(ModelSpec, Placed):
     def model(self) -> ModelSpec:
-        return ModelSpec(
-            **{key: value for key, value in self.settings().items() if key in ModelSpec.model_fields}
-        )
+        """Return the model's own keys, without those of a source."""
+        keys = {key: value for key, value in self.settings().items() if key in ModelSpec.model_fields}
+        return ModelSpec(**keys)
 
 
 class TrainedSource(Placed):
-    """Stands in for a public model. Its group's recipe trains it, unless `train` names another method."""
+    """A substitute for a public model. Its group's recipe trains it, unless `train` names another method."""
 
     train: Recipe
-    """Training keys, for a source that is trained here as a stand-in for a public model."""
+    """Training keys, for a source that is trained here as a substitute for a public model."""
     layer: Text | None = None
     """The layer that feature attacks use."""
     accuracy: Annotated[float, Field(ge=0, le=100)] | None = None
@@ -58,13 +60,16 @@ class TrainedSource(Placed):
     @classmethod
     def _recipe_from_group(cls, values: dict[str, Any]) -> dict[str, Any]:
         values = dict(values)
-        train = {} if values["train"] in (None, True) else values["train"]
-        if isinstance(train, dict):
-            if "architecture" in values:
-                train = train | {"architecture": values.pop("architecture")}
-            recipe = GROUP_RECIPES.get(str(values.get("group")), GROUP_RECIPES["normal"])
-            values["train"] = train if "method" in train else recipe | train
-        return values
+        train = values["train"]
+        if train in (None, True):
+            train = {}
+        if not isinstance(train, dict):
+            return values
+        if "architecture" in values:
+            train = train | {"architecture": values.pop("architecture")}
+        if "method" not in train:
+            train = GROUP_RECIPES.get(str(values.get("group")), GROUP_RECIPES["normal"]) | train
+        return values | {"train": train}
 
 
 class EnsembleSource(Placed):
@@ -88,6 +93,7 @@ _MARKS: dict[str, type[Placed]] = {
     "ensemble": EnsembleSource,
     "defense": LeakedSource,
 }
+"""The key that marks each kind of source. One with none of them is ready-made."""
 
 
 def _pick_class(value: Any) -> Any:
@@ -95,7 +101,10 @@ def _pick_class(value: Any) -> Any:
         return value
     if not isinstance(value, dict):
         raise ValueError("a source is a mapping, such as {timm: resnet18.a1_in1k, group: normal}")
-    return validate(next((kind for key, kind in _MARKS.items() if key in value), PublicSource), value)
+    for key, kind in _MARKS.items():
+        if key in value:
+            return validate(kind, value)
+    return validate(PublicSource, value)
 
 
 Source = Annotated[SerializeAsAny[Placed], BeforeValidator(_pick_class)]
