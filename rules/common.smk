@@ -29,7 +29,7 @@ IMPORTED = bool(__name__)  # It is empty in the main Snakefile, and a module's n
 
 @contextmanager
 def plain_errors():
-    """A user's mistake gets its message and nothing else. Snakemake would wrap any exception in a trace."""
+    """Print just the message of a user's mistake, and exit. Snakemake would wrap it in a trace."""
     try:
         yield
     except (PubDefError, OSError) as error:
@@ -39,7 +39,8 @@ def plain_errors():
 
 with plain_errors():
     RUN = Run(config, imported=IMPORTED, dry=workflow.output_settings.dryrun)
-    PLAN, OUT = RUN.plan, RUN.prefix
+    PLAN = RUN.plan
+    OUT = RUN.prefix
     with naming(RUN.file):
         PAPERS = Papers(PLAN)
 
@@ -75,13 +76,14 @@ class Planned:
         return Path(self.pattern.format(**wildcards))
 
     def planned(self, wildcards):
+        """Return the job as it is planned now. In a search, its inputs may yet change."""
         with plain_errors():
             if "result" in wildcards.keys():
                 PAPERS.folders(wildcards.result)  # Says why, if the study cannot make it.
             return job_for(PLAN, self.output(wildcards))
 
     def job(self, wildcards):
-        """In a search, this waits for the rungs that decide what the job reads."""
+        """Return the job. In a search, first wait for the rungs that decide what it reads."""
         job = self.planned(wildcards)
         if job.waits_for_search:
             with plain_errors():
@@ -92,12 +94,12 @@ class Planned:
         return lambda wildcards: [OUT / path for path in paths_in(self.job(wildcards)[name])]
 
     def checks(self, wildcards):
-        """The models' checks of clean accuracy must pass first. With ancient(), a check that reruns would hide
-        every change behind it."""
+        """List the checks of clean accuracy that must pass before the job starts."""
+        # They are not ancient(), since a check that reruns would then hide every change behind it.
         return [OUT / path for path in self.planned(wildcards).checks]
 
     def settings(self, wildcards):
-        """settings/<output>/<hash>.json: every setting that decides the result."""
+        """Return settings/<output>/<hash>.json, which holds every setting that decides the result."""
         job = self.job(wildcards)
         with plain_errors():
             return RUN.settings_file(self.output(wildcards), job)
@@ -114,7 +116,7 @@ class Planned:
 
 
 def made_by(script, pattern="(.+)"):
-    """A wildcard constraint that allows the outputs of one script, or what `pattern` captures of them."""
+    """Return a wildcard constraint that allows the outputs of one script, or what `pattern` captures of them."""
     found = (re.fullmatch(pattern, str(path)) for path in PLAN.made_by(script))
     return "|".join(re.escape(match[1]) for match in found if match) or "(?!)"
 
@@ -133,6 +135,10 @@ def run_script(script, rule, input, output, log, threads):
 
 
 def forced():
-    """The rules and outputs that -R, --force or --forceall ask to compute anew."""
+    """List the rules and outputs that -R, --force or --forceall ask to compute anew."""
     asked = workflow.dag_settings
-    return ["*"] if asked.forceall else [*asked.forcerun, *(asked.targets if asked.forcetargets else ())]
+    if asked.forceall:
+        return ["*"]
+    if asked.forcetargets:
+        return [*asked.forcerun, *asked.targets]
+    return list(asked.forcerun)

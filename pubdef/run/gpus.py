@@ -17,6 +17,8 @@ from pubdef_core.errors import PubDefError
 from pubdef_core.provenance import digest
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+QUIET_TRIES = 20
+"""How often a job tries for a GPU, twice a second, before it says that it is waiting."""
 
 
 def has_driver() -> bool:
@@ -26,13 +28,14 @@ def has_driver() -> bool:
 
 
 def unusable() -> str | None:
-    """Says so where this machine has an NVIDIA driver and torch cannot compute on its GPU."""
+    """Return a warning if this machine has a GPU driver, and torch cannot compute on its GPU."""
     if os.environ.get(_VISIBLE) == "" or not has_driver():
         return None
-    trial = [sys.executable, "-c", "import torch; torch.ones(2, device='cuda').sum().item()"]
-    if not (run := subprocess.run(trial, capture_output=True, text=True)).returncode:
+    command = [sys.executable, "-c", "import torch; torch.ones(2, device='cuda').sum().item()"]
+    trial = subprocess.run(command, capture_output=True, text=True)
+    if trial.returncode == 0:
         return None
-    cause = next((line for line in reversed(run.stderr.splitlines()) if "Error" in line), "it crashed")
+    cause = next((line for line in reversed(trial.stderr.splitlines()) if "Error" in line), "it crashed")
     return (
         f"This machine has a GPU driver, and torch cannot use it ({cause.strip()}). Its jobs "
         "run on the CPU, which is far slower. A driver before 580, or a V100, needs the CUDA 12.6 build: "
@@ -41,18 +44,22 @@ def unusable() -> str | None:
 
 
 def visible_gpus() -> list[str]:
-    """The devices that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    """List the devices that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     import torch
 
     count = torch.cuda.device_count()  # It does not start CUDA, so the devices can still be narrowed.
-    names = os.environ[_VISIBLE].split(",") if _VISIBLE in os.environ else map(str, range(count))
-    return [name.strip() for name in names][:count]
+    if _VISIBLE not in os.environ:
+        return [str(number) for number in range(count)]
+    return [name.strip() for name in os.environ[_VISIBLE].split(",")][:count]
 
 
 def try_places(
     folder: Path, gpus: Sequence[str], jobs_per_gpu: int, wanted: int
 ) -> dict[str, BaseFileLock] | None:
-    """A place on each of `wanted` devices, idle ones first. All or none, so that two jobs cannot deadlock."""
+    """Lock a place on each of `wanted` devices, idle ones first, and return the locks by device.
+
+    It takes all of them or none, so that two jobs cannot deadlock.
+    """
     held: dict[str, BaseFileLock] = {}
     for place in range(jobs_per_gpu):
         for gpu in gpus:
@@ -71,7 +78,8 @@ def try_places(
 @cache
 def occupy(wanted: int, share: int) -> dict[str, BaseFileLock]:
     """Wait for devices, and hide the others from this process. It holds them until it ends or is killed."""
-    if not (gpus := visible_gpus()):
+    gpus = visible_gpus()
+    if not gpus:
         return {}
     if wanted > len(gpus):
         raise PubDefError(f"It asks for gpus: {wanted}, and this machine has {len(gpus)}. Lower 'gpus'.")
@@ -79,9 +87,12 @@ def occupy(wanted: int, share: int) -> dict[str, BaseFileLock]:
     folder = Path(tempfile.gettempdir()) / f"pubdef-gpus-{os.getuid()}-{os.environ.get('SLURM_JOB_ID', '')}"
     folder.mkdir(mode=0o700, exist_ok=True)
     tries = 0
-    while (held := try_places(folder, gpus, share, wanted)) is None:
-        if (tries := tries + 1) == 20:
+    while True:
+        held = try_places(folder, gpus, share, wanted)
+        if held is not None:
+            os.environ[_VISIBLE] = ",".join(held)
+            return held
+        tries += 1
+        if tries == QUIET_TRIES:
             print("Waiting for a GPU that another job is using.", file=sys.stderr, flush=True)
         time.sleep(0.5)
-    os.environ[_VISIBLE] = ",".join(held)
-    return held

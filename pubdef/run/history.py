@@ -1,4 +1,4 @@
-"""A later audit in the same folder destroys nothing of an earlier one."""
+"""Archives an audit's study, verdict and trained models, before a later audit replaces them."""
 
 import json
 import shutil
@@ -17,14 +17,17 @@ from pubdef_core.progress import say
 from pubdef_core.provenance import digest, file_digest
 
 SMALL = 1 << 20
+"""A dry run's copy of the results links to files of this many bytes or more."""
 
 
 def _defenses(folder: Path) -> dict[str, str]:
-    """The content of each whole one."""
-    stamps = {
-        model.name: read_stamp(model) for model in folder.glob("defenses/*") if model.suffix != ".partial"
-    }
-    return {name: stamp["content"] for name, stamp in stamps.items() if "content" in stamp}
+    """Return the content's hash of each whole defense in a results folder, by name."""
+    found = {}
+    for model in folder.glob("defenses/*"):
+        stamp = read_stamp(model)
+        if model.suffix != ".partial" and "content" in stamp:
+            found[model.name] = stamp["content"]
+    return found
 
 
 def _is_trained_here(model: Path) -> bool:
@@ -34,25 +37,33 @@ def _is_trained_here(model: Path) -> bool:
 
 
 def _state(study: Path) -> str:
+    """Hash all that an archive would hold: the study, the verdict and the defenses."""
     files = (study, study.parent / "tables/verdict.json")
     return digest([file_digest(file) for file in files if file.exists()], _defenses(study.parent))[:8]
 
 
 def _archive(study: Path, target: Path) -> None:
-    """Models are hard links, so they take room only once the results hold others."""
-    folder, draft = study.parent, partial_path(target)
+    """Copy the study and the reports to `target`, and hard-link the trained models there."""
+    folder = study.parent
+    draft = partial_path(target)
     remove(draft)
     draft.mkdir(parents=True)
-    for source in filter(Path.exists, (study, folder / "report.html", folder / "tables")):
-        (shutil.copytree if source.is_dir() else shutil.copy2)(source, draft / source.name)
-    for model in filter(_is_trained_here, (folder / "defenses" / name for name in _defenses(folder))):
-        link_tree(model, draft / "defenses" / model.name, stamped=True)
+    for file in (study, folder / "report.html"):
+        if file.exists():
+            shutil.copy2(file, draft / file.name)
+    if (folder / "tables").exists():
+        shutil.copytree(folder / "tables", draft / "tables")
+    for name in _defenses(folder):
+        if _is_trained_here(folder / "defenses" / name):
+            link_tree(folder / "defenses" / name, draft / "defenses" / name, stamped=True)
     move(draft, target)
 
 
 class Earlier:
-    """The last audit in a folder. A model that was trained from the defense `own` never stays beside another
-    model of that name."""
+    """The last audit in a folder, which is archived as this is made.
+
+    `own` names the audited defense. A model that was trained from it never stays beside another of that name.
+    """
 
     def __init__(self, study: Path, own: str) -> None:
         self.study = study
@@ -74,7 +85,7 @@ class Earlier:
         remove(self.folder / "settings/defenses" / name)  # So that it is checked if it comes back.
 
     def make_way_for(self, plan: Plan) -> None:
-        """Before the run, since a kill may leave no time afterwards."""
+        """Remove the defenses that do not belong to the new plan. A kill may leave no time after the run."""
         self.planned = plan.study.defenses.keys()
         own = Path("defenses", self.own)
         is_same_model = own in plan.jobs and (self.folder / plan.jobs[own].settings_file(own)).exists()
@@ -83,13 +94,13 @@ class Earlier:
                 self._remove(name)
 
     def settle(self) -> None:
-        """After the run, bring back what still belongs to the model. An archive that adds nothing goes."""
+        """After the run, bring back what still belongs to the model. Delete an archive that adds nothing."""
         now = _defenses(self.folder)
+        is_same_model = now.get(self.own) == self.defenses.get(self.own)
         for name, content in self.trained.items():
-            if now.get(self.own) != self.defenses.get(self.own):
-                if now.get(name) == content:
-                    self._remove(name)
-            elif name not in now and name not in self.planned:
+            if not is_same_model and now.get(name) == content:
+                self._remove(name)
+            elif is_same_model and name not in now and name not in self.planned:
                 link_tree(self.archive / "defenses" / name, self.folder / "defenses" / name, stamped=True)
         if _state(self.study) != self.state:
             say(f"The earlier study, verdict and trained models are kept in {self.archive}.")
@@ -99,7 +110,7 @@ class Earlier:
 
 @contextmanager
 def keeping_earlier(study: Path, own: str) -> Iterator[Earlier | None]:
-    """Around an audit that replaces `study`. However early it ends, the last one's verdict is out of view."""
+    """Archive the last audit and withdraw its verdict, around an audit that replaces `study`."""
     if not (study.exists() or _defenses(study.parent)):
         yield None
         return
@@ -113,7 +124,7 @@ def keeping_earlier(study: Path, own: str) -> Iterator[Earlier | None]:
 
 @contextmanager
 def stand_in(folder: Path) -> Iterator[Path]:
-    """A copy of the results for a dry run to look at and to mark. Large files are links."""
+    """Yield a temporary copy of the results, for a dry run to read and write. Large files are links."""
 
     def copy(source: str, target: str) -> None:
         if Path(source).stat().st_size < SMALL:
@@ -124,7 +135,9 @@ def stand_in(folder: Path) -> Iterator[Path]:
     def ignore(parent: str, names: list[str]) -> list[str]:
         if ".zarr" in parent:  # Chunks are in c/, or are named c.0.0 and so on.
             return [name for name in names if name.partition(".")[0] == "c"]
-        return [EARLIER] if parent == str(folder) else []
+        if parent == str(folder):
+            return [EARLIER]
+        return []
 
     with tempfile.TemporaryDirectory() as scratch:
         if folder.exists():

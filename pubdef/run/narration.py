@@ -28,17 +28,29 @@ DOING = {
 
 
 def doing(output: Path, job: Job) -> str:
-    if job.script != "generate_attack":
-        name = output.parts[2] if output.parts[0] == "parts" else output.name.removesuffix(".zarr")
-        return DOING.get(job.script, f"making {output}").format(name=name)
+    """Say what a job does, as in "training pubdef"."""
+    if job.script == "generate_attack":
+        return _attacking(job)
+    if job.script not in DOING:
+        return f"making {output}"
+    name = output.name.removesuffix(".zarr")
+    if output.parts[0] == "parts":
+        name = output.parts[2]  # The model that it is a part of.
+    return DOING[job.script].format(name=name)
+
+
+def _attacking(job: Job) -> str:
     request = job["request"]
     if job["white_box"]:
         return f"attacking {request.source} with its own weights"
-    source = f"{len(job['model'])} sources in turn" if isinstance(job["model"], list) else request.source
+    source = request.source
+    if isinstance(job["model"], list):
+        source = f"{len(job['model'])} sources in turn"
     return f"attacking {request.split} images from {source}, by {request.attack.words}"
 
 
 def _worst(outcomes: Sequence[Outcome]) -> Outcome | None:
+    """Find the strongest transfer attack among those that ran on the most images."""
     transfer = [outcome for outcome in outcomes if outcome.threat == "transfer"]
     order = ranked(transfer)
     fullest = [outcome for outcome in order if outcome.attempt.images == order[0].attempt.images]
@@ -46,8 +58,9 @@ def _worst(outcomes: Sequence[Outcome]) -> Outcome | None:
 
 
 def _figure(worst: Outcome) -> str:
-    images = f" of the first {worst.attempt.images} images" if worst.attempt.images else ""
-    return f"{worst.figure:.1f}%{images}"
+    if worst.attempt.images:
+        return f"{worst.figure:.1f}% of the first {worst.attempt.images} images"
+    return f"{worst.figure:.1f}%"
 
 
 def _next_rung(ladder: Ladder, progress: Progress) -> str:
@@ -67,14 +80,18 @@ def _next_rung(ladder: Ladder, progress: Progress) -> str:
 
 
 def after_rung(ladder: Ladder, checkpoint: Path) -> str:
+    """Word a checkpoint's provisional verdict on each defense, and what the search does next."""
     progress = Progress.model_validate_json((checkpoint / PROGRESS).read_bytes())
     verdict = json.loads((checkpoint / VERDICT).read_bytes())
     lines = []
     for name, outcomes in progress.outcomes.items():
-        if worst := _worst(outcomes):
-            row = verdict["defenses"].get(name)
-            clean = f", and {row['clean']:.1f}% with no attack" if row else ""
-            lines.append(f"Provisional verdict: {name} keeps {_figure(worst)} at worst{clean}.")
+        worst = _worst(outcomes)
+        if not worst:
+            continue
+        line = f"Provisional verdict: {name} keeps {_figure(worst)} at worst"
+        if name in verdict["defenses"]:
+            line += f", and {verdict['defenses'][name]['clean']:.1f}% with no attack"
+        lines.append(f"{line}.")
     return "\n".join([*lines, _next_rung(ladder, progress)])
 
 
@@ -84,10 +101,11 @@ class Outlook:
 
     jobs: Mapping[Path, Job] = field(default_factory=dict)
     passes: float = 0
-    """To the end, as they stood at the last update."""
+    """The passes left in the whole run, at the last update."""
     rung_passes: float | None = None
-    """To the next verdict of a search."""
+    """The passes left before a search's next verdict."""
     worst: str = ""
+    """Each defense's worst case so far, in words."""
     updates: int = 0
 
     def update(self, plan: Plan, results: Path) -> None:
@@ -97,13 +115,17 @@ class Outlook:
         if not plan.search:
             return
         progress = plan.search.known[-1]
-        self.rung_passes = passes_left(plan, results, checkpoint_of(progress.rung)) if progress.rung else None
+        self.rung_passes = None
+        if progress.rung:
+            self.rung_passes = passes_left(plan, results, checkpoint_of(progress.rung))
         lowest = {name: _worst(outcomes) for name, outcomes in progress.outcomes.items()}
         self.worst = ", ".join(f"{name} {worst.figure:.0f}%" for name, worst in lowest.items() if worst)
 
     def doing(self, output: str) -> str:
         job = self.jobs.get(Path(output))
-        return doing(Path(output), job) if job else f"making {output}"
+        if job is None:
+            return f"making {output}"
+        return doing(Path(output), job)
 
 
 OUTLOOK = Outlook()

@@ -14,43 +14,58 @@ GPU_PASSES_PER_MINUTE = 60_000
 CPU_PASSES_PER_MINUTE = 1_500
 READ_BYTES_PER_MINUTE = 1e9
 """A slow shared disk, and one core to decompress."""
+WRITTEN_BYTES_PER_MINUTE = 2e8
 START_MINUTES = 20
 
 
 class Resources:
-    """A retry asks for more memory and twice the time."""
+    """Turns a job's cost into the threads, GPUs, memory and time that its rule asks for."""
 
     def __init__(self, plan: Plan, device: str, settings: Settings) -> None:
         self.plan = plan
         self.device = device
         self.settings = settings
         self.has_gpu = device == "cuda" or (device != "cpu" and has_driver())
-        heavy = any(
-            self._is_heavy(job.cost) for job in plan.jobs.values() if job.script not in ("score", "query")
-        )
-        self.light = is_small(plan.dataset.shape) and not plan.made_by("fetch_model") and not heavy
+        self.has_small_images = is_small(plan.dataset.shape)
+        costs = [job.cost for job in plan.jobs.values() if job.script not in ("score", "query")]
+        has_heavy_job = any(map(self._is_heavy, costs))
+        self.light = self.has_small_images and not plan.made_by("fetch_model") and not has_heavy_job
         """Whether the study has only small images and short jobs, and no ready-made model of unknown size."""
 
     def _is_heavy(self, cost: Cost) -> bool:
         return cost.passes * cost.network_size * self.plan.pixels > HEAVY_JOB
 
     def device_for(self, cost: Cost) -> str:
-        """A job that is given no GPU must not take one, or miss it."""
-        return self.device if cost.devices else "cpu"
+        """Return the device of a job. One that asks for no GPU must neither take one nor insist on one."""
+        if cost.devices:
+            return self.device
+        return "cpu"
 
     def threads(self, cost: Cost) -> int:
-        """A rung of a search may be one short job, and on large images even that keeps its threads busy."""
+        """Count a job's threads: one for each process, or several if it can keep them busy."""
+        processes = max(1, cost.devices)
         runs_network = cost.devices or cost.passes
-        on_large_images = runs_network and self.plan.search and not is_small(self.plan.dataset.shape)
-        each = 1
-        if self._is_heavy(cost) or on_large_images:
-            each = 2 if self.has_gpu and cost.devices else 4
-        return max(1, cost.devices) * each
+        # A rung of a search may be one short job, and on large images even that keeps its threads busy.
+        is_large_search = runs_network and self.plan.search and not self.has_small_images
+        if not (self._is_heavy(cost) or is_large_search):
+            return processes
+        if self.has_gpu and cost.devices:
+            return 2 * processes
+        return 4 * processes
+
+    def _megabytes_per_process(self) -> int:
+        if self.light:
+            return 3_000
+        if self.has_small_images:
+            return 12_000
+        return 24_000
 
     def asked(self, cost: Cost, attempt: int) -> dict[str, int | str | None]:
-        """Of a cluster. A local run ignores `gpu`, and Snakemake leaves out a resource that is None."""
+        """Return a job's resources. Each retry asks for more memory and twice the time.
+
+        A local run ignores `gpu`, and Snakemake leaves out a resource that is None.
+        """
         processes = max(1, cost.devices)
-        memory = 3_000 if self.light else 12_000 if is_small(self.plan.dataset.shape) else 24_000
         if self.device_for(cost) == "cpu":
             gpus = 0
             speed = CPU_PASSES_PER_MINUTE * self.threads(cost)
@@ -59,12 +74,13 @@ class Resources:
             gpus = cost.devices
             speed = GPU_PASSES_PER_MINUTE * processes
             partition = self.settings.gpu_partition
-        # Writing counts too: reading a large data set into a store is all that its job does.
-        minutes = START_MINUTES + cost.passes / speed + cost.disk / 2e8 + cost.read / READ_BYTES_PER_MINUTE
+        minutes = START_MINUTES + cost.passes / speed
+        minutes += cost.disk / WRITTEN_BYTES_PER_MINUTE
+        minutes += cost.read / READ_BYTES_PER_MINUTE
         asked: dict[str, int | str | None] = {
             "gpu": gpus,
             "nodes": 1,
-            "mem_mb": memory * processes * (attempt + 1) // 2,
+            "mem_mb": self._megabytes_per_process() * processes * (attempt + 1) // 2,
             "runtime": min(self.settings.max_runtime, math.ceil(minutes) * 2 ** (attempt - 1)),
             "passes": round(cost.passes),
         }

@@ -1,4 +1,4 @@
-"""Who owns a results folder, and what a run sets aside before its first job."""
+"""Who owns a results folder, and what a run sets aside in it."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from filelock import FileLock, Timeout
 
@@ -18,7 +18,7 @@ from pubdef_core.errors import PubDefError
 from pubdef_core.files import partial_path, replacing
 
 PRIVATE = Path(".pubdef")
-"""Locks and kept predictions. It can be deleted between runs."""
+"""Holds locks, records and cached predictions. It can be deleted between runs."""
 KEPT = PRIVATE / "kept"
 """Hard links to the outputs of the jobs that are about to run, since Snakemake deletes those first."""
 LAST_RUN = PRIVATE / "last-run.json"
@@ -27,19 +27,37 @@ GATE = PRIVATE / "gate.json"
 SIGNS = (PRIVATE, Path("settings/data"), Path("data/task", artifacts.STAMP))
 """Any of them shows that a run, or a dry run, has made the folder."""
 UNREMARKABLE = (".snakemake", ".DS_Store")
+"""A folder with nothing but these counts as empty."""
 
 
-def last_run(results: Path) -> dict[str, Any]:
-    return json.loads((results / LAST_RUN).read_bytes()) if (results / LAST_RUN).exists() else {}
+class LastRun(TypedDict, total=False):
+    study: str
+    """A hash of the study and its data."""
+    origin: list[str]
+    """What `origin` gave for the study's file."""
+    started: str
+    """A token by which a cluster's job can tell that a later run has taken over."""
+
+
+def last_run(results: Path) -> LastRun:
+    """Return the record of the latest run in a folder, which is empty if there was none."""
+    if not (results / LAST_RUN).exists():
+        return {}
+    return json.loads((results / LAST_RUN).read_bytes())
 
 
 def origin(file: Path, results: Path) -> list[str]:
-    """A study stays the same one if it moves with its results, or if they move without it."""
-    return [file.stem] if file.parent == STUDIES else [os.path.relpath(file, results), str(file)]
+    """List the names by which a results folder knows its study.
+
+    The relative path still fits if both move together, and the absolute one if only the results move.
+    """
+    if file.parent == STUDIES:
+        return [file.stem]
+    return [os.path.relpath(file, results), str(file)]
 
 
 def _require_made_by_us(file: Path, results: Path) -> None:
-    """A run overwrites, moves and deletes in its folder, so that must hold nothing else to begin with."""
+    """Refuse a folder of someone else's files, since a run overwrites, moves and deletes in its folder."""
     if not results.is_dir() or any((results / sign).exists() for sign in SIGNS):
         return
     found = sorted(
@@ -53,10 +71,13 @@ def _require_made_by_us(file: Path, results: Path) -> None:
 
 
 def require_own(file: Path, results: Path) -> None:
+    """Refuse a results folder that PubDef did not make, or that belongs to another study's file."""
     _require_made_by_us(file, results)
     known = last_run(results).get("origin", [])
-    if not set(known) & set(origin(file, results)):
-        for other in (path for name in known for path in (results / name, STUDIES / f"{name}.yaml")):
+    if set(known) & set(origin(file, results)):
+        return
+    for name in known:
+        for other in (results / name, STUDIES / f"{name}.yaml"):
             if other.is_file():
                 raise PubDefError(
                     f"{results} holds the results of {other.resolve()}, which {file} would overwrite. "
@@ -65,7 +86,7 @@ def require_own(file: Path, results: Path) -> None:
 
 
 def lock(results: Path, name: str) -> AbstractContextManager[object]:
-    """It ends with this process, however that ends. A run that was just killed takes a moment to let go."""
+    """Take a lock, which ends with this process. Wait a moment for a run that was just killed to let go."""
     try:
         return FileLock(results / PRIVATE / f"{name}.lock", timeout=5).acquire()
     except Timeout:
@@ -75,7 +96,7 @@ def lock(results: Path, name: str) -> AbstractContextManager[object]:
 
 
 def _reports(results: Path) -> Iterator[Path]:
-    """The files with figures that we wrote. A user's own rules may have put others beside them."""
+    """Yield the page, tables and plots that we wrote. A user's own rules may have put others beside them."""
     yield from results.glob("report.html")
     yield from (file for file in results.glob("tables/*") if file.name in TABLE_FILES)
     for stamp in results.glob(f"paper/*/{artifacts.STAMP}"):
@@ -83,12 +104,13 @@ def _reports(results: Path) -> Iterator[Path]:
 
 
 def withdraw_reports(results: Path) -> None:
-    """Old figures move to `outdated/`, since the run that replaces them may fail or have another target."""
+    """Move the reports to `outdated/`, since the run that replaces them may fail or have another target."""
     for file in sorted(_reports(results)):
         os.renames(file, results / "outdated" / file.relative_to(results))
 
 
 def is_provisional(results: Path) -> bool:
+    """Whether the results hold the verdict of a search that has not ended."""
     file = results / VERDICT
     return file.exists() and bool(json.loads(file.read_bytes()).get("provisional"))
 

@@ -19,7 +19,7 @@ def script_module(script: str) -> ModuleType:
 
 
 def call_script(job: Job, output: Path) -> None:
-    """Run it in this process, from the results folder, with those of the job's arguments that it names."""
+    """Run a job's script in this process, with those of the job's arguments that its function names."""
     function: Callable[..., None] = getattr(script_module(job.script), job.script)
     wanted = inspect.signature(function).parameters
     arguments = {name: value for name, value in job.arguments.items() if name in wanted}

@@ -30,18 +30,11 @@ def launch(job: Job, output: Path) -> None:
     # They inherit the reading end. The writing end stays with this process, and closes however it ends.
     os.dup2(os.pipe()[0], _STDIN)
     os.environ[_JOB] = pickle.dumps((job, output)).hex()
+    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={job.cost.devices}"]
     for splits in count():
         os.environ[PIECES_VARIABLE] = str(2**splits)
         try:
-            main(
-                [
-                    "--standalone",
-                    "--local-addr=127.0.0.1",
-                    f"--nproc-per-node={job.cost.devices}",
-                    "-m",
-                    __name__,
-                ]
-            )
+            main([*options, "-m", __name__])
             return
         except ChildFailedError as error:
             if all(failure.exitcode != SPLIT_AND_RESTART for failure in error.failures.values()):
@@ -52,7 +45,10 @@ def launch(job: Job, output: Path) -> None:
 
 
 def _end_with_job() -> None:
-    """A worker has a session of its own, so a kill would leave it on its GPU, writing under the next run."""
+    """Exit once the job's process has ended.
+
+    Each of torchrun's processes has a session of its own, so a kill would otherwise leave it running.
+    """
     os.read(_STDIN, 1)
     os._exit(1)
 

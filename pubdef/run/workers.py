@@ -40,6 +40,8 @@ _starting = threading.Lock()
 
 @dataclass(frozen=True)
 class Worker:
+    """One job, and all that its process needs to know."""
+
     job: Job
     output: Path
     results: Path
@@ -49,6 +51,7 @@ class Worker:
     jobs_per_gpu: int | None
     """None on a cluster, which deals out the GPUs itself."""
     forced: bool
+    """Whether the user asked to compute it anew."""
 
     def _compute(self, output: Path) -> None:
         devices = self.job.cost.devices
@@ -60,45 +63,55 @@ class Worker:
             call_script(self.job, output)
 
     def _make(self) -> None:
-        start, benchmark = time.monotonic(), Path("benchmarks", *self.log.parts[1:]).with_suffix(".tsv")
+        start = time.monotonic()
         # A killed run may leave a job of its own running. The two must not share a folder.
         with FileLock(PRIVATE / "locks" / digest(str(self.output))[:24]):
             if self.job.writes_folder:
                 reuse.build(self.job, self.output, self._compute, forced=self.forced)
             else:
                 self._compute(self.output)
-        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-            2**20 if sys.platform == "darwin" else 2**10
-        )
-        figures = time.monotonic() - start, megabytes, sum(os.times()[:4])
-        with replacing(benchmark) as draft:
-            draft.write_text("s\tmax_rss\tcpu_time\n{:.2f}\t{:.0f}\t{:.2f}\n".format(*figures))
+        benchmark = Path("benchmarks", *self.log.parts[1:]).with_suffix(".tsv")
+        _write_benchmark(benchmark, time.monotonic() - start)
 
     def main(self, environment: dict[str, str]) -> None:
-        """In the job's process."""
+        """Set up the job's own process, run the job, and exit with its status."""
         threading.Thread(target=_end_with_parent, daemon=True).start()
         os.chdir(self.results)
         os.environ.update(environment | dict.fromkeys(THREAD_VARIABLES, str(self.threads)))
-        os.environ.update(
-            PYTHONSAFEPATH="1", PUBDEF_DEVICE=self.device, PUBDEF_REUSE="" if self.forced else "scores"
-        )
+        os.environ["PYTHONSAFEPATH"] = "1"
+        os.environ["PUBDEF_DEVICE"] = self.device
+        os.environ["PUBDEF_REUSE"] = "" if self.forced else "scores"  # For the cache of predictions.
         sys.argv = [f"{self.job.script}.py"]  # A user's code must not parse Snakemake's options.
         if "torch" in sys.modules:
             sys.modules["torch"].set_num_threads(self.threads)
         with _copying_output(self.log):
             status = self._status()
-        os._exit(status)  # Whatever threads a user's code has left.
+        os._exit(status)  # A plain exit would wait for any threads that a user's code has left.
 
     def _status(self) -> int:
+        """Run the job, print any error, and return the exit status."""
         try:
             self._make()
         except KeyboardInterrupt:
             return 130
+        except PubDefError as error:
+            message = str(error)
         except (Exception, SystemExit) as error:
-            message = error if isinstance(error, PubDefError) else no_room(error, "it")
-            print(scrub(f"Error in {self.output}: {message or traceback.format_exc()}"), file=sys.stderr)
-            return 1
-        return 0
+            message = no_room(error, "it") or traceback.format_exc()
+        else:
+            return 0
+        print(scrub(f"Error in {self.output}: {message}"), file=sys.stderr)
+        return 1
+
+
+def _write_benchmark(file: Path, seconds: float) -> None:
+    """Record this process's time and memory, in the columns of Snakemake's own benchmark files."""
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+    if sys.platform == "darwin":  # It counts bytes, where Linux counts kilobytes.
+        megabytes /= 2**10
+    cpu_seconds = sum(os.times()[:4])
+    with replacing(file) as draft:
+        draft.write_text(f"s\tmax_rss\tcpu_time\n{seconds:.2f}\t{megabytes:.0f}\t{cpu_seconds:.2f}\n")
 
 
 def _end_with_parent() -> None:
@@ -110,13 +123,14 @@ def _end_with_parent() -> None:
 
 @contextmanager
 def _copying_output(log: Path) -> Iterator[None]:
-    """To the terminal and to `log`, with whatever a library prints from native code."""
-    tee, stored_attacks = subprocess.Popen(["tee", log], stdin=subprocess.PIPE), (sys.stdout, sys.stderr)
+    """Send all output both to the terminal and to `log`, even what a library prints from native code."""
+    tee = subprocess.Popen(["tee", log], stdin=subprocess.PIPE)
     assert tee.stdin
-    for stream in stored_attacks:
+    streams = (sys.stdout, sys.stderr)
+    for stream in streams:
         os.dup2(tee.stdin.fileno(), stream.fileno())
     yield
-    for stream in stored_attacks:
+    for stream in streams:
         stream.flush()
         os.close(stream.fileno())
     tee.stdin.close()
@@ -125,7 +139,10 @@ def _copying_output(log: Path) -> Iterator[None]:
 
 
 def _start(target: Callable[..., None], arguments: tuple[Any, ...], preload: Iterable[str] | None) -> Any:
-    """The first call's `preload` starts the fork server. With None, the process starts afresh."""
+    """Call `target` in a new process, with this one's environment as its first argument.
+
+    The first call starts the fork server, which imports `preload`. With None, the process starts afresh.
+    """
     forks = preload is not None and sys.platform == "linux" and len(tempfile.gettempdir()) <= LONGEST_TMPDIR
     context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
     with _starting:
@@ -137,7 +154,7 @@ def _start(target: Callable[..., None], arguments: tuple[Any, ...], preload: Ite
 
 
 def _probe(environment: dict[str, str], saved: dict[str, Any], results: Path, answer: Connection) -> None:
-    """In a process of its own, since it runs a user's code."""
+    """Send the answer to `probe`, from a process of its own, since this runs a user's code."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.chdir(results)
     os.environ.update(environment)
@@ -146,11 +163,11 @@ def _probe(environment: dict[str, str], saved: dict[str, Any], results: Path, an
     for stream in (sys.stdout, sys.stderr):
         os.dup2(silence, stream.fileno())
     answer.send(script_module("fetch_model").unchanged(saved))
-    os._exit(0)  # Whatever threads a user's code has left.
+    os._exit(0)  # A plain exit would wait for any threads that a user's code has left.
 
 
 def probe(saved: dict[str, Any], results: Path, preload: Iterable[str] | None) -> list[Path]:
-    """Which of the `saved` models and images come out the same when they are built again from their keys."""
+    """Build the `saved` models and images again from their keys, and list those that come out the same."""
     receiving, sending = multiprocessing.Pipe(duplex=False)
     process = _start(_probe, (saved, results, sending), preload)
     sending.close()
@@ -163,12 +180,12 @@ def probe(saved: dict[str, Any], results: Path, preload: Iterable[str] | None) -
 
 
 def run(worker: Worker, preload: Iterable[str] | None) -> None:
-    """Wait for a job."""
+    """Run a job in a new process, and wait for it. Raise an error if it fails."""
     process = _start(worker.main, (), preload)
     wait([process.sentinel])
     with _starting:
         process.join()
     if process.exitcode < 0:
-        print(f"Error in {worker.output}: the job was killed. Was memory short?", file=sys.stderr)
+        print(f"Error in {worker.output}: the job was killed, perhaps for lack of memory.", file=sys.stderr)
     if process.exitcode:
         raise subprocess.CalledProcessError(process.exitcode, worker.job.script)
