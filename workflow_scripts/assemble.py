@@ -13,7 +13,10 @@ from pubdef_core.models.settings import Policy
 def assemble(
     folder: Path, *, models: Sequence[Path], policy: Policy | None, members: Sequence[int] | None = None
 ) -> None:
-    """Seat `models`, or the numbered `members` of the one model given. With no policy, copy it."""
+    """Save an ensemble of `models`, or of the numbered `members` of the one model given.
+
+    With no `policy` there is just one model, which is copied.
+    """
     if members is not None:
         available = member_folders(models[0])
         if max(members) >= len(available):
@@ -23,10 +26,9 @@ def assemble(
         models = [available[number] for number in members]
     if policy is None:
         link_tree(models[0], folder)
-    else:
-        stored_attacks = [
-            stream for model in models for stream in read_card(model)["provenance"].get("against", [])
-        ]
-        save_ensemble(
-            models, policy, folder, {"against": sorted({tuple(stream) for stream in stored_attacks})}
-        )
+        return
+    against = set()
+    for model in models:
+        for source, attack in read_card(model)["provenance"].get("against", []):
+            against.add((source, attack))
+    save_ensemble(models, policy, folder, {"against": sorted(against)})

@@ -1,5 +1,6 @@
 """Measures a model's clean accuracy, and stops the run if it is far off."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -28,39 +29,52 @@ def check_model(
     spec: ModelSpec | None = None,
     data: DataSpec | None = None,
 ) -> None:
-    """A ready-made model, which has a `spec`, stops the run if it is far off. One trained here is marked.
+    """Write `accuracy.json`, and compare the accuracy with the `published` one, or with chance.
 
-    `data` is given for the model that the images were read for.
+    A ready-made model, which has a `spec`, stops the run if it is far off. One that was trained here and has
+    no published accuracy is only marked as failed. `data` is given if the images were read for this model.
     """
-    clean, classifier, device = ImageStore(images), load_model(model), job_device()
-    if "in_memory" not in read_card(model):  # A caller's model is left as it is.
+    clean = ImageStore(images)
+    task = clean.task
+    classifier = load_model(model)
+    card = read_card(model)
+    device = job_device()
+    if "in_memory" not in card:  # A caller's model is left as it is.
         show_refusal(classifier)
-    count, predictor = min(len(clean), MEASURED_ON), predictor_of(classifier, example_from(clean, device))
-    predicted, labels, task = predictor.first(clean, count), clean.labels[:count], clean.task
+    count = min(len(clean), MEASURED_ON)
+    predictor = predictor_of(classifier, example_from(clean, device))
+    predicted = predictor.first(clean, count)
+    labels = clean.labels[:count]
     measured = float(100 * np.mean(predicted == labels))
-    found = [*read_card(model)["provenance"].get("warnings", []), *predictor.warnings]
+    warnings = [*card["provenance"].get("warnings", []), *predictor.warnings]
     record: dict[str, object] = {"accuracy": measured, "images": count, "published": published or None}
 
     def subject() -> Subject:
-        first = np.concatenate(
-            [clean.read(block) for block in clean.blocks[: -(-IMAGES // clean.block_size)]]
-        )
-        return Subject(classifier, task, first, device, Pictures(data, spec, task) if data and spec else None)
+        """Gather what it takes to try other ways of reading the images."""
+        blocks = clean.blocks[: math.ceil(IMAGES / clean.block_size)]
+        first = np.concatenate([clean.read(block) for block in blocks])
+        pictures = None
+        if data and spec:
+            pictures = Pictures(data, spec, task)
+        return Subject(classifier, task, first, device, pictures)
 
+    problem = None
     if spec:
-        stating, is_source = spec.model_copy(update={"accuracy": published}), model.parts[0] == "models"
-        verify(model, predicted, labels, task, stating, subject, is_source=is_source)
-    elif problem := complaint(measured, published, count, len(task.classes)):
+        stated = spec.model_copy(update={"accuracy": published})
+        verify(model, predicted, labels, task, stated, subject, is_source=model.parts[0] == "models")
+    else:
+        problem = complaint(measured, published, count, len(task.classes))
+    if problem:
         result = f"gets {measured:.1f}% of {count} clean images right, {problem}."
         if published:
             advice = "Train it for more epochs or at another learning rate, or set 'accuracy: 0'."
             raise PubDefError(f"{model} {result} {advice}")
         record["failed"] = True
-        found.append(f"It did not learn the task: it {result}")
-    if (
-        published != 0
-        and "failed" not in record
-        and (useless := uselessness(predicted, labels, task.classes))
-    ):
-        found.append(useless)
-    write_json(folder / "accuracy.json", record | ({"warnings": found} if found else {}))
+        warnings.append(f"It did not learn the task: it {result}")
+    elif published != 0:
+        useless = uselessness(predicted, labels, task.classes)
+        if useless:
+            warnings.append(useless)
+    if warnings:
+        record["warnings"] = warnings
+    write_json(folder / "accuracy.json", record)

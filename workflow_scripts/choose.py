@@ -12,9 +12,11 @@ from pubdef_core.files import write_json
 
 
 def standing(predictions: Predictions) -> dict[str, Any]:
-    """The score weighs the clean and the worst-case accuracy alike, as the choice of a checkpoint does."""
-    clean, worst = predictions.accuracy(0), predictions.worst_cell() or 0
-    cell, attacked = predictions.cells[worst], predictions.accuracy(worst)
+    """Rate a candidate. Its score is the mean of its clean and worst-case accuracy, as for a checkpoint."""
+    clean = predictions.accuracy(0)
+    worst = predictions.worst_cell() or 0
+    cell = predictions.cells[worst]
+    attacked = predictions.accuracy(worst)
     return {
         "clean": clean,
         "worst": attacked,
@@ -25,8 +27,9 @@ def standing(predictions: Predictions) -> dict[str, Any]:
 
 
 def choose(folder: Path, *, candidates: Sequence[tuple[str, Path, Path]], notes: Sequence[Path] = ()) -> None:
-    """Each candidate is a label, a model and its predictions. The earliest wins a tie.
+    """Copy the best candidate, and add the comparison to its record. The earliest wins a tie.
 
+    Each candidate is a label, a model and its predictions.
     `notes` are the folders of the attacker's responses that led from one candidate to the next.
     """
     rows = [{"candidate": label, **standing(Predictions(scores))} for label, _, scores in candidates]
@@ -34,7 +37,9 @@ def choose(folder: Path, *, candidates: Sequence[tuple[str, Path, Path]], notes:
     reasons = [json.loads((note / "response.json").read_bytes())["reason"] for note in notes]
     for row, reason in zip(rows[len(rows) - len(reasons) :], reasons, strict=True):
         row["reason"] = reason
-    link_tree(candidates[best][1], folder, without=(RECORD,))
-    earlier = candidates[0][1] / RECORD
-    stages = json.loads(earlier.read_bytes()) if earlier.exists() else []
+    models = [model for _, model, _ in candidates]
+    link_tree(models[best], folder, without=(RECORD,))
+    stages = []
+    if (models[0] / RECORD).exists():  # The first candidate is itself the winner of a choice.
+        stages = json.loads((models[0] / RECORD).read_bytes())
     write_json(folder / RECORD, [*stages, {"chosen": rows[best]["candidate"], "candidates": rows}])

@@ -19,11 +19,12 @@ from workflow_scripts.write_page import write_report
 def outcomes(
     scores: Predictions, rung: int, attempts: Sequence[Attempt], cells: Sequence[Cell]
 ) -> list[Outcome]:
-    """An attempt has none if its source failed to learn."""
+    """Read each attempt's outcome from the scores. An attempt whose source failed to learn has none."""
     numbers = {(cell.source, cell.attack): number for number, cell in enumerate(scores.cells)}
-    wanted = zip(attempts, cells, strict=True)
-    found = {attempt: numbers.get((cell.source, cell.attack)) for attempt, cell in wanted}
-    scored = {attempt: number for attempt, number in found.items() if number is not None}
+    scored = {}
+    for attempt, cell in zip(attempts, cells, strict=True):
+        if (cell.source, cell.attack) in numbers:
+            scored[attempt] = numbers[cell.source, cell.attack]
     behind = beaten(scores, list(scored.values()))
     return [
         Outcome(
@@ -52,7 +53,10 @@ def climb(
     models: Mapping[str, Path],
     images: Path,
 ) -> None:
-    """`scores` are this rung's, on the cells `tried`. The verdict is made from `predictions`."""
+    """Write the search's progress and a provisional report.
+
+    `scores` are this rung's, on the cells `tried`. The report is made from `predictions`.
+    """
     assert progress.rung
     scored = {
         name: outcomes(Predictions(store), progress.rung, progress.attempts[name], tried[name])

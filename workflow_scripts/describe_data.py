@@ -27,13 +27,14 @@ def describe_data(folder: Path, *, spec: DataSpec, owner: ModelSpec | None = Non
         files = [file for part in dataset.parts.values() for file in part.files or ()]
         check_range([dataset.root / file for file in files[:: max(1, len(files) // _RANGE_SAMPLE)]])
     task = task_of(dataset, spec, owner, check_all=True)
-    write_json(
-        folder / "task.json", task.model_dump(mode="json", exclude=None if task.decoding else {"decoding"})
-    )
+    left_out = set()
+    if not task.decoding:  # Even a null would change the file's hash, and with it later fingerprints.
+        left_out.add("decoding")
+    write_json(folder / "task.json", task.model_dump(mode="json", exclude=left_out))
 
 
 def unchanged_data(folder: Path, *, spec: DataSpec, owner: ModelSpec) -> Iterator[Path]:
-    """Of the task in `folder` and the stores beside it, those that the owner's function still gives."""
+    """Yield the task's `folder` and each store beside it, if the owner's preprocessing still gives it."""
     today = Rereading(spec, owner)
     if today.task == Task.model_validate_json((folder / "task.json").read_bytes()):
         yield folder

@@ -32,63 +32,62 @@ from pubdef_core.data.task import Task
 from pubdef_core.files import write_json
 from pubdef_core.provenance import file_digest
 
+TOLERANCE = 1e-4
+"""How far two answers may differ, as a share of the largest. Another processor rounds differently."""
+
 
 def _download(folder: Path, *, spec: ModelSpec, task: Task) -> None:
     model, provenance, identities = fetched(spec, task, folder)
     save_single(model, folder, provenance, identities)
 
 
-TOLERANCE = 1e-4
-"""Of the largest output. Another processor rounds otherwise, and that is no change."""
-
-
 @contextmanager
 def _files_read() -> Iterator[set[Path]]:
+    """Yield a set that collects the files which Python opens for reading within the block."""
     files: set[Path] = set()
-    watching = [True]
+    is_watching = True
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if (
-            watching
-            and event == "open"
-            and not isinstance(arguments[0], int)
-            and not arguments[2] & os.O_ACCMODE
-        ):
-            name = os.fsdecode(arguments[0])
+        if not is_watching or event != "open":
+            return
+        file, _, flags = arguments
+        if isinstance(file, int) or flags & os.O_ACCMODE != os.O_RDONLY:
+            return
+        name = os.fsdecode(file)
+        if name.endswith(".pyc"):
             with suppress(ValueError):
-                name = source_from_cache(name) if name.endswith(".pyc") else name
-            files.add(Path(name).absolute())
+                name = source_from_cache(name)
+        files.add(Path(name).absolute())
 
     sys.addaudithook(hook)  # Python offers no way to remove one.
     try:
         yield files
     finally:
-        watching.clear()
+        is_watching = False
+
+
+def _project_of(factory: str) -> Path:
+    """Return the folder of a factory's project, or of its installed package."""
+    origin = factory.rpartition(":")[0]
+    if not origin.endswith(".py"):
+        top = find_spec(origin.partition(".")[0])
+        if top:
+            places = [*(top.submodule_search_locations or ()), str(top.origin)]
+            return Path(places[0]).resolve()
+    return package_root(Path(origin)).resolve()
 
 
 def _own_files(files: set[Path], factory: str, folder: Path) -> list[Path]:
-    """Those in the factory's project. Caches and libraries vary, and show in the answers if they matter."""
-    origin = factory.rpartition(":")[0]
-    top = None if origin.endswith(".py") else find_spec(origin.partition(".")[0])
-    project = Path(next(iter(top.submodule_search_locations or ()), None) or str(top.origin)) if top else None
-    root = (project or package_root(Path(origin))).resolve()
-    others = [
-        Path(place).resolve()
-        for place in (
-            folder,
-            Path.cwd(),
-            sys.prefix,
-            Path(pubdef_core.__file__).parent,
-            Path(__file__).parent,
-        )
-    ]
-    others = [place for place in others if not root.is_relative_to(place)]
-    inside = {file for file in map(Path.resolve, files) if file.is_relative_to(root) and file.is_file()}
-    return [file for file in inside if not any(map(file.is_relative_to, others))]
+    """Keep the files of the factory's project. Libraries vary, and show in the answers if they matter."""
+    project = _project_of(factory)
+    places = [folder, Path.cwd(), Path(sys.prefix), Path(pubdef_core.__file__).parent, Path(__file__).parent]
+    foreign = [place for place in map(Path.resolve, places) if not project.is_relative_to(place)]
+    inside = {file for file in map(Path.resolve, files) if file.is_relative_to(project) and file.is_file()}
+    return [file for file in inside if not any(map(file.is_relative_to, foreign))]
 
 
 def _answers(folder: Path, task: Task) -> list[float]:
-    """On noise of four grains, since a network may give all fine noise one answer."""
+    """Return a model's outputs on fixed noise of four grains. It may give all fine noise one answer."""
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
@@ -99,19 +98,21 @@ def _answers(folder: Path, task: Task) -> list[float]:
 
 
 def fetch_model(folder: Path, *, spec: ModelSpec, task: Task) -> None:
+    """Store the model. If its code may read files, also record those files' hashes and its answers."""
     if not spec.may_read_files:
-        return _download(folder, spec=spec, task=task)
+        _download(folder, spec=spec, task=task)
+        return
     with _files_read() as files:
         _download(folder, spec=spec, task=task)
         answers = _answers(folder, task)
-    read = sorted(
-        {file_digest(file) for file in _own_files(files, spec.factory, folder)} if spec.factory else ()
-    )
-    write_json(folder / BEHAVIOUR, {"files": read, "answers": answers})
+    digests = set()
+    if spec.factory:
+        digests = {file_digest(file) for file in _own_files(files, spec.factory, folder)}
+    write_json(folder / BEHAVIOUR, {"files": sorted(digests), "answers": answers})
 
 
 def _same_weights(new: Path, old: Path) -> bool:
-    """A transformers model's may be stored under the names of another release."""
+    """Whether two saved models have equal weights, even if two releases of transformers named them."""
     if read_card(new)["weights_sha256"] == read_card(old)["weights_sha256"]:
         return True
     if "transformers" not in sys.modules:
@@ -129,26 +130,32 @@ def _has_moved(card: dict[str, Any], spec: ModelSpec) -> bool:
     return file.is_absolute() and file != parse(spec.factory)[0]
 
 
+def _same_behaviour(new: Path, old: Path) -> bool:
+    """Whether two saved models read the same files, and gave the same answers."""
+    now = json.loads((new / BEHAVIOUR).read_bytes())
+    then = json.loads((old / BEHAVIOUR).read_bytes())
+    if now["files"] != then["files"] or len(now["answers"]) != len(then["answers"]):
+        return False
+    allowed = TOLERANCE * np.abs(then["answers"]).max()
+    return np.allclose(now["answers"], then["answers"], rtol=0, atol=allowed)
+
+
 def is_unchanged(folder: Path, spec: ModelSpec, task: Task) -> bool:
+    """Fetch a saved model again, and say whether it comes out the same."""
     saved = read_card(folder)
     if _has_moved(saved, spec):
         return False
     with tempfile.TemporaryDirectory() as scratch:
-        fetch_model(Path(scratch), spec=spec, task=task)
-        card = read_card(Path(scratch))
-        if not _same_weights(Path(scratch), folder):
+        again = Path(scratch)
+        fetch_model(again, spec=spec, task=task)
+        card = read_card(again)
+        if not _same_weights(again, folder):
             return False
         if not spec.may_read_files:
             return all(card.get(key) == saved.get(key) for key in ("blueprint", "state_sha256"))
-        now = json.loads(Path(scratch, BEHAVIOUR).read_bytes())
-    if spec.file and card["digest"] != saved["digest"]:
-        return False
-    then = json.loads((folder / BEHAVIOUR).read_bytes())
-    if now["files"] != then["files"] or len(now["answers"]) != len(then["answers"]):
-        return False
-    return np.allclose(
-        now["answers"], then["answers"], rtol=0, atol=TOLERANCE * np.abs(then["answers"]).max()
-    )
+        if spec.file and card["digest"] != saved["digest"]:
+            return False
+        return _same_behaviour(again, folder)
 
 
 def _unchanged(folder: Path, keys: dict[str, Any]) -> list[Path]:
@@ -158,11 +165,13 @@ def _unchanged(folder: Path, keys: dict[str, Any]) -> list[Path]:
 
         return list(unchanged_data(folder, spec=DataSpec(**keys["spec"]), owner=ModelSpec(**keys["owner"])))
     task = Task.model_validate_json((task_folder / "task.json").read_bytes())
-    return [folder] if is_unchanged(folder, ModelSpec(**keys), task) else []
+    if is_unchanged(folder, ModelSpec(**keys), task):
+        return [folder]
+    return []
 
 
 def unchanged(saved: Mapping[str, dict[str, Any]]) -> list[Path]:
-    """Of these folders, each with its keys, those that would come out the same."""
+    """List the folders that would come out the same. `saved` gives the keys that each was made from."""
     found: list[Path] = []
     for path, keys in saved.items():
         with suppress(Exception):  # Its job meets the same fault, and reports it.

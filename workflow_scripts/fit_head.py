@@ -19,13 +19,13 @@ from pubdef_core.models.heads import FOLDS, HEAD, Headed, folds_of
 from pubdef_core.progress import track
 
 IMAGES = 5000
-"""The most that a head is fitted on, unless there are so many classes that it takes ten for each."""
+"""The most images that a head is fitted on, unless ten for each class are more."""
 PENALTY = 0.003
-"""On the squared weights, for features that are centred and have a mean length of 1."""
+"""The factor on the squared weights, for features that are centred and have a mean length of 1."""
 
 
 def logistic_regression(features: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """(class, feature + 1) weights, with the bias last."""
+    """Fit a linear classifier. Return its weights as (class, feature + 1), with the bias last."""
     head = features.new_zeros(classes, features.shape[1] + 1)
     if not len(labels):
         return head
@@ -48,35 +48,49 @@ def logistic_regression(features: Tensor, labels: Tensor, classes: int) -> Tenso
 def fitted(
     model: SingleModel, blocks: Iterable[np.ndarray], labels: np.ndarray, device: torch.device, *, folds: bool
 ) -> SingleModel:
-    """`blocks` are uint8 images in the order of `labels`. Larger ones are cropped at their centre."""
-    network, (_, height, width) = model.network, model.task.shape
+    """Return the model with a fitted head. With `folds`, each fold also gets a head fitted on the others.
+
+    `blocks` are uint8 images in the order of `labels`. Larger ones are cropped at their centre.
+    """
+    network = model.network
     assert isinstance(network, Headed)
+    _, height, width = model.task.shape
+    classes = len(model.classes)
+    batcher = Batcher(50)
     model.to(device).eval()
-    classes, batcher, parts, numbers = len(model.classes), Batcher(50), [], []
 
     def encode(images: np.ndarray) -> list[Tensor]:
-        top, left = (images.shape[2] - height) // 2, (images.shape[3] - width) // 2
+        top = (images.shape[2] - height) // 2
+        left = (images.shape[3] - width) // 2
         x = to_float(images[..., top : top + height, left : left + width], device)
         x = x.contiguous(memory_format=torch.channels_last)
         with torch.no_grad():
             return batcher.map(lambda rows: network.features(model.preprocess(x[rows])), len(x))
 
+    encoded = []
+    fold_of_image = []
     for block in blocks:
-        parts += encode(block)
-        numbers += folds_of(block).tolist()
-        if len(numbers) >= max(IMAGES, 10 * classes):
+        encoded += encode(block)
+        fold_of_image += folds_of(block).tolist()
+        if len(fold_of_image) >= max(IMAGES, 10 * classes):
             break
-    features, y = torch.cat(parts).float(), torch.from_numpy(labels[: len(numbers)]).to(device)
+    features = torch.cat(encoded).float()
+    y = torch.from_numpy(labels[: len(features)]).to(device)
     network.use(logistic_regression(features, y, classes))
     if folds:
-        others = [torch.tensor(numbers, device=device) != fold for fold in range(FOLDS)]
-        network.fold_heads = torch.stack([logistic_regression(features[r], y[r], classes) for r in others])
+        heads = []
+        for fold in range(FOLDS):
+            others = torch.tensor(fold_of_image, device=device) != fold
+            heads.append(logistic_regression(features[others], y[others], classes))
+        network.fold_heads = torch.stack(heads)
     options = model.config.options | {HEAD: model.config.options[HEAD] | {"folds": folds}}
     return SingleModel(network, model.config.model_copy(update={"options": options})).cpu().eval()
 
 
 def fit_head(folder: Path, *, backbone: Path, images: Path, folds: bool) -> None:
-    store, model = ImageStore(images), load_model(backbone)
+    """Save the backbone with a head that is fitted on these images."""
+    store = ImageStore(images)
+    model = load_model(backbone)
     assert isinstance(model, SingleModel)
     blocks = map(store.read, track(store.blocks, f"features of {backbone}, block"))
     learnt = model.learnt | learnt_from(images)

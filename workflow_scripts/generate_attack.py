@@ -1,7 +1,7 @@
 """Fills a store with one attack from one source."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,13 +28,14 @@ from pubdef_core.provenance import derive_seed, digest
 
 
 def _all_counted(stores: Iterable[Path | None]) -> bool:
-    """Whether they hold their passes. Those of training images and of earlier releases do not."""
+    """Whether these stores record their passes. Those of training images and of earlier releases do not."""
     return all((store / "passes").exists() for store in stores if store)
 
 
 def merge_shards(
     folder: Path, *, request: Request, images: Path, shards: Sequence[Path], pack: int | None
 ) -> None:
+    """Join the shards of a large attack into one store."""
     writer = DeltaWriter(folder, request, ImageStore(images), pack, counted=_all_counted(shards))
     for number, shard in enumerate(shards):
         writer.take_over(shard, (number, len(shards)))
@@ -42,12 +43,15 @@ def merge_shards(
 
 
 def _source(folders: Sequence[Path]) -> nn.Module:
+    """Load a model, or several as an ensemble with their logits averaged."""
     members = [load_model(folder) for folder in folders]
-    return members[0] if len(members) == 1 else Ensemble(members, Policy(rule="mean-logits"))
+    if len(members) == 1:
+        return members[0]
+    return Ensemble(members, Policy(rule="mean-logits"))
 
 
 def _origin(folders: Sequence[Path]) -> dict[str, object]:
-    """What a store says of the weights that it was made from."""
+    """Return the attributes by which a store names the weights that it was made from."""
     cards = [read_card(folder) for folder in folders]
     digests = [card["digest"] for card in cards]
     return {
@@ -57,10 +61,35 @@ def _origin(folders: Sequence[Path]) -> dict[str, object]:
 
 
 def _stored_rows(store: AttackStore | None, block: int, names: Iterable[str]) -> Columns:
-    """What a store of the first images holds of one block."""
+    """Read what a store of the first images holds of one block, which may be nothing."""
     if store is None or block not in store.blocks:
         return {}
     return {name: Chunked(store.path, name).read(0, block)[0] for name in names}
+
+
+def _fill(
+    writer: DeltaWriter,
+    units: Sequence[tuple[int, int]],
+    load: Callable[[int, int], tuple[np.ndarray, Columns]],
+    attack: Callable[[int, int, np.ndarray], Columns],
+    title: str,
+) -> None:
+    """Load, attack and write each (copy, block). The next load and the last write run behind the attack."""
+    if not units:
+        return
+    with ThreadPoolExecutor(1) as disk:
+        loading = disk.submit(load, *units[0])
+        writing: Future[None] | None = None
+        for number, (copy, block) in enumerate(track(units, title)):
+            pixels, columns = loading.result()
+            if number + 1 < len(units):
+                loading = disk.submit(load, *units[number + 1])
+            columns |= attack(copy, block, pixels)
+            if writing:
+                writing.result()
+            writing = disk.submit(writer.write, copy, block, columns)
+        if writing:
+            writing.result()
 
 
 def generate_attack(
@@ -76,7 +105,7 @@ def generate_attack(
     pack: int | None = None,
     white_box: bool = False,
 ) -> None:
-    """Attack every block that `folder` does not hold yet. Reading and writing run behind the computing.
+    """Attack every block that `folder` does not hold yet.
 
     `request.attack` holds the method, the steps and the budget. Several models are attacked as an ensemble.
     A blend combines the stores of its `parts`, and a longer run goes on from its one part. `first` holds the
@@ -87,24 +116,36 @@ def generate_attack(
     so: its white-box cell is empty, and `score` refuses others.
     """
     if shards:
-        return merge_shards(folder, request=request, images=images, shards=shards, pack=pack)
+        merge_shards(folder, request=request, images=images, shards=shards, pack=pack)
+        return
     device = job_device()
     clean = ImageStore(images)
     folders = [model] if isinstance(model, Path) else model
-    attacked, rule = load_deployed(folders[0]) if white_box else (_source(folders), None)
+    if white_box:
+        attacked, rule = load_deployed(folders[0])
+    else:
+        attacked = _source(folders)
+        rule = None
     probe = example_from(clean, device, PROBE_IMAGES)
-    function = own_function(request.attack.function) if request.attack.function else None
+    function = None
+    if request.attack.function:
+        function = own_function(request.attack.function)
     attacker = Attacker(attacked, probe, request, white_box=white_box, abstention=rule, function=function)
     counted = not request.for_training and _all_counted([first, *parts])
     writer = DeltaWriter(folder, request, clean, pack, counted=counted)
     source = attacker.source
     shape = clean.task.shape
+    _, shard_count = shard
     if not white_box:
-        source.compile_if_repaid(writer.samples * request.copies * request.attack.passes / shard[1], device)
+        passes = writer.samples * request.copies * request.attack.passes
+        source.compile_if_repaid(passes / shard_count, device)
     opened = [AttackStore(part, clean) for part in parts]
-    first_store = AttackStore(first, clean) if first else None
+    first_store = None
+    if first:
+        first_store = AttackStore(first, clean)
 
     def attack(copy: int, block: int, pixels: np.ndarray) -> Columns:
+        """Attack the images of a block that `first` does not hold, and copy the others."""
         copied = _stored_rows(first_store, block, writer.arrays)
         rest = slice(len(copied.get("delta", ())), len(pixels))
         if rest.start == rest.stop:
@@ -120,6 +161,7 @@ def generate_attack(
         return made
 
     def load(copy: int, block: int) -> tuple[np.ndarray, Columns]:
+        """Read a block's clean images. For training they are cropped, and the crops are a column."""
         pixels = clean.read(block)[: writer.samples - clean.rows(block).start]
         if not writer.cropped:
             return pixels, {}
@@ -128,19 +170,8 @@ def generate_attack(
         crops = draw_crops(rng, pixels.shape, shape, shift=padding(shape) * request.crop, flip=request.flip)
         return crop_and_flip(pixels, crops, shape), {"crop": crops}
 
-    units = writer.missing(shard)
-    with ThreadPoolExecutor(1) as disk:
-        loading = [disk.submit(load, *unit) for unit in units[:1]]
-        writing: Future[None] | None = None
-        for number, (copy, block) in enumerate(track(units, f"{request.attack.name} on {request.source}")):
-            pixels, columns = loading.pop().result()
-            loading += [disk.submit(load, *unit) for unit in units[number + 1 : number + 2]]
-            columns |= attack(copy, block, pixels)
-            if writing:
-                writing.result()
-            writing = disk.submit(writer.write, copy, block, columns)
-        if writing:
-            writing.result()
+    _fill(writer, writer.missing(shard), load, attack, f"{request.attack.name} on {request.source}")
     attributes = _origin(folders) | {"precision": source.precision, "device": device.type}
-    attributes |= {"no_gradient": source.no_gradient} if source.no_gradient else {}
-    writer.finish(attributes, whole=shard[1] == 1)
+    if source.no_gradient:
+        attributes["no_gradient"] = source.no_gradient
+    writer.finish(attributes, whole=shard_count == 1)

@@ -8,5 +8,5 @@ from pydantic import validate_call
 
 
 def paper_result(folder: Path, *, renderer: str, arguments: dict[str, Any]) -> None:
-    """`renderer` is "module:function" under `papers`. A table need not wait for matplotlib."""
+    """Call the `renderer`, a "module:function" that is imported only now, so a table needs no matplotlib."""
     validate_call(resolve_name(f"pubdef.report.papers.{renderer}"))(folder, **arguments)

@@ -40,15 +40,20 @@ def prepare_data(
     contents = contents_of(dataset, spec)
     splits = select_splits(dataset.parts, spec, contents)
     if split not in splits:
-        way_out = "Set data.public_size" if "train" in splits else "Add training images to train a model"
-        raise PubDefError(f"The data has no {split} images. {way_out}.")
-    origin, index = splits[split].part, splits[split].index
+        if "train" in splits:
+            raise PubDefError(f"The data has no {split} images. Set data.public_size.")
+        raise PubDefError(f"The data has no {split} images. Add training images to train a model.")
+    origin = splits[split].part
+    index = splits[split].index
     part = dataset.parts[origin]
-    shape = stored_training_shape(task.shape) if split in ("train", "public") else task.shape
+    shape = task.shape
+    if split in ("train", "public"):
+        shape = stored_training_shape(shape)
     attributes: dict[str, object] = {"split": split, "taken_from": origin}
     if part.files and len(index) <= MAX_NAMED_FILES:
         attributes["files"] = [part.files[i] for i in index]
-    own, white = own_transform(dataset, spec, owner, task.shape), spec.white_level or WHITE
+    own = own_transform(dataset, spec, owner, task.shape)
+    white = spec.white_level or WHITE
     to_shape = partial(
         fit, task=task.shape, stored=shape, white=white, decoding=task.decoding or DEFAULT, own=own
     )
@@ -63,11 +68,17 @@ def prepare_data(
 def _blocks(
     pictures: Iterator[Picture], count: int, to_shape: Callable[[Picture], np.ndarray], task: Task, what: str
 ) -> Iterator[np.ndarray]:
-    size, threads = block_size(task.shape), int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1)
+    """Yield the pictures in the store's shape, a block at a time. Files are decoded on the job's threads."""
+    size = block_size(task.shape)
+    threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1)
     with ThreadPoolExecutor(max(1, threads)) as pool:
         for start in track(range(0, count, size), what):
             block: list[np.ndarray] = []
-            while len(block) < (wanted := min(size, count - start)):
+            wanted = min(size, count - start)
+            while len(block) < wanted:
                 batch = list(islice(pictures, min(_AT_ONCE, wanted - len(block))))
-                block += (pool.map if isinstance(batch[0], Path) else map)(to_shape, batch)
+                if isinstance(batch[0], Path):
+                    block += pool.map(to_shape, batch)
+                else:
+                    block += map(to_shape, batch)
             yield np.stack(block)

@@ -1,5 +1,6 @@
 """Runs one query attack on one defense, a block of images at a time."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -27,15 +28,18 @@ FRESH_ANSWERS = 10
 
 
 def _as_deployed(model: Classifier, example: Tensor) -> tuple[Model, bool]:
-    """The function that answers a query, and whether the model itself is random."""
+    """Return the function that answers a query, and whether the model itself is random."""
     if isinstance(model, Ensemble) and model.policy.is_random:
-        model, batcher = model.to(example.device), Batcher(1024)
+        model.to(example.device)
+        batcher = Batcher(1024)
         return lambda x: torch.cat(batcher.map(lambda rows: model(x[rows]), len(x))), True
     predictor = predictor_of(model, example)
 
     def answer(x: Tensor) -> Tensor:
         logits = torch.stack([member.logits(x) for member in predictor.members])
-        return model.combine(logits) if isinstance(model, Ensemble) else logits[0]
+        if isinstance(model, Ensemble):
+            return model.combine(logits)
+        return logits[0]
 
     return answer, False
 
@@ -52,8 +56,14 @@ def attack_block(
     seed: int,
     is_random: bool = False,
 ) -> dict[str, np.ndarray]:
-    """An attack stops at one wrong answer, which may be luck. So fresh answers score what it returns."""
-    radius, answers = grey_levels(epsilon) / 255, FRESH_ANSWERS if noise or is_random else 1
+    """Attack a block of images, and return its columns of results.
+
+    An attack stops at one wrong answer, which may be luck. So fresh answers score the images that it returns.
+    """
+    radius = grey_levels(epsilon) / 255
+    answers = 1
+    if noise or is_random:
+        answers = FRESH_ANSWERS
     judge = Oracle(model, x, budget=2 * answers, noise=noise, seed=derive_seed(seed, "judge"))
     rows = torch.arange(len(x), device=x.device)
 
@@ -64,7 +74,8 @@ def attack_block(
         result = square(model, x, y, epsilon=radius, queries=budget, noise=noise, seed=seed)
     else:
         result = HARD_LABEL[method](model, x, y, queries=budget, noise=noise, seed=seed)
-    clean, correct = chance_of_correct(x), chance_of_correct(result.images)
+    clean = chance_of_correct(x)
+    correct = chance_of_correct(result.images)
     columns = {"clean": clean, "correct": correct, "queries": result.queries}
     if result.distance is not None:  # A point beyond epsilon gives a distance, and costs no accuracy.
         columns["distance"] = result.distance
@@ -85,12 +96,13 @@ def query(
     limit: int,
     seed: int,
 ) -> None:
+    """Attack the first `limit` test images, apart from the blocks that `folder` already holds."""
     clean = ImageStore(images)
     device = job_device()
     classifier = load_target(model)
     answer, is_random = _as_deployed(classifier, example_from(clean, device))
     count = min(len(clean), limit)
-    blocks = range(-(-count // clean.block_size))
+    blocks = range(math.ceil(count / clean.block_size))
     missing = [block for block in blocks if not block_file(folder, block).exists()]
     for block in track(missing, f"{method} on {defense}"):
         x = to_float(clean.read(block)[: count - block * clean.block_size], device)

@@ -12,7 +12,9 @@ from workflow_scripts.train import train
 
 
 def retrain(folder: Path, *, model: Path, response: Path) -> None:
-    if config := json.loads((response / RESPONSE).read_bytes())["course"]:
+    """Train as the response says. If it calls for no training, copy the model."""
+    config = json.loads((response / RESPONSE).read_bytes())["course"]
+    if config:
         train(folder, config=TrainingRequest(**config))
     elif int(os.environ.get("RANK", 0)) == 0:  # Under torchrun, one process does it for all.
         link_tree(model, folder, without=(RECORD,))

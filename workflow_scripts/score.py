@@ -28,22 +28,35 @@ NARROWED = (
 
 
 def _failed(cell: Cell) -> bool:
+    """Whether the cell's source was trained here and failed to learn."""
     return bool(cell.check and json.loads((cell.check / "accuracy.json").read_bytes()).get("failed"))
 
 
 def _answers(
-    target: Target, stores: Sequence[AttackStore], count: int, earlier: Predictions | None
+    target: Target, stores: Sequence[AttackStore], count: int, earlier: Sequence[Predictions]
 ) -> list[np.ndarray]:
-    """On the clean images, and then on each store. What an `earlier` rung holds is not asked again."""
+    """Return the answers on the clean images, and then on each store.
+
+    `earlier` are the rungs that had as many images. What the last of them holds is not asked again.
+    """
     wanted = {"": None} | {store.path.as_posix(): store for store in stores}
     known = {}
     if earlier:
-        cells = enumerate(earlier.cells)
-        known = {cell.store: earlier.predicted(number) for number, cell in cells if cell.store in wanted}
+        for number, cell in enumerate(earlier[-1].cells):
+            if cell.store in wanted:
+                known[cell.store] = earlier[-1].predicted(number)
     new = {name: store for name, store in wanted.items() if name not in known}
     if new:
-        known |= zip(new, target.answers(list(new.values()), count), strict=True)
+        known.update(zip(new, target.answers(list(new.values()), count), strict=True))
     return [known[""], *(known[store.path.as_posix()] for store in stores)]
+
+
+def _require_gradients(cells: Sequence[Cell], stores: Sequence[AttackStore], target: Target) -> None:
+    """Refuse an attack from a source with no gradient, unless that source is the target itself."""
+    for cell, store in zip(cells, stores, strict=True):
+        cause = store.attributes.get("no_gradient")
+        if cause and store.attributes["source_digest"] != target.card["digest"]:
+            raise no_gradient_error(f"The source '{cell.source}'", cause)
 
 
 def score(
@@ -59,28 +72,42 @@ def score(
     results: Path = Path(),
     kept: Path = Path(".pubdef/predictions"),
 ) -> None:
-    clean, kept = ImageStore(images), results / kept
+    """Store the model's predictions on the first `limit` images, clean and under each cell.
+
+    `rungs` are its earlier scores in a search. `spec` is given for a `predict` function, whose accuracy is
+    checked here. `kept` is the cache of predictions, within the `results`.
+    """
+    clean = ImageStore(images)
     if clean.attributes.get("split") == "test":
         refuse_learnt(learnt_by(model), stored_checksums(images), clean.files)
-    target, count = Target(model, clean, seed, kept, folder / ANSWERS), min(len(clean), limit or len(clean))
-    card, labels, cells = target.card, clean.labels[:count], [cell for cell in cells if not _failed(cell)]
+    target = Target(model, clean, seed, results / kept, folder / ANSWERS)
+    card = target.card
+    count = min(len(clean), limit or len(clean))
+    labels = clean.labels[:count]
+    cells = [cell for cell in cells if not _failed(cell)]
     stores = [AttackStore(cell.store, clean) for cell in cells]
-    for cell, store in zip(cells, stores, strict=True):
-        cause = store.attributes.get("no_gradient")
-        if cause and store.attributes["source_digest"] != card["digest"]:
-            raise no_gradient_error(f"The source '{cell.source}'", cause)
+    _require_gradients(cells, stores, target)
+
     below = [Predictions(rung) for rung in rungs]
-    alike = [scores for scores in below if len(scores.labels) == count]
-    predicted = _answers(target, stores, count, alike[-1] if alike else None)
-    warnings = [NARROWED] if card.get("blueprint", {}).get("narrow") else []
+    on_same_images = [scores for scores in below if len(scores.labels) == count]
+    predicted = _answers(target, stores, count, on_same_images)
+
+    warnings = []
+    if card.get("blueprint", {}).get("narrow"):
+        warnings.append(NARROWED)
     if target.is_function:  # No check has seen it.
         answers = top_classes(predicted[0][0])
         if spec:
             verify(model, answers, labels, clean.task, spec)
-        warnings += filter(None, [uselessness(answers, labels, clean.task.classes)])
+        useless = uselessness(answers, labels, clean.task.classes)
+        if useless:
+            warnings.append(useless)
     scored = [Scored(), *map(target.described, cells, stores, predicted[1:])]
-    warnings += [found for one in target.scorers for found in one.warnings]
-    warnings += [found for scores in alike for found in scores.attributes["warnings"]]
+    for scorer in target.scorers:
+        warnings += scorer.warnings
+    for scores in on_same_images:
+        warnings += scores.attributes["warnings"]
+
     attributes = {
         "model": model.as_posix(),
         "model_digest": card["digest"],
@@ -91,16 +118,11 @@ def score(
         "classes": clean.task.classes,
         "stopped": [entry.stored() for entry in race.stopped(below, scored)],
         "warnings": list(dict.fromkeys(warnings)),
-    } | ({"effort": race.effort(below)} if below else {})
+    }
+    if below:
+        attributes["effort"] = race.effort(below)
     if target.abstention:
         attributes["abstention"] = target.abstention.settings()
-    write_predictions(
-        folder,
-        scored,
-        predicted,
-        target.counted(predicted),
-        labels,
-        attributes,
-        **clean.coordinates(count),
-    )
+    counted = target.counted(predicted)
+    write_predictions(folder, scored, predicted, counted, labels, attributes, **clean.coordinates(count))
     discard(folder / ANSWERS)

@@ -10,4 +10,6 @@ from workflow_scripts.train import train
 
 
 def train_tuned_twin(folder: Path, *, configs: Mapping[str, TrainingRequest], original: Path) -> None:
-    train(folder, config=configs[json.loads((original / RECORD).read_bytes())[-1]["chosen"]])
+    """Run the training of the candidate that was chosen. `configs` has one for each candidate's label."""
+    choices = json.loads((original / RECORD).read_bytes())
+    train(folder, config=configs[choices[-1]["chosen"]])

@@ -17,9 +17,10 @@ SHOWN_IN_FULL = 8
 
 
 def play(predictions: Mapping[str, Predictions], *, transfer_only: bool) -> dict[str, Any]:
-    """With `transfer_only`, the attacker has the cells that are transfer attacks on every defender.
+    """Solve the game between these defenders and the attacks that all of them met on every image.
 
-    `left_out` lists those that are transfer attacks on only some. With no cell left, the value is None.
+    With `transfer_only`, an attack must be a transfer attack on every defender. `left_out` lists those that
+    count against only some. With no attack left, the value is None.
     """
     grid = grid_frame(predictions)
     accuracies: dict[str, dict[str, float]] = {}
@@ -45,13 +46,15 @@ def play(predictions: Mapping[str, Predictions], *, transfer_only: bool) -> dict
 
 
 def shown_attacks(game: Mapping[str, Any]) -> list[str]:
-    return [
-        name for name, share in game["attacker"].items() if share or len(game["attacker"]) <= SHOWN_IN_FULL
-    ]
+    """Name the attacks that a table has columns for."""
+    shares = game["attacker"]
+    if len(shares) <= SHOWN_IN_FULL:
+        return list(shares)
+    return [name for name, share in shares.items() if share]
 
 
 def game_frame(game: Mapping[str, Any]) -> pd.DataFrame:
-    """The payoffs, with the defender's mix as a column and the attacker's as the last row, all in percent."""
+    """Tabulate the payoffs in percent, with the defender's mix as a column and the attacker's as a row."""
     attacks = shown_attacks(game)
     rows: list[list[Any]] = [
         [name, 100 * share, *(game["payoff"][name][attack] for attack in attacks)]
@@ -63,11 +66,13 @@ def game_frame(game: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def write_game(file: Path, *, predictions: Mapping[str, Path], transfer_only: bool) -> None:
+    """Write the solved game to `file` as JSON, and its table beside that."""
     game = play({name: Predictions(path) for name, path in predictions.items()}, transfer_only=transfer_only)
-    caption = (
-        "No attack is a transfer attack on every defense, so there is no game."
-        if game["value"] is None
-        else f"Payoffs and both players' optimal mixes (%). The value of the game is {game['value']:.1f}."
-    )
+    if game["value"] is None:
+        caption = "No attack is a transfer attack on every defense, so there is no game."
+    else:
+        caption = (
+            f"Payoffs and both players' optimal mixes (%). The value of the game is {game['value']:.1f}."
+        )
     write_table(game_frame(game), file.with_suffix(""), caption, decimals=1)
     write_json(file, game)

@@ -136,7 +136,7 @@ class Run:
         return last.get("study") != self.digest
 
     def follow_search(self, finished: Callable[[Path], Path], until: int | None) -> None:
-        """Plan the jobs up to rung `until`. `finished` gives a checkpoint's folder, or makes Snakemake wait."""
+        """Plan the jobs up to rung `until`. `finished` gives a checkpoint's folder, or waits for it."""
         search = self.plan.search
         if not (search and self.waits):
             return

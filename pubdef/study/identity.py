@@ -27,7 +27,8 @@ _DATA_FILES = ("npz", "folder", "root", "labels")
 @cache
 def _content(name: str) -> str:
     """Hash the file, or the files directly in the folder, that `name` is the path of. Other names stay."""
-    if not (path := Path(name)).is_absolute() or not path.exists():
+    path = Path(name)
+    if not path.is_absolute() or not path.exists():
         return name
     if path.is_file():
         return file_digest(path)
