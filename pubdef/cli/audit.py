@@ -67,7 +67,7 @@ def main(args: Namespace) -> int:
 
     if run.is_dry(args):
         study = _study(args, name, folder.parent)
-        with history.stand_in(folder) as copy:
+        with history.copy_for_dry_run(folder) as copy:
             text, _ = init.planned(study, copy / file.name)
             _write(text, copy / file.name, args)
             return run.to_targets(args)

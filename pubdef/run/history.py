@@ -123,7 +123,7 @@ def keeping_earlier(study: Path, own: str) -> Iterator[Earlier | None]:
 
 
 @contextmanager
-def stand_in(folder: Path) -> Iterator[Path]:
+def copy_for_dry_run(folder: Path) -> Iterator[Path]:
     """Yield a temporary copy of the results, for a dry run to read and write. Large files are links."""
 
     def copy(source: str, target: str) -> None:
