@@ -121,6 +121,7 @@ def generate_attack(
     device = job_device()
     clean = ImageStore(images)
     folders = [model] if isinstance(model, Path) else model
+    attacked: nn.Module
     if white_box:
         attacked, rule = load_deployed(folders[0])
     else:

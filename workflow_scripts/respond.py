@@ -32,6 +32,12 @@ class Response(NamedTuple):
     config: TrainingRequest | None = None
     """The training that answers it, if any is called for."""
 
+    def write(self, folder: Path) -> None:
+        settings = None
+        if self.config:
+            settings = self.config.settings()
+        write_json(folder / RESPONSE, {"reason": self.reason, "course": settings})
+
 
 def find_swap(predictions: Predictions, threshold: float) -> Swap | None:
     """Find the unused source that most outdoes a trained-on source of its group, by over `threshold`."""
@@ -155,11 +161,7 @@ def respond(
     assert isinstance(recipe, PubDef)
     config = TrainingRequest(**read_card(model)["provenance"]["course"])
     responder = Responder(folder, config, Predictions(predictions), models, attacks, template)
-    if swap:  # `against: auto` (§5.2).
-        response = responder.swap(recipe.swap_threshold)
-    else:  # `rounds` (§4.2).
-        response = responder.extend(model, recipe, first=first)
-    following = None
-    if response.config:
-        following = response.config.settings()
-    write_json(folder / RESPONSE, {"reason": response.reason, "course": following})
+    if swap:
+        responder.swap(recipe.swap_threshold).write(folder)
+    else:
+        responder.extend(model, recipe, first=first).write(folder)

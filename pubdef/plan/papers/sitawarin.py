@@ -93,7 +93,7 @@ def _heat_map(variants: Variants) -> Result:
 
 
 def _white_box(variants: Variants) -> Result:
-    scores = {}
+    scores: dict[str, Path] = {}
     for name in variants.study.defenses:
         model = variants.plan.defense(name)
         if not variants.plan.answers_only(model):
