@@ -3,8 +3,9 @@
     python -m benchmarks.plain_attacks RESULTS hardened --also deployed --cache sources
     python -m benchmarks.plain_attacks RESULTS hardened own-4 own-4+ancestor --cache sources
 
-An ensemble joins names by +. A name is a source, another defense, `twin`, or `own-N`. That is the
-`--backbone`, fine-tuned here against attacks of N/255 on the study's training and validation images.
+An ensemble joins names by +. A name is a source, another defense, `twin`, `own-N` or `own-twin`.
+`own-N` is the `--backbone`, fine-tuned here against attacks of N/255 on the study's training and validation
+images. `own-twin` is `own-0`, hardened here much as an audit hardens a model.
 The defaults were chosen on the task `cifar-development` of benchmarks.audits.
 """
 
@@ -21,7 +22,7 @@ from torch import Tensor, nn
 
 from benchmarks.bench import row
 from benchmarks.plain_gradients import smooth_relus
-from benchmarks.plain_sources import own_source, training_set
+from benchmarks.plain_sources import own_source, own_twin, training_set
 from pubdef.study.schema import Study
 from pubdef_core import load_model
 from pubdef_core.data.stores import ImageStore
@@ -122,11 +123,14 @@ def main() -> None:
     count = math.ceil(len(y) / BATCH)
     batches = list(zip(x.tensor_split(count), y.tensor_split(count), strict=True))
 
+    data = training_set(results / "data")
+
     @cache
     def opened(name: str) -> nn.Module:
-        if name.startswith("own-"):
+        if name == "own-twin":
+            model = own_twin(options.backbone, data, epsilon, options.training_steps, options.cache)
+        elif name.startswith("own-"):
             levels = float(name.removeprefix("own-"))
-            data = training_set(results / "data")
             model = own_source(options.backbone, data, levels, options.training_steps, options.cache)
         else:
             model = stored_source(results, name, options.defense)

@@ -1,5 +1,7 @@
 """A source as an attacker trains it in plain torch: a backbone, fine-tuned against one-step attacks."""
 
+import copy
+import functools
 import hashlib
 import math
 from dataclasses import dataclass
@@ -12,17 +14,21 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.transforms import v2
 
+from benchmarks.plain_gradients import smooth_relus
 from pubdef_core.data.stores import ImageStore
 
 BATCH = 32
 CLEAN = 16
 """Images of each batch that are not attacked."""
 LEARNING_RATE = 1e-3
+SMOOTHING = 0.65
+TEMPERATURE = 3
+TEACHER_SHARE = 0.6
 HEAD_PENALTY = 0.2
 """Under a head with large weights, adversarial training silences the backbone's last features."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TrainingSet:
     images: Tensor
     """In 8 bits, with a margin around the `size` that the model reads."""
@@ -60,12 +66,15 @@ def with_new_head(backbone: str, classes: int) -> nn.Sequential:
     return nn.Sequential(body, head).eval().to(memory_format=torch.channels_last)
 
 
-def fit_head(model: nn.Sequential, data: TrainingSet) -> None:
-    body, head = model
-    centres = v2.functional.center_crop(data.images, data.size)
-    with torch.no_grad():
-        features = torch.cat([body(part / 255) for part in centres.split(BATCH)])
+@functools.cache
+def backbone_features(backbone: str, data: TrainingSet) -> Tensor:
+    with torch.random.fork_rng(), torch.no_grad():
+        body, _ = with_new_head(backbone, data.classes)
+        centres = v2.functional.center_crop(data.images, data.size)
+        return torch.cat([body(part / 255) for part in centres.split(BATCH)])
 
+
+def fit_head(head: nn.Module, features: Tensor, data: TrainingSet) -> None:
     optimiser = torch.optim.Adam(head.parameters(), 1e-3)
     for _ in range(200):
         optimiser.zero_grad()
@@ -81,11 +90,25 @@ def one_step(model: nn.Module, x: Tensor, y: Tensor, epsilon: float) -> Tensor:
     return (x + delta).clamp(0, 1)
 
 
-def fine_tune(model: nn.Module, data: TrainingSet, epsilon: float, steps: int) -> None:
-    """Train all the weights, under a budget that rises over the first half. Batch norm stays in eval mode."""
+def fine_tune(
+    model: nn.Module,
+    data: TrainingSet,
+    epsilon: float,
+    steps: int,
+    teacher: nn.Module | None = None,
+    rate: float = LEARNING_RATE,
+) -> None:
+    """Train all the weights, under a budget that rises over the first half. Batch norm stays in eval mode.
+
+    With a `teacher`, the attack smooths ReLUs, and the model also learns the teacher's clean answers.
+    """
+    attacked = model
+    if teacher:
+        attacked = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+        smooth_relus(attacked, SMOOTHING)
     augment = v2.Compose([v2.RandomCrop(data.size), v2.RandomHorizontalFlip()])
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps)
     epochs = math.ceil(steps * BATCH / len(data.labels))
     order = torch.cat([torch.randperm(len(data.labels)) for _ in range(epochs)])
 
@@ -93,10 +116,16 @@ def fine_tune(model: nn.Module, data: TrainingSet, epsilon: float, steps: int) -
         x = torch.stack([augment(image) for image in data.images[rows]]) / 255
         x = x.contiguous(memory_format=torch.channels_last)
         y = data.labels[rows]
+        with torch.no_grad():
+            taught = (teacher(x) / TEMPERATURE).softmax(1) if teacher else None
         if epsilon:
-            x[CLEAN:] = one_step(model, x[CLEAN:], y[CLEAN:], epsilon * min(1, 2 * (step + 1) / steps))
+            x[CLEAN:] = one_step(attacked, x[CLEAN:], y[CLEAN:], epsilon * min(1, 2 * (step + 1) / steps))
+        logits = model(x)
+        loss = F.cross_entropy(logits, y)
+        if taught is not None:
+            loss = loss.lerp(TEMPERATURE**2 * F.cross_entropy(logits / TEMPERATURE, taught), TEACHER_SHARE)
         optimiser.zero_grad()
-        F.cross_entropy(model(x), y).backward()
+        loss.backward()
         optimiser.step()
         schedule.step()
 
@@ -112,9 +141,17 @@ def own_source(backbone: str, data: TrainingSet, levels: float, steps: int, cach
         model.load_state_dict(torch.load(cache / name))
         return model
 
-    fit_head(model, data)
+    fit_head(model[1], backbone_features(backbone, data), data)
     fine_tune(model, data, levels / 255, steps)
     if cache:
         cache.mkdir(parents=True, exist_ok=True)
         torch.save(model.state_dict(), cache / name)
+    return model
+
+
+def own_twin(backbone: str, data: TrainingSet, epsilon: float, steps: int, cache: Path | None) -> nn.Module:
+    """What an attacker who has read how we harden makes of the normally fine-tuned source."""
+    teacher = own_source(backbone, data, 0, steps, cache)
+    model = copy.deepcopy(teacher)
+    fine_tune(model, data, epsilon, 2 * steps, teacher, LEARNING_RATE / 2)
     return model

@@ -33,7 +33,7 @@ def two_classes(path, common, rare, seed):
 @pytest.fixture(scope="module")
 def lopsided(tmp_path_factory):
     root = tmp_path_factory.mktemp("lopsided")
-    two_classes(root / "train.zarr", 950, 50, 0)
+    two_classes(root / "train.zarr", 3800, 200, 0)
     two_classes(root / "validation.zarr", 100, 300, 1)
     trained(root, root / "owner", {"method": "standard", "architecture": "mlp", "balanced": True})
     return root
@@ -50,7 +50,7 @@ def test_hardening_keeps_a_rare_class_that_plain_adversarial_training_gives_up(l
         return (model(attack(model, x, y, "pgd", EPSILON)).argmax(1) == y).float().mean().item()
 
     def hardened(name, **changes):
-        recipe = HARDENING | {"init": "owner", "epochs": 6, "validate_every": 6} | changes
+        recipe = HARDENING | {"init": "owner", "validate_every": 2} | changes
         return trained(lopsided, lopsided / name, recipe, init=[lopsided / "owner"], epsilon=EPSILON)
 
     owner = worst(lopsided / "owner")
@@ -62,7 +62,7 @@ def test_a_balanced_epoch_has_as_many_images_and_as_many_of_each_class(lopsided)
     store = ImageStore(lopsided / "train.zarr")
     batches = list(Feed(store, 32, CPU, balanced=True).epoch(0))
     labels = torch.cat([batch.labels for batch in batches])
-    assert len(labels) == 1000 and abs(labels.sum() - 500) < 40
+    assert len(labels) == 4000 and abs(labels.sum() - 2000) < 100
     known = dict(zip(map(bytes, store.images.read_all()), store.labels, strict=True))
     images = torch.cat([batch.images for batch in batches]).numpy()
     assert [known[bytes(image)] for image in images] == labels.tolist()
