@@ -4,6 +4,7 @@ import copy
 import functools
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -130,28 +131,42 @@ def fine_tune(
         schedule.step()
 
 
-def own_source(backbone: str, data: TrainingSet, levels: float, steps: int, cache: Path | None) -> nn.Module:
-    """The backbone, trained against attacks of `levels`/255, or read from `cache` if it already was."""
+def _cache_file(cache: Path, backbone: str, data: TrainingSet, name: str) -> Path:
     digest = hashlib.sha256(backbone.encode() + data.images.numpy().tobytes() + data.labels.numpy().tobytes())
-    name = f"{digest.hexdigest()[:12]}-budget-{levels:g}-steps-{steps}.pt"
+    cache.mkdir(parents=True, exist_ok=True)
+    return cache / f"{digest.hexdigest()[:12]}-{name}.pt"
+
+
+def _trained(model: nn.Module, train: Callable[[], None], file: Path | None) -> nn.Module:
+    """Read the model's weights from `file`, or else train them and save them there."""
+    if file and file.exists():
+        model.load_state_dict(torch.load(file))
+        return model
+    train()
+    if file:
+        torch.save(model.state_dict(), file)
+    return model
+
+
+def own_source(backbone: str, data: TrainingSet, levels: float, steps: int, cache: Path | None) -> nn.Module:
+    """The backbone, trained against attacks of `levels`/255."""
     # Each source of an ensemble sees the images in an order of its own.
     torch.manual_seed(round(100 * levels))
     model = with_new_head(backbone, data.classes)
-    if cache and (cache / name).exists():
-        model.load_state_dict(torch.load(cache / name))
-        return model
 
-    fit_head(model[1], backbone_features(backbone, data), data)
-    fine_tune(model, data, levels / 255, steps)
-    if cache:
-        cache.mkdir(parents=True, exist_ok=True)
-        torch.save(model.state_dict(), cache / name)
-    return model
+    def train() -> None:
+        fit_head(model[1], backbone_features(backbone, data), data)
+        fine_tune(model, data, levels / 255, steps)
+
+    file = cache and _cache_file(cache, backbone, data, f"budget-{levels:g}-steps-{steps}")
+    return _trained(model, train, file)
 
 
 def own_twin(backbone: str, data: TrainingSet, epsilon: float, steps: int, cache: Path | None) -> nn.Module:
     """What an attacker who has read how we harden makes of the normally fine-tuned source."""
     teacher = own_source(backbone, data, 0, steps, cache)
     model = copy.deepcopy(teacher)
-    fine_tune(model, data, epsilon, 2 * steps, teacher, LEARNING_RATE / 2)
-    return model
+    torch.manual_seed(1)
+    train = functools.partial(fine_tune, model, data, epsilon, 2 * steps, teacher, LEARNING_RATE / 2)
+    file = cache and _cache_file(cache, backbone, data, f"twin-{255 * epsilon:g}-steps-{steps}")
+    return _trained(model, train, file)
