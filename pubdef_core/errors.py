@@ -8,7 +8,14 @@ from pathlib import Path
 
 
 class PubDefError(ValueError):
-    """A mistake in the input. Its message names the key or file at fault, and says what to do."""
+    """A mistake in the input. Its message names the key or file at fault, and says what to do.
+
+    `keys` are the settings that the message names, so that a command can tell its user their options.
+    """
+
+    def __init__(self, message: str, *, keys: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.keys = list(keys)
 
 
 class DamagedArtifactError(PubDefError):
@@ -16,6 +23,16 @@ class DamagedArtifactError(PubDefError):
 
     def __init__(self, artifact: Path, problem: str) -> None:
         super().__init__(f"{artifact} is damaged: {problem}. Delete it and run again to rebuild it.")
+
+
+def keys_behind(error: BaseException | None) -> list[str]:
+    """List the `keys` of an error, and of the errors that it was raised from."""
+    keys = []
+    while error:
+        if isinstance(error, PubDefError):
+            keys += error.keys
+        error = error.__cause__ or error.__context__
+    return keys
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -14,7 +14,7 @@ class KeyProblem(PubDefError):
     """A problem with one key. Raised in a validator, its key is added to the path of the outer mapping."""
 
     def __init__(self, key: str, problem: str) -> None:
-        super().__init__(f"{key}: {problem}" if key else problem)
+        super().__init__(f"{key}: {problem}" if key else problem, keys=[key])
         self.key = key
         self.problem = problem
 

@@ -404,7 +404,10 @@ def verify(
             f"If {measured:.1f}% is its accuracy, {spell({'accuracy': round(measured, 1)})}"
         )
     if problem and (stated or subject):
-        raise PubDefError(f"{opening}, {problem}. {_causes(spec, tried)}")
+        raise PubDefError(
+            f"{opening}, {problem}. {_causes(spec, tried)}",
+            keys=["mean", "std", "classes", "data.interpolation", "accuracy"],
+        )
 
 
 def uselessness(predicted: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> str | None:

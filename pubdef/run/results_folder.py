@@ -24,6 +24,8 @@ KEPT = PRIVATE / "kept"
 LAST_RUN = PRIVATE / "last-run.json"
 GATE = PRIVATE / "gate.json"
 """The threshold that the latest run was given, by whatever route."""
+KEYS_AT_FAULT = PRIVATE / "keys-at-fault.json"
+"""The study's keys that the error of the latest failed job names."""
 SIGNS = (PRIVATE, Path("settings/data"), Path("data/task", artifacts.STAMP))
 """Any of them shows that a run, or a dry run, has made the folder."""
 UNREMARKABLE = (".snakemake", ".DS_Store")
@@ -93,6 +95,16 @@ def lock(results: Path, name: str) -> AbstractContextManager[object]:
         raise PubDefError(
             f"Another run is using {results}. Wait for it, stop it, or choose another results folder."
         ) from None
+
+
+def take_keys_at_fault(results: Path) -> list[str]:
+    """Return the keys that a failed job has recorded, and delete that record."""
+    file = results / KEYS_AT_FAULT
+    if not file.exists():
+        return []
+    keys = json.loads(file.read_bytes())
+    file.unlink()
+    return keys
 
 
 def _reports(results: Path) -> Iterator[Path]:

@@ -24,10 +24,10 @@ from filelock import FileLock
 from pubdef.credentials import scrub
 from pubdef.plan.job import Job
 from pubdef.run import gpus, reuse, torchrun
-from pubdef.run.results_folder import PRIVATE
+from pubdef.run.results_folder import KEYS_AT_FAULT, PRIVATE
 from pubdef.run.scripts import call_script, script_module
-from pubdef_core.errors import PubDefError, no_room
-from pubdef_core.files import replacing
+from pubdef_core.errors import PubDefError, keys_behind, no_room
+from pubdef_core.files import replacing, write_json
 from pubdef_core.provenance import digest
 
 PRELOAD_VARIABLE = "PUBDEF_PRELOAD"
@@ -96,6 +96,8 @@ class Worker:
             return 130
         except PubDefError as error:
             message = str(error)
+            with suppress(OSError):  # The message matters more.
+                write_json(KEYS_AT_FAULT, keys_behind(error))
         except (Exception, SystemExit) as error:
             message = no_room(error, "it") or traceback.format_exc()
         else:

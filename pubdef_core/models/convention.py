@@ -93,7 +93,8 @@ def choose_output(answer: Any, images: int, classes: Collection[int]) -> str | N
         return (usual or fitting)[0]
     raise PubDefError(
         f"The model has the outputs {', '.join(fitting or parts)}, and {'each' if fitting else 'none'} "
-        "fits the classes. Name the one that classifies as its 'output'."
+        "fits the classes. Name the one that classifies as its 'output'.",
+        keys=["output"],
     )
 
 
@@ -235,7 +236,8 @@ class Convention(Section):
         if values.shape[1] == 1 and not torch.compiler.is_compiling() and not _within_unit_range(values):
             raise PubDefError(
                 "The model's one output was taken for a probability, and it has left [0, 1]. "
-                "Set 'answer: logits' on the model, or have it return two logits."
+                "Set 'answer: logits' on the model, or have it return two logits.",
+                keys=["answer"],
             )
         return two_probabilities(values.float())
 
@@ -281,7 +283,8 @@ class Convention(Section):
         if len(unknown):
             raise PubDefError(
                 f"The model answers with the label {int(unknown[0])}, which is not in 0..{last}. "
-                "Give it 'classes': a name for each of its labels, in order."
+                "Give it 'classes': a name for each of its labels, in order.",
+                keys=["classes"],
             )
         return F.one_hot(labels, classes).float()
 
@@ -376,12 +379,12 @@ def _needs_to_be_alone(found: Convention, network: nn.Module, x: Tensor) -> bool
 def _failure(error: Exception, x: Tensor) -> PubDefError:
     if isinstance(error, PubDefError):
         return error
-    hint = "If it is made for other images, set its 'input_size', or the data's 'image_size' or 'channels'."
+    problem = f"The model fails on images of shape {tuple(x.shape[1:])}: {type(error).__name__}: {error}."
     if x.shape[-1] in (1, 3) and x.shape[1] not in (1, 3):
         hint = "They look like (N, H, W, C), and (N, C, H, W) is expected: use images.permute(0, 3, 1, 2)."
-    return PubDefError(
-        f"The model fails on images of shape {tuple(x.shape[1:])}: {type(error).__name__}: {error}. {hint}"
-    )
+        return PubDefError(f"{problem} {hint}")
+    hint = "If it is made for other images, set its 'input_size', or the data's 'image_size' or 'channels'."
+    return PubDefError(f"{problem} {hint}", keys=["input_size", "image_size", "channels"])
 
 
 def _gives_logits(network: nn.Module, x: Tensor) -> bool:

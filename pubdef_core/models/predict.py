@@ -31,7 +31,8 @@ RANDOM = (
 def _classes(logits: Tensor) -> Tensor:
     if logits.isnan().any():
         raise PubDefError(
-            "The model gives NaN logits, so it cannot be scored. Check its weights and its 'std'."
+            "The model gives NaN logits, so it cannot be scored. Check its weights and its 'std'.",
+            keys=["std"],
         )
     return logits.argmax(-1).int()
 
@@ -74,7 +75,7 @@ class Predictor:
         if not self.abstention:
             return classes
         if self.abstention.below and any(way.answer == "labels" for way in member.conventions):
-            raise PubDefError(NEEDS_SCORES)
+            raise PubDefError(NEEDS_SCORES, keys=["abstain_below", "abstain_answer"])
         return answers_of(scores, self.abstention, sigmoids=any(way.sigmoids for way in member.conventions))
 
     def _in_batches(self, batcher: Batcher, work: Callable[[Tensor], Any], images: np.ndarray) -> list[Any]:

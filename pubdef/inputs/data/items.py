@@ -38,7 +38,8 @@ def _levels(pixels: np.ndarray) -> np.ndarray:
         raise PubDefError(
             f"its image has {pixels.dtype} pixels from {low:g} to {high:g}, as if it were normalised. Floats "
             "in [0, 1] or integers in 0..255 are expected. Take the normalisation out of the dataset, and "
-            "give it as the model's 'mean' and 'std', or in its 'preprocess'."
+            "give it as the model's 'mean' and 'std', or in its 'preprocess'.",
+            keys=["mean", "std", "preprocess"],
         )
     return np.rint(pixels.astype(np.float32) * (255 / white)).astype(np.uint8)
 

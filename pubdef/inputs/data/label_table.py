@@ -79,7 +79,9 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
 
 def _text(path: Path) -> str:
     if not path.is_file():
-        raise MissingDataError(f"There is no labels table at {path}. Correct data.labels.")
+        raise MissingDataError(
+            f"There is no labels table at {path}. Correct data.labels.", keys=["data.labels"]
+        )
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

@@ -46,7 +46,8 @@ def resolve_labels(
     if len(names) < 2:
         raise PubDefError(
             f"{next(iter(labels.values()))}: '{names[0]}' is the only class. List them all under "
-            "data.classes or, if the labels are in a table, name it under data.labels."
+            "data.classes or, if the labels are in a table, name it under data.labels.",
+            keys=["data.classes", "data.labels"],
         )
     return _recognise(names), _match(labels, names, _finder(names), kind, base)
 
@@ -79,7 +80,8 @@ def _names_from(labels: Labels, spelled: Mapping[str, str]) -> list[str]:
         if other != label:
             raise PubDefError(
                 f"{place}: '{label}' and '{other}' may be one class or two. "
-                "Spell them alike, or list the classes under data.classes."
+                "Spell them alike, or list the classes under data.classes.",
+                keys=["data.classes"],
             )
     return sorted(labels, key=lambda label: spelled.get(label, label))
 
@@ -91,13 +93,15 @@ def _numbered_from(labels: Labels, spec: DataSpec) -> list[str]:
         if number is None or not 0 <= number < MAX_CLASSES:
             raise PubDefError(
                 f"{place}: the label '{label}' is not a class index, and numbers are read as indices. "
-                "Correct it or, if the labels are names, set data.label_type to 'name'."
+                "Correct it or, if the labels are names, set data.label_type to 'name'.",
+                keys=["data.label_type"],
             )
     numbers = [as_index(label) or 0 for label in labels]
     if min(numbers) == 1 and spec.label_base is None:
         raise PubDefError(
             f"{next(iter(labels.values()))}: the labels run from 1 to {max(numbers)}, so they count from 1 "
-            "or class 0 has no image. Set data.label_base to 1 or 0."
+            "or class 0 has no image. Set data.label_base to 1 or 0.",
+            keys=["data.label_base"],
         )
     return [str(number) for number in range(spec.label_base or 0, max(*numbers, 1) + 1)]
 
@@ -174,7 +178,8 @@ def _match(
         label = next(label for label in labels if by_name[label] != by_index[label])
         raise PubDefError(
             f"{labels[label]}: '{label}' is the name of one class and the index of another, "
-            f"'{names[by_index[label]]}'. Set data.label_type to 'name' or 'index'."
+            f"'{names[by_index[label]]}'. Set data.label_type to 'name' or 'index'.",
+            keys=["data.label_type"],
         )
     matched = max(by_name, by_index, key=len)
     if len(matched) == len(labels):
@@ -185,4 +190,5 @@ def _match(
         advice = "The labels mix class names and indices. Use one kind."
     else:
         advice = _advice(label, names, kind, base)
-    raise PubDefError(f"{labels[label]}: the label '{label}' fits no class. {advice}")
+    keys = [key for key in ("data.label_base", "data.classes") if key in advice]
+    raise PubDefError(f"{labels[label]}: the label '{label}' fits no class. {advice}", keys=keys)

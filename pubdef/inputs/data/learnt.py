@@ -68,5 +68,6 @@ def refuse_learnt(
     examples = ", ".join(names[row] for row in seen[:3])
     raise PubDefError(
         f"{model} was trained on {len(seen):,} of the {len(checksums):,} test images, such as {examples}. "
-        "Test it on other images. If one folder was split for its training, give the same data.test_share."
+        "Test it on other images. If one folder was split for its training, give the same data.test_share.",
+        keys=["data.test_share"],
     )

@@ -79,7 +79,8 @@ def check_range(files: Sequence[Path]) -> None:
         raise PubDefError(
             f"16-bit images such as {example} reach only {peak} of {WHITE}, or {round(peak / 257)} of 255 "
             f"grey levels. Set data.white_level to the value of white: {2 ** peak.bit_length() - 1} if they "
-            f"hold {peak.bit_length()} bits, or {WHITE} if they are just dark."
+            f"hold {peak.bit_length()} bits, or {WHITE} if they are just dark.",
+            keys=["data.white_level"],
         )
 
 
@@ -96,7 +97,8 @@ def decode(picture: Picture, decoding: Decoding = DEFAULT, white: int = WHITE) -
             if values.max() > white:
                 raise PubDefError(
                     f"{picture} reaches {values.max()}, above data.white_level, which is {white}. "
-                    "Raise data.white_level."
+                    "Raise data.white_level.",
+                    keys=["data.white_level"],
                 )
             return Image.fromarray(np.rint(values / np.float32(white / 255)).astype(np.uint8))
         if image.mode in ("I", "F"):
@@ -174,7 +176,8 @@ def _preprocessed(
         name = picture if isinstance(picture, Path) else "an image"
         raise PubDefError(
             f"The model's preprocessing makes {name} {image.height}×{image.width}, and others "
-            f"{size[1]}×{size[0]}. Have it give one size, or set data.crop."
+            f"{size[1]}×{size[0]}. Have it give one size, or set data.crop.",
+            keys=["data.crop"],
         )
     return image
 

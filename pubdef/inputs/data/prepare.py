@@ -35,13 +35,15 @@ def own_transform(
         if own and original_size != size and not spec.image_size:
             raise PubDefError(
                 f"The model takes images of {own.size[0]}×{own.size[1]}, and they would be stored at "
-                f"{shape[1]}×{shape[2]}. Set data.image_size to {list(own.size)}."
+                f"{shape[1]}×{shape[2]}. Set data.image_size to {list(own.size)}.",
+                keys=["data.image_size"],
             )
     if spec.crop == "own":
         raise PubDefError(
             "The images are to be read by the model's own preprocessing, but it has none that gives "
             f"{shape[1]}×{shape[2]}. Give that function as its 'preprocess' and its size as data.image_size, "
-            "or set data.crop. For an export, give its native/ folder, which includes the preprocessing."
+            "or set data.crop. For an export, give its native/ folder, which includes the preprocessing.",
+            keys=["preprocess", "data.image_size", "data.crop"],
         )
     return None
 

@@ -24,7 +24,7 @@ from pubdef.inputs.data.readers.function import LISTING
 from pubdef.inputs.data.settings import Split
 from pubdef.inputs.data.split_names import split_in
 from pubdef.user_code import blaming, imported, parse
-from pubdef_core.errors import PubDefError
+from pubdef_core.errors import PubDefError, keys_behind
 from pubdef_core.files import link_file, write_json
 from pubdef_core.progress import track
 from pubdef_core.provenance import digest
@@ -189,10 +189,11 @@ def main(function: str, home: str, reply: str) -> None:
     """Save the dataset, and write its folder or the error to the JSON file `reply`."""
     # Relative paths in the function then mean the same, wherever the command was started.
     os.chdir(Path(parse(function)[0]).parent)
+    outcome: dict[str, object]
     try:
         outcome = {"folder": str(save(function, Path(home)))}
     except PubDefError as error:
-        outcome = {"error": scrub(str(error))}
+        outcome = {"error": scrub(str(error)), "keys": keys_behind(error)}
     except OSError as error:
         problem = f"Its images cannot be saved in {home} ({error.strerror})."
         outcome = {"error": f"{problem} Set PUBDEF_CACHE to a folder that you can write to."}

@@ -23,7 +23,8 @@ def chosen_shape(spec: DataSpec, default: tuple[int, int, int]) -> tuple[int, in
     height, width = spec.image_size or (height, width)
     if max(height, width) > MAX_SIDE:
         raise PubDefError(
-            f"The images are {height}×{width}, above the limit of {MAX_SIDE} a side. Set data.image_size."
+            f"The images are {height}×{width}, above the limit of {MAX_SIDE} a side. Set data.image_size.",
+            keys=["data.image_size"],
         )
     return spec.channels or channels, height, width
 
@@ -53,6 +54,7 @@ def task_shape(dataset: Dataset, spec: DataSpec, *, check_all: bool = False) -> 
     if check_all and stride > 1 and _shape_of_files((dataset.root / file for file in files), spec) != shape:
         raise PubDefError(
             f"Most images in {dataset.root} are {shape[1]}×{shape[2]} with {shape[0]} channel(s), and a few "
-            "are not. Set data.image_size and data.channels."
+            "are not. Set data.image_size and data.channels.",
+            keys=["data.image_size", "data.channels"],
         )
     return shape

@@ -194,7 +194,8 @@ def _training_images(
 ) -> _Splitter | None:
     if spec.test_share and {"train", "test"} <= parts.keys():
         raise PubDefError(
-            "data.test_share is set, and the data has training and test images already. Remove it."
+            "data.test_share is set, and the data has training and test images already. Remove it.",
+            keys=["data.test_share"],
         )
     if "train" not in parts and not spec.test_share:
         return None
@@ -209,7 +210,8 @@ def _drawn_test_images(training: _Splitter, spec: DataSpec) -> Selection:
     if not count:
         raise PubDefError(
             f"None of the {len(training.left):,} images falls to the test split. "
-            "Add images, or raise data.test_share."
+            "Add images, or raise data.test_share.",
+            keys=["data.test_share"],
         )
     return training.take(count)
 
@@ -233,7 +235,8 @@ def select_splits(
             if getattr(spec, key):
                 raise PubDefError(
                     f"data.{key} is set, but there are test images only. Remove it, add training images, "
-                    "or split these with data.test_share."
+                    "or split these with data.test_share.",
+                    keys=["data.test_share"],
                 )
         return splits
 

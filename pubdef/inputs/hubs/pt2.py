@@ -90,6 +90,7 @@ def copy_checked(file: Path, copy: Path) -> None:
             except ValueError as error:
                 raise PubDefError(
                     f"It holds more than a network ({error}), so opening it could run code. "
-                    "If you trust the file, set 'trust_pickle: true'."
+                    "If you trust the file, set 'trust_pickle: true'.",
+                    keys=["trust_pickle"],
                 ) from None
             written.writestr(zipfile.ZipInfo(name), content)

@@ -22,7 +22,9 @@ def with_refusal(classes: Classes, answer: str | None, task: Task) -> Classes:
     If `classes` lacks it, it is put last, or at its own position if it is a number.
     """
     if answer in task.classes:
-        raise PubDefError(f"'abstain_answer' is '{answer}', which is one of the data's classes.")
+        raise PubDefError(
+            f"'abstain_answer' is '{answer}', which is one of the data's classes.", keys=["abstain_answer"]
+        )
     if answer is None or classes == "imagenet" or answer in (classes or ()):
         return classes
     if not classes or classes == [f"LABEL_{number}" for number in range(len(classes))]:
@@ -51,6 +53,7 @@ def rule_of(spec: ModelSpec, classes: Classes, outputs: int | None = None) -> Ab
     if answer is not None and outputs and (output is None or len(classes or ()) != outputs):
         raise PubDefError(
             f"The model has {outputs} outputs, and none is left to mean '{answer}'. Correct "
-            "'abstain_answer', or give the model 'classes': a name for each output, in order."
+            "'abstain_answer', or give the model 'classes': a name for each output, in order.",
+            keys=["abstain_answer", "classes"],
         )
     return Abstention(answer=answer, below=spec.abstain_below, output=output, outputs=outputs)

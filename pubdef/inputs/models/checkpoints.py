@@ -99,7 +99,8 @@ def read_checkpoint(file: Path, trust_pickle: bool = False) -> Any:
         if needs and isinstance(error, pickle.UnpicklingError):
             raise PubDefError(
                 f"{file} holds more than weights ({needs[1]}), so opening it could run code. "
-                "Save the model's state_dict alone or, if you trust the file, set 'trust_pickle: true'."
+                "Save the model's state_dict alone or, if you trust the file, set 'trust_pickle: true'.",
+                keys=["trust_pickle"],
             ) from None
         raise UnreadableCheckpointError(file, "it is cut short, damaged or in another format") from error
 
@@ -152,7 +153,10 @@ def read_state(
     if isinstance(saved, Mapping):
         found = ", ".join(map(str, list(saved)[:8]))
     place = f" under '{entry}'" if entry else ", bare or under 'state_dict'"
-    raise PubDefError(f"{file} holds no weights{place}. It holds: {found}. Name one as 'weights_entry'.")
+    raise PubDefError(
+        f"{file} holds no weights{place}. It holds: {found}. Name one as 'weights_entry'.",
+        keys=["weights_entry"],
+    )
 
 
 def locate(spec: ModelSpec) -> Path:

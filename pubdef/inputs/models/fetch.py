@@ -80,7 +80,9 @@ def _preprocessing(model: Published, spec: ModelSpec, task: Task) -> Preprocessi
     elif own.mean and len(own.mean) == 3:
         channels = 3
     if own.mean and len(own.mean) not in (1, channels):
-        raise PubDefError(f"'mean' has {len(own.mean)} values, and the model takes {channels} channel(s).")
+        raise PubDefError(
+            f"'mean' has {len(own.mean)} values, and the model takes {channels} channel(s).", keys=["mean"]
+        )
     grey = own.grey and channels == task.shape[0] == 3
     convert_to = None if channels == task.shape[0] else channels
     return own.model_copy(update={"channels": convert_to, "grey": grey})
@@ -106,7 +108,7 @@ def _wrap(model: Published, output: str | None) -> None:
 def _for_labels(convention: Convention, spec: ModelSpec, labels: int) -> Convention:
     """Complete the convention of a model that answers with one of this many labels, and not with scores."""
     if spec.abstain_below:
-        raise PubDefError(NEEDS_SCORES)
+        raise PubDefError(NEEDS_SCORES, keys=["abstain_below", "abstain_answer"])
     refusal = as_label(spec.abstain_answer)
     if refusal is not None and 0 <= refusal < labels:
         refusal = None  # It is one of the labels already.
@@ -140,7 +142,9 @@ def _try_out(model: Published, spec: ModelSpec, task: Task) -> ModelConfig:
         convention = _for_labels(convention, spec, count_outputs(classes, task))
     logits = (convention or Convention()).scores(model.network, pixels)
     if not logits.isfinite().all():
-        raise PubDefError("The model's logits are not finite. Check its weights, 'mean' and 'std'.")
+        raise PubDefError(
+            "The model's logits are not finite. Check its weights, 'mean' and 'std'.", keys=["mean", "std"]
+        )
 
     found: dict[str, Any] = {
         "options": model.options,
@@ -161,7 +165,9 @@ def _files_hash(model: Published, spec: ModelSpec) -> str | None:
     if len(hashes) > 1:
         found = digest(hashes)
     if spec.sha256 and not spec.weights and found != spec.sha256.lower():  # `weights` is checked when read.
-        raise PubDefError(f"The weights' SHA-256 is {found}, and 'sha256' asks for {spec.sha256}.")
+        raise PubDefError(
+            f"The weights' SHA-256 is {found}, and 'sha256' asks for {spec.sha256}.", keys=["sha256"]
+        )
     return found
 
 

@@ -132,7 +132,8 @@ def _unnamed(outputs: int, task: Task) -> list[int]:
         names = shorten(", ".join(task.classes), 300, placeholder=" …")
         raise PubDefError(
             f"The model has {outputs} outputs and the data has {len(task.classes)} classes: {names}. "
-            f"If one is a typo, correct the labels. {_WAY_OUT}{hint}"
+            f"If one is a typo, correct the labels. {_WAY_OUT}{hint}",
+            keys=["classes"],
         )
     return list(range(outputs))
 
@@ -151,11 +152,15 @@ def _one_output_each(found: list[list[int]], task: Task) -> list[int]:
     for name, outputs in zip(task.classes, found, strict=True):
         if len(outputs) > 1:
             raise PubDefError(
-                f"The class '{name}' fits several of the model's outputs: {outputs}. {_WAY_OUT}"
+                f"The class '{name}' fits several of the model's outputs: {outputs}. {_WAY_OUT}",
+                keys=["classes"],
             )
         other = owners.setdefault(outputs[0], name)
         if other != name:
-            raise PubDefError(f"The classes '{other}' and '{name}' both fit output {outputs[0]}. {_WAY_OUT}")
+            raise PubDefError(
+                f"The classes '{other}' and '{name}' both fit output {outputs[0]}. {_WAY_OUT}",
+                keys=["classes"],
+            )
     return list(owners)
 
 
@@ -178,7 +183,8 @@ def _named(classes: Literal["imagenet"] | list[str], task: Task) -> list[int]:
     if lost:
         raise PubDefError(
             f"The model has no output for {len(lost)} of the data's classes ({', '.join(lost[:5])}). "
-            f"Its classes are {_summary(classes)}. {_WAY_OUT}"
+            f"Its classes are {_summary(classes)}. {_WAY_OUT}",
+            keys=["classes"],
         )
     return _one_output_each(found, task)
 
@@ -191,7 +197,8 @@ def match_classes(classes: Classes, outputs: int, task: Task) -> list[int] | Non
         named = 1000 if classes == "imagenet" else len(classes)
         if named != outputs:
             raise PubDefError(
-                f"The model has {outputs} outputs, but its 'classes' has {named} names. {_WAY_OUT}"
+                f"The model has {outputs} outputs, but its 'classes' has {named} names. {_WAY_OUT}",
+                keys=["classes"],
             )
         order = _named(classes, task)
     if order == list(range(outputs)):

@@ -44,7 +44,7 @@ def _scores(item: Any) -> np.ndarray:
         return _scores(list(item.values()))
     scores = np.ravel(item)
     if scores.dtype.kind != "f" and (scores.dtype.kind not in "iu" or len(scores) == 1):
-        raise PubDefError(NEEDS_SCORES)
+        raise PubDefError(NEEDS_SCORES, keys=["abstain_below", "abstain_answer"])
     return scores.astype(float)
 
 

@@ -84,7 +84,8 @@ class Replies:
         if unknown:
             raise PubDefError(
                 f"The model answers {unknown[0]!r}, which is none of the data's classes. "
-                "Correct it, or list every name that the model may answer under its 'classes'."
+                "Correct it, or list every name that the model may answer under its 'classes'.",
+                keys=["classes"],
             )
         return np.array([self._find(name) for name in names])
 
@@ -94,7 +95,8 @@ class Replies:
             limit = f" below {self.outputs}" if self.outputs else ""
             raise PubDefError(
                 f"The model answers {labels[~known][0]:g}, and a label is a whole number from 0{limit}. "
-                "Correct it, or give the model 'classes': a name for each of its labels, in order."
+                "Correct it, or give the model 'classes': a name for each of its labels, in order.",
+                keys=["classes"],
             )
         return self._as_classes(labels.astype(int), self.outputs)
 
@@ -140,7 +142,9 @@ class Replies:
                 return np.stack([np.full(images, np.nan), scores[:, 0]])
             classes = self._from_labels(scores[:, 0])
         if self.narrow:
-            raise PubDefError("'narrow' needs scores, and the model answers with labels. Remove 'narrow'.")
+            raise PubDefError(
+                "'narrow' needs scores, and the model answers with labels. Remove 'narrow'.", keys=["narrow"]
+            )
         return np.stack([classes, np.zeros(images)])
 
     def settle(self, read: np.ndarray) -> np.ndarray:

@@ -122,18 +122,21 @@ def no_classes_error(folder: Path, root: Path) -> PubDefError:
         if file.suffix.lower() in (".csv", ".tsv") and "submission" not in file.name.lower():
             return PubDefError(
                 f"{problem} If a table such as {file} holds the labels, name it under data.labels, and "
-                f"the folder of its images under data.folder. {ANY_LAYOUT}"
+                f"the folder of its images under data.folder. {ANY_LAYOUT}",
+                keys=["data.labels"],
             )
     return PubDefError(
         f"{problem} Labels are not read from file names. Put each class's images in a folder of its own, "
-        f"or name a table of labels under data.labels. {ANY_LAYOUT}"
+        f"or name a table of labels under data.labels. {ANY_LAYOUT}",
+        keys=["data.labels"],
     )
 
 
 def _annotations_error(place: Path) -> PubDefError:
     return PubDefError(
         f"{place} looks like boxes or masks, for detection or segmentation, and each image needs one class. "
-        f"Export the data for classification, or name a table of labels under data.labels. {ANY_LAYOUT}"
+        f"Export the data for classification, or name a table of labels under data.labels. {ANY_LAYOUT}",
+        keys=["data.labels"],
     )
 
 
@@ -150,7 +153,8 @@ def check_test_has_labels(folders: dict[Split, Path]) -> None:
         raise PubDefError(
             f"{folders['test']} has no class folders, so its images have no labels. Sort them into classes, "
             f"or set data.folder to {labelled}, with data.test_share if the model is yet to be trained. "
-            f"{ANY_LAYOUT}"
+            f"{ANY_LAYOUT}",
+            keys=["data.test_share"],
         )
 
 
@@ -176,5 +180,6 @@ def check_are_classes(folders: Collection[Path]) -> None:
             f"{first} and {second} both hold the folders {shared[0]}/ and {shared[1]}/, so it is unclear "
             "which level is the classes. Arrange the images as train/<class>/ and test/<class>/ or, if all "
             f"images under {first.name}/ are test images of one class, list the classes under data.classes. "
-            f"{ANY_LAYOUT}"
+            f"{ANY_LAYOUT}",
+            keys=["data.classes"],
         )

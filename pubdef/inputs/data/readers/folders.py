@@ -54,13 +54,15 @@ def _check_implied_classes(
     if extra:
         raise PubDefError(
             f"{places[extra[0]]} is a class with no images in {folders[main]}. "
-            "Correct its name, or list all the classes under data.classes."
+            "Correct its name, or list all the classes under data.classes.",
+            keys=["data.classes"],
         )
     for child in subfolders(folders[main]):
         if child not in files[main] and not visible(child):
             raise PubDefError(
                 f"{child} is empty, so it may or may not count as a class. "
-                "Remove it, or list the classes under data.classes."
+                "Remove it, or list the classes under data.classes.",
+                keys=["data.classes"],
             )
 
 
@@ -76,7 +78,8 @@ def _kind(places: dict[str, str], spec: DataSpec) -> str | None:
         raise PubDefError(
             f"The class folders in {Path(next(iter(places.values()))).parent} are numbers, which sort one "
             "way as text (1, 10, 2, as ImageFolder does) and another as indices (1, 2, 10). "
-            "Set data.label_type to 'name' for the first, or to 'index' for the second."
+            "Set data.label_type to 'name' for the first, or to 'index' for the second.",
+            keys=["data.label_type"],
         )
     return "name"
 

@@ -51,7 +51,7 @@ def _call(function: str) -> str:
             raise PubDefError(f"{function} ended its process with status {status}, before its data was read.")
         outcome = json.loads(reply.read_bytes())
     if "error" in outcome:
-        raise PubDefError(f"{function}: {outcome['error']}")
+        raise PubDefError(f"{function}: {outcome['error']}", keys=outcome.get("keys", ()))
     return str(outcome["folder"])
 
 

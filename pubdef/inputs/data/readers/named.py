@@ -185,6 +185,7 @@ def read_named(spec: DataSpec) -> Dataset:
     if spec.classes == "imagenet" or len(spec.classes) != len(dataset.classes.names):
         raise PubDefError(
             f"data.classes renames the {len(dataset.classes.names)} classes of {name}, in order. "
-            "List that many names, or leave it out."
+            "List that many names, or leave it out.",
+            keys=["data.classes"],
         )
     return replace(dataset, classes=Classes(spec.classes, dataset.classes.imagenet_indices))

@@ -107,7 +107,8 @@ class _Images:
             if len(axes) != 1:
                 raise PubDefError(
                     f"{self.where} has shape {shape}, so its channels could be first or last. "
-                    "Set data.channels if that tells them apart, or save larger images."
+                    "Set data.channels if that tells them apart, or save larger images.",
+                    keys=["data.channels"],
                 )
         if 0 in shape or not (axes or len(shape) == 3):
             raise PubDefError(
@@ -206,7 +207,8 @@ def check_own_classes(path: Path | str, own: list[str], spec: DataSpec, numeric:
     repeated = [name for name, count in Counter(own).items() if count > 1]
     if repeated and not spec.classes:
         raise PubDefError(
-            f"{path}: classes lists '{repeated[0]}' twice. Give unique names under data.classes."
+            f"{path}: classes lists '{repeated[0]}' twice. Give unique names under data.classes.",
+            keys=["data.classes"],
         )
     if spec.classes == "imagenet":
         differs = len(own) != 1000
@@ -215,7 +217,8 @@ def check_own_classes(path: Path | str, own: list[str], spec: DataSpec, numeric:
     if numeric and differs:
         raise PubDefError(
             f"data.classes differs from the classes in {path}, so the labels could index either list. "
-            "Leave it out. A model whose outputs are in another order takes its own `classes`."
+            "Leave it out. A model whose outputs are in another order takes its own `classes`.",
+            keys=["data.classes"],
         )
 
 
@@ -326,7 +329,9 @@ def read_npz(path: Path, spec: DataSpec) -> Dataset:
 
     shapes = {array.shape for array in images.values()}
     if len(shapes) > 1 and not spec.image_size:
-        raise PubDefError(f"{path} holds images of shapes {sorted(shapes)}. Set data.image_size.")
+        raise PubDefError(
+            f"{path} holds images of shapes {sorted(shapes)}. Set data.image_size.", keys=["data.image_size"]
+        )
     if own:
         check_own_classes(path, own, spec, numeric)
     classes, lookup = resolve_labels(places, spec, own=own, kind="index" if numeric else None)
