@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from pubdef.audit.backbones import SCRATCH, Keys, Sources, choose, find_ancestors, named, source_keys
-from pubdef.audit.recipe import DEPLOYED, audit_study, default_epsilon, stand_ins
+from pubdef.audit.recipe import DEPLOYED, audit_study, default_epsilon, substitutes
 from pubdef.audit.split import kept_share, refuse_learnt_images
 from pubdef.inputs import hubs
 from pubdef.inputs.data.dataset import Dataset
@@ -224,7 +224,7 @@ def _use_stand_ins(picked: Sources, task: Task, can_train: bool) -> None:
     if not can_train:
         problem = "No public backbone could be fetched, and there are too few images to train stand-ins on."
         raise PubDefError(" ".join([problem, *picked.doubts, *picked.notes]))
-    picked.defaults = stand_ins(task.shape)
+    picked.defaults = substitutes(task.shape)
     picked.doubts.insert(0, STAND_INS)
 
 
@@ -251,7 +251,7 @@ def make_study(options: AuditOptions) -> dict[str, Any]:
     top = {"data": data, "epsilon": options.epsilon or default_epsilon(task.shape), "seed": options.seed}
     deployed = {DEPLOYED: {"method": "pretrained", "model": spec}}
     # A mistake in these keys shows before anything is downloaded.
-    validate(Study, top | {"sources": stand_ins(task.shape), "defenses": deployed})
+    validate(Study, top | {"sources": substitutes(task.shape), "defenses": deployed})
 
     tried = _try(spec, task)
     previous = _try(_spec(options.previous), task) if options.previous else None

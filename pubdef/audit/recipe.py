@@ -58,7 +58,8 @@ def default_epsilon(shape: tuple[int, int, int]) -> str:
     return "8/255" if is_small(shape) else "4/255"
 
 
-def stand_ins(shape: tuple[int, int, int]) -> dict[str, Keys]:
+def substitutes(shape: tuple[int, int, int]) -> dict[str, Keys]:
+    """Sources to train from scratch where no public backbone can be had. Stored results have these names."""
     first, second = ("convnet", "resnet-tiny") if is_small(shape) else ("resnet18", "resnet50")
     return {
         "stand-in-a": {"architecture": first, "train": {"epochs": 20}},
@@ -156,7 +157,7 @@ def audit_study(
 
     trained = _fine_tuned(picked, near) if trains else {}
     opponents = [*near, *trained]
-    # A file may hold a frozen program, and a stand-in comes with a robust one beside it.
+    # A file may hold a frozen program, and a substitute comes with a robust one beside it.
     bases = [name for name in near if trains and not picked.singles[name].keys() & {"file", "train"}]
     for base in bases if picked.verified else bases[:1]:
         start = f"{base}-finetuned" if f"{base}-finetuned" in trained else base
