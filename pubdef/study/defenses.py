@@ -11,13 +11,23 @@ from pubdef_core.errors import suggest
 from pubdef_core.settings import Count, Function, Name, NonNegative, Positive, Section, Share, Whole
 from pubdef_core.validation import KeyProblem, validate
 
+
+def _kind_of_init(value: Any) -> str:
+    return "(model)" if isinstance(value, dict | ModelSpec) else "(name)"
+
+
 Init = Annotated[
-    Annotated[Name, Tag("(name)")] | Annotated[ModelSpec, Tag("(model)")],
-    Discriminator(lambda value: "(model)" if isinstance(value, dict | ModelSpec) else "(name)"),
+    Annotated[Name, Tag("(name)")] | Annotated[ModelSpec, Tag("(model)")], Discriminator(_kind_of_init)
 ]
 SELECTION_KEYS = (
-    *("tune", "validation_attacks", "validation_sources"),
-    *("swaps", "swap_threshold", "rounds", "round_epochs", "response_share"),
+    "tune",
+    "validation_attacks",
+    "validation_sources",
+    "swaps",
+    "swap_threshold",
+    "rounds",
+    "round_epochs",
+    "response_share",
 )
 """They say how candidates are compared and what follows, so they cannot differ between candidates."""
 
@@ -38,6 +48,7 @@ class Training(core.Training):
 
     @property
     def rate(self) -> float:
+        """The learning rate. Fine-tuning takes a tenth of the usual default."""
         if self.init and not self.learning_rate:
             return super().rate / 10
         return super().rate
@@ -58,6 +69,7 @@ class Trained(Training):
 
     @property
     def choices(self) -> dict[str, list[Any]]:
+        """The values to try for each key: those of `tune`, and those that the method tunes by default."""
         return self.tune
 
     @model_validator(mode="after")
@@ -75,6 +87,7 @@ class Trained(Training):
         return self
 
     def updated(self, changes: dict[str, Any]) -> Self:
+        """Return a validated copy with these keys changed."""
         return validate(type(self), self.settings() | changes)
 
 
@@ -84,8 +97,12 @@ class Standard(Trained):
 
 class Adversarial(core.Adversarial, Trained):
     def passes(self, stored_attacks: int) -> float:
-        teaching = 1 / 3 if self.teacher_share else 0
-        return self.attack_steps * (self.attacked_share or 1) + 1 + (self.clean_share > 0) + teaching
+        passes = self.attack_steps * (self.attacked_share or 1) + 1
+        if self.clean_share > 0:
+            passes += 1
+        if self.teacher_share:
+            passes += 1 / 3  # The teacher only runs forward.
+        return passes
 
     @model_validator(mode="after")
     def _has_a_teacher(self) -> Self:
@@ -109,9 +126,13 @@ class Strategy(Section):
         return value
 
 
+def _kind_of_against(value: Any) -> str:
+    return "(word)" if value == "auto" else "(list)"
+
+
 Against = Annotated[
     Annotated[Literal["auto"], Tag("(word)")] | Annotated[list[Strategy], Field(min_length=1), Tag("(list)")],
-    Discriminator(lambda value: "(word)" if value == "auto" else "(list)"),
+    Discriminator(_kind_of_against),
 ]
 
 
@@ -136,12 +157,17 @@ class PubDef(core.PubDef, Trained):
     DEFAULT_VALIDATION: ClassVar[list[str] | None] = None
 
     def passes(self, stored_attacks: int) -> float:
-        return {"sampled": 1, "random": 2}.get(self.loss, stored_attacks + 1)
+        if self.loss == "sampled":
+            return 1
+        if self.loss == "random":
+            return 2
+        return stored_attacks + 1
 
     @property
     def choices(self) -> dict[str, list[Any]]:
-        unset = self.loss.startswith("dynamic") and self.ema is None
-        return ({"ema": [0.1, 0.99]} if unset else {}) | self.tune
+        if self.loss.startswith("dynamic") and self.ema is None:
+            return {"ema": [0.1, 0.99]} | self.tune
+        return self.tune
 
 
 class Hardened(PubDef):
@@ -157,7 +183,9 @@ class Hardened(PubDef):
 
     @property
     def choices(self) -> dict[str, list[Any]]:
-        return ({"decoy_share": [0, 0.25, 0.35, 0.5]} if self.decoy_share is None else {}) | super().choices
+        if self.decoy_share is None:
+            return {"decoy_share": [0, 0.25, 0.35, 0.5]} | super().choices
+        return super().choices
 
 
 class PubDefAdversarial(core.PubDefAdversarial, Hardened):
@@ -181,7 +209,7 @@ class Custom(Trained):
     """The attacks that are stored from each of them."""
 
     def passes(self, stored_attacks: int) -> float:
-        return 1 + bool(stored_attacks)
+        return 2 if stored_attacks else 1
 
     @model_validator(mode="after")
     def _one_set_of_labels(self) -> Self:
@@ -200,8 +228,12 @@ class Trs(core.Trs, EnsembleTraining):
     """For `frozen-trs`: the public models. By default the first source of each group."""
 
     def passes(self, stored_attacks: int) -> float:
-        each = 5 + self.smoothness_steps + (self.attack_steps + 1) * (self.method == "trs-at")
-        return each + 4 if self.method == "frozen-trs" else each * self.members
+        each = 5 + self.smoothness_steps
+        if self.method == "trs-at":
+            each += self.attack_steps + 1
+        if self.method == "frozen-trs":
+            return each + 4
+        return each * self.members
 
 
 class Dverge(core.Dverge, EnsembleTraining):
@@ -209,8 +241,12 @@ class Dverge(core.Dverge, EnsembleTraining):
     """With no `init`, members are first trained normally for this long; by default for `epochs`."""
 
     def passes(self, stored_attacks: int) -> float:
-        extra = (self.attack_steps + 1) * (self.method == "dverge-at") + (self.clean_weight > 0)
-        return self.members * (self.distill_steps + self.members - 1 + extra)
+        each = self.distill_steps + self.members - 1
+        if self.method == "dverge-at":
+            each += self.attack_steps + 1
+        if self.clean_weight > 0:
+            each += 1
+        return each * self.members
 
 
 class EnsembleAdversarial(Trained):
@@ -245,6 +281,7 @@ class Pretrained(Section):
 
 
 def _pick_class(value: Any) -> Any:
+    """Validate a defense as the class that its `method` names."""
     if isinstance(value, Section):
         return value
     if not isinstance(value, dict) or "method" not in value:
@@ -255,7 +292,8 @@ def _pick_class(value: Any) -> Any:
 
 
 def _pick_recipe(value: Any) -> Trained:
-    if not isinstance(recipe := _pick_class(value), Trained):
+    recipe = _pick_class(value)
+    if not isinstance(recipe, Trained):
         raise KeyProblem("method", f"'{recipe.method}' trains nothing. Name a method that does.")
     return recipe
 
@@ -281,7 +319,9 @@ class Pool(Section):
     @property
     def length(self) -> int:
         """How many members are trained for it."""
-        return (self.size or 10) if self.member else 0
+        if not self.member:
+            return 0
+        return self.size or 10
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -322,9 +362,11 @@ def with_training(defense: Any, training: dict[str, Any]) -> Any:
     if not isinstance(defense, dict) or defense.get("method") == "pretrained":
         return defense
     if defense.get("method") == "pool":
-        member = defense.get("member") or (None if "of" in defense else {"method": "standard"})
+        member = defense.get("member") or None
+        if member is None and "of" not in defense:
+            member = {"method": "standard"}
         return defense | {"member": with_training(member, training)}
-    inherited = {
-        key: value for key, value in training.items() if key != "init" or "architecture" not in defense
-    }
+    inherited = dict(training)
+    if "architecture" in defense:  # It asks for a fresh network.
+        inherited.pop("init", None)
     return inherited | defense
