@@ -17,6 +17,8 @@ from pubdef.study.ablations import Variant
 from pubdef.study.groups import GROUPS
 from pubdef_core.evaluation.predictions import Predictions
 
+MARGINS = "A margin is half of Student's 95% interval over the repeats."
+
 
 def worst_by_group(scores: Predictions) -> dict[str, float]:
     """The accuracy under the best attack from each group of sources."""
@@ -34,9 +36,14 @@ def variant_frame(variants: Sequence[Variant]) -> pd.DataFrame:
         scores = Predictions(variant.predictions)
         groups = worst_by_group(scores)
         rows.append(
-            {"row": variant.row, "against": ", ".join(variant.sources), "clean": scores.accuracy(0)}
-            | groups
-            | {"worst": min(groups.values(), default=math.nan), "model": scores.attributes["model"]}
+            {
+                "row": variant.row,
+                "against": ", ".join(variant.sources),
+                "clean": scores.accuracy(0),
+                **groups,
+                "worst": min(groups.values(), default=math.nan),
+                "model": scores.attributes["model"],
+            }
         )
     frame = pd.DataFrame(rows)
     return frame[["row", "against", "clean", *attacking_groups(frame), "worst", "model"]]
@@ -48,7 +55,9 @@ def attacking_groups(frame: pd.DataFrame) -> list[str]:
 
 def t_margin(values: pd.Series) -> float:
     """Half the width of Student's 95% interval for the mean. One value has none."""
-    return float(stdtrit(len(values) - 1, 0.975) * values.sem()) if len(values) > 1 else math.nan
+    if len(values) < 2:
+        return math.nan
+    return float(stdtrit(len(values) - 1, 0.975) * values.sem())
 
 
 def over_repeats(frame: pd.DataFrame) -> pd.DataFrame:
@@ -65,19 +74,19 @@ def over_repeats(frame: pd.DataFrame) -> pd.DataFrame:
 
 def by_membership(variants: Sequence[Variant], frame: pd.DataFrame, *, included: bool) -> pd.DataFrame:
     """Figure 9: for each group, the mean over the models that were, or were not, trained against it."""
-    columns, means = [*attacking_groups(frame), "worst"], {}
+    columns = [*attacking_groups(frame), "worst"]
+    means = {}
     for group in GROUPS:
         trained = [group in variant.groups for variant in variants]
-        if (any(trained) or group in frame) and included in trained:
-            means[group] = frame.loc[[flag == included for flag in trained], columns].mean()
+        is_in_study = any(trained) or group in frame
+        chosen = [was_trained == included for was_trained in trained]
+        if is_in_study and any(chosen):
+            means[group] = frame.loc[chosen, columns].mean()
     return pd.DataFrame.from_dict(means, orient="index", columns=columns)
 
 
-MARGINS = "A margin is half of Student's 95% interval over the repeats."
-
-
 def write_models(folder: Path, variants: Sequence[Variant]) -> pd.DataFrame:
-    """Every ablation lists the models behind its rows."""
+    """Write the table `models`, which lists the models behind an ablation's rows, and return it."""
     frame = variant_frame(variants)
     caption = (
         "Each model's accuracy (%) on clean images, and under the best attack from each group and from all."
@@ -89,13 +98,14 @@ def write_models(folder: Path, variants: Sequence[Variant]) -> pd.DataFrame:
 def accuracies(
     folder: Path, *, variants: Sequence[Variant], table: str, subject: str, paper: str | None
 ) -> None:
-    """Tables 9 and 10."""
+    """Tables 9 and 10: each variant's clean and worst-case accuracy."""
     frame = write_models(folder, variants)[["row", "clean", "worst"]]
     caption = f"Accuracy (%) on clean images and under the best transfer attack, {subject}."
     write_table(beside(frame, table, paper), folder / "table", caption)
 
 
 def copies(folder: Path, *, variants: Sequence[Variant], paper: str | None) -> None:
+    """Accuracy by the number of stored copies of each attack."""
     frame = write_models(folder, variants)[["row", "clean", "worst"]]
     frame = frame.assign(change=frame["worst"] - frame["worst"].iloc[0])
     caption = "Accuracy (%) by the number of stored copies of each attack, and the change from the first row."
@@ -105,25 +115,24 @@ def copies(folder: Path, *, variants: Sequence[Variant], paper: str | None) -> N
 def selections(
     folder: Path, *, variants: Sequence[Variant], automatic: Mapping[str, Path], paper: str | None
 ) -> None:
-    """Table 8, and what each defense with `against: auto` chose."""
+    """Table 8: sources drawn at random, and what each defense with `against: auto` chose."""
     frame = over_repeats(write_models(folder, variants))
     # The paper defines its one "all random" row both ways.
     names = ["all-random" if row.startswith("all-random") else row for row in frame["row"]]
     caption = f"Accuracy (%) with sources drawn at random. {MARGINS}"
     write_table(beside(frame, "table-8", paper, names), folder / "table", caption)
-    rows = [
-        {"defense": name, "kept": candidate["candidate"] == stage["chosen"], **candidate}
-        for name, model in automatic.items()
-        for stage in json.loads((model / RECORD).read_bytes())
-        for candidate in stage["candidates"]
-    ]
+    rows = []
+    for name, model in automatic.items():
+        for stage in json.loads((model / RECORD).read_bytes()):
+            for candidate in stage["candidates"]:
+                rows.append({"defense": name, "kept": candidate["candidate"] == stage["chosen"], **candidate})
     if rows:
         caption = "The candidates of automatic selection, their validation accuracy (%), and their reasons."
         write_table(pd.DataFrame(rows), folder / "selection", caption)
 
 
 def source_counts(folder: Path, *, variants: Sequence[Variant], title: str) -> None:
-    """Figures 4 and 10."""
+    """Figures 4 and 10: accuracy by the number of sources that PubDef is trained against."""
     frame = over_repeats(write_models(folder, variants))
     repeated = frame["repeats"].max() > 1
     figure = Figure(figsize=(4.8, 3.2))

@@ -46,29 +46,26 @@ def table_11(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> 
 
 
 def white_box(folder: Path, *, predictions: Mapping[str, Path], paper: str | None) -> None:
-    """§7.2. The paper prints no table, and says that PubDef falls to 0%."""
+    """§7.2: attacks with the defense's own weights. The paper has no table for this."""
     frame = summary_frame(_opened(predictions))[["defense", "clean", "white_box", "n"]]
     caption = "Accuracy (%) under the study's white-box attack on the defense itself."
-    note = " The paper reports 0% for PubDef." if paper else ""
-    write_table(frame, folder / "table", caption + note)
+    if paper:
+        caption += " The paper reports 0% for PubDef."
+    write_table(frame, folder / "table", caption)
 
 
 def ensembles(
     folder: Path, *, predictions: Mapping[str, Path], members: Mapping[str, Sequence[str]], paper: str | None
 ) -> None:
-    """§7.1."""
+    """§7.1: attacks from an ensemble of sources, beside those from a single one."""
     grid = grid_frame(_opened(predictions))
     transfer = grid[grid["threat"] == "transfer"]
-    transfer = transfer.assign(
-        attacker=["ensemble" if g == "ensemble" else "single" for g in transfer["group"]]
-    )
+    is_ensemble = transfer["group"] == "ensemble"
+    transfer = transfer.assign(attacker=is_ensemble.map({True: "ensemble", False: "single"}))
     best = transfer.loc[transfer.groupby(["defense", "attacker"])["accuracy"].idxmin()]
-    frame = best[["defense", "attacker", "accuracy", "source", "attack"]].rename(
-        columns={"accuracy": "worst"}
-    )
-    names = [
-        kind if name == "pubdef" else "" for name, kind in zip(best["defense"], best["attacker"], strict=True)
-    ]
+    frame = best[["defense", "attacker", "accuracy", "source", "attack"]]
+    frame = frame.rename(columns={"accuracy": "worst"})
+    names = list(best["attacker"].where(best["defense"] == "pubdef", ""))  # The paper has only PubDef's.
     caption = "Accuracy (%) under the best attack from an ensemble of sources, and from a single source."
     write_table(beside(frame, "ensembles", paper, names), folder / "table", caption)
     cells = grid[grid["group"] == "ensemble"].drop(columns=["group", "in_paper", "trained_on"])
@@ -77,7 +74,7 @@ def ensembles(
 
 
 def square(folder: Path, *, results: Sequence[Path], table: str, paper: str | None) -> None:
-    """Tables 3 and 12."""
+    """Tables 3 and 12: the Square attack, with and without noise on each query."""
     cells = query_frame(results).drop(columns=["source", "group", "distance", "not_found"])
     write_table(
         cells, folder / "cells", "Each attack's accuracy (%), its 95% interval, and the mean queries spent."
@@ -93,7 +90,7 @@ def square(folder: Path, *, results: Sequence[Path], table: str, paper: str | No
 
 
 def hard_label(folder: Path, *, results: Sequence[Path], paper: str | None) -> None:
-    """Table 13."""
+    """Table 13: attacks that see only the model's label."""
     cells = query_frame(results).drop(columns=["source", "group", "noise"])
     caption = (
         "Each attack's accuracy (%) within epsilon, its mean distance, and the images that it never fooled."

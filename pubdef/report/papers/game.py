@@ -13,15 +13,17 @@ from pubdef_core.evaluation.predictions import Predictions
 
 
 def _payoffs(defenders: Mapping[str, Path]) -> pd.DataFrame:
+    """Tabulate each defender's accuracy under each of the attacker's strategies."""
     rows = {}
     for name, path in defenders.items():
         scores = Predictions(path)
-        rows[name] = {f"{c.source}/{c.attack}": scores.accuracy(n) for n, c in enumerate(scores.cells) if n}
+        attacked = enumerate(scores.cells[1:], 1)
+        rows[name] = {f"{cell.source}/{cell.attack}": scores.accuracy(number) for number, cell in attacked}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(index="trained against", columns="attack")
 
 
 def payoff(folder: Path, *, defenders: Mapping[str, Path], paper: str | None) -> None:
-    """Figure 2."""
+    """Figure 2: the payoffs, with the game's solution and its value."""
     payoffs = _payoffs(defenders)
     write_map(folder, payoffs, "Accuracy (%) in the simple game")
     solved = solve_game(payoffs.to_numpy())
@@ -34,10 +36,11 @@ def payoff(folder: Path, *, defenders: Mapping[str, Path], paper: str | None) ->
 
 
 def uniform_mix(folder: Path, *, defenders: Mapping[str, Path], uniform: Path, paper: str | None) -> None:
-    """§4.2."""
+    """§4.2: the best mix of defenders, beside one model that is trained on all the strategies."""
     payoffs = _payoffs(defenders)
     mixed = solve_game(payoffs.to_numpy()).defender @ payoffs
-    frame = pd.DataFrame([mixed, _payoffs({"uniform": uniform}).iloc[0]], index=["equilibrium", "uniform"])
+    single = _payoffs({"uniform": uniform}).iloc[0]
+    frame = pd.DataFrame([mixed, single], index=["equilibrium", "uniform"])
     frame = frame.assign(worst=frame.min(axis=1)).reset_index(names="defender")
     caption = (
         "Accuracy (%) under each strategy: of the best random choice among single-strategy defenders, "

@@ -27,20 +27,21 @@ def write_map(
     table: str | None = None,
     paper: str | None = None,
 ) -> None:
+    """Write a frame as a heat map and as a table. The table gets the figures of the paper's `table`."""
     if frame.empty:
         raise PubDefError("There is no transfer attack to show: each is white-box, leaked or beyond epsilon.")
     save_figure(heat_map(frame, title=title, marked_rows=marked), folder / f"figure{suffix}")
     # A source or an attack may have the name of the first column.
-    write_table(
-        beside(frame.reset_index(allow_duplicates=True), table, paper), folder / f"table{suffix}", f"{title}."
-    )
+    rows = frame.reset_index(allow_duplicates=True)
+    write_table(beside(rows, table, paper), folder / f"table{suffix}", f"{title}.")
 
 
 def grid(folder: Path, *, defense: str, predictions: Path) -> None:
-    """Figures 3, 11 and 12."""
+    """Figures 3, 11 and 12: one defense's accuracy by source and attack."""
     scores = Predictions(predictions)
     cells = grid_frame({defense: scores}).query("threat == 'transfer'")
-    cells = cells[cells["in_paper"]] if cells["in_paper"].any() else cells
+    if cells["in_paper"].any():
+        cells = cells[cells["in_paper"]]
     frame = cells.pivot_table("accuracy", "source", "attack", sort=False)
     title = f"Accuracy (%) of {defense} under each transfer attack"
     write_map(folder, frame, title, marked={source for source, _ in scores.against})
@@ -54,16 +55,18 @@ def by_attacker(
     table: str | None = None,
     paper: str | None = None,
 ) -> None:
-    """Figures 6, 7 and 8. Models that share a row are averaged: the best would be chosen on test images."""
+    """Figures 6, 7 and 8: each variant's accuracy by the attacker's group.
+
+    Models that share a row are averaged, since the best of them would be chosen on test images.
+    """
     models = write_models(folder, variants)
     frame = models.groupby("row", sort=False)[[*attacking_groups(models), "worst"]].mean()
-    write_map(
-        folder, frame.rename_axis(index="trained against", columns=ATTACKER), title, table=table, paper=paper
-    )
+    frame = frame.rename_axis(index="trained against", columns=ATTACKER)
+    write_map(folder, frame, title, table=table, paper=paper)
 
 
 def memberships(folder: Path, *, variants: Sequence[Variant]) -> None:
-    """Figure 9."""
+    """Figure 9: mean accuracy, by whether a group was among the sources that were trained against."""
     models = write_models(folder, variants)
     for word in ("excluded", "included"):
         frame = by_membership(variants, models, included=word == "included")

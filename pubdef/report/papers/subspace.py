@@ -22,6 +22,7 @@ from pubdef_core.errors import PubDefError
 from pubdef_core.provenance import derive_seed
 
 ALL = "all"
+PANELS_IN_A_ROW = 3
 _SLAB = 8192
 """Pixels that are widened to float64 at a time."""
 
@@ -33,19 +34,15 @@ def cosine_by_group(stores: Sequence[AttackStore], groups: Sequence[str]) -> pd.
     (S_g·S_g − n_g) / (n_g (n_g − 1)) within one. So memory holds a block per group, however many the stores.
     A cell with no pair is NaN.
     """
-    length, block_size = _common_length(stores, groups), stores[0].clean.block_size
+    length = _common_length(stores, groups)
+    block_size = stores[0].clean.block_size
     names = list(dict.fromkeys(groups))
-    pixels, same = math.prod(stores[0].delta.array.shape[2:]), np.eye(len(names))
-    total, images = np.zeros_like(same), np.zeros_like(same)
+    places = [names.index(group) for group in groups]
+    same = np.eye(len(names))
+    total = np.zeros_like(same)
+    images = np.zeros_like(same)
     for block, first in enumerate(range(0, length, block_size)):
-        size = min(block_size, length - first)
-        sums, counts = np.zeros((size, len(names), pixels), np.float32), np.zeros((size, len(names)))
-        for store, group in zip(stores, groups, strict=True):
-            delta = _perturbations(store, block)[:size].astype(np.float32)
-            norms = np.linalg.norm(delta, axis=1)
-            delta /= np.where(norms > 0, norms, 1)[:, None]
-            sums[:, names.index(group)] += delta
-            counts[:, names.index(group)] += norms > 0
+        sums, counts = _unit_sums(stores, places, block, size=min(block_size, length - first))
         self_pairs = counts[:, :, None] * same
         cosines = np.stack([_gram(image) for image in sums]) - self_pairs
         pairs = counts[:, :, None] * counts[:, None, :] - self_pairs
@@ -53,6 +50,25 @@ def cosine_by_group(stores: Sequence[AttackStore], groups: Sequence[str]) -> pd.
         images += (pairs > 0).sum(0)
     mean = np.divide(total, images, out=np.full_like(total, np.nan), where=images > 0)
     return pd.DataFrame(mean, index=pd.Index(names, name="group"), columns=names)
+
+
+def _unit_sums(
+    stores: Sequence[AttackStore], groups: Sequence[int], block: int, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sum each group's unit perturbations on the first `size` images of a block.
+
+    Return the (image, group, pixel) sums, and the (image, group) counts of the perturbations in them.
+    """
+    pixels = math.prod(stores[0].delta.array.shape[2:])
+    counts = np.zeros((size, max(groups) + 1))
+    sums = np.zeros((*counts.shape, pixels), np.float32)
+    for store, group in zip(stores, groups, strict=True):
+        delta = _perturbations(store, block)[:size].astype(np.float32)
+        norms = np.linalg.norm(delta, axis=1)
+        delta /= np.where(norms > 0, norms, 1)[:, None]
+        sums[:, group] += delta
+        counts[:, group] += norms > 0
+    return sums, counts
 
 
 def explained_variance(
@@ -82,12 +98,16 @@ def explained_variance(
 
 
 def _cumulative_shares(points: np.ndarray) -> np.ndarray:
-    """The centred Gram matrix has the covariance's nonzero eigenvalues, and is far smaller."""
+    """Return the share of the points' variance in their first 1, 2, … principal components.
+
+    The centred Gram matrix has the covariance's nonzero eigenvalues, and is far smaller.
+    """
     if (points == points[:1]).all():
         return np.empty(0)
     count, pixels = points.shape
     centring = np.eye(count) - 1 / count
-    variances = np.linalg.eigvalsh(centring @ _gram(points) @ centring)[::-1][: min(count - 1, pixels)]
+    largest_first = np.linalg.eigvalsh(centring @ _gram(points) @ centring)[::-1]
+    variances = largest_first[: min(count - 1, pixels)]
     cumulative = variances.clip(min=0).cumsum()
     return cumulative / cumulative[-1]
 
@@ -106,6 +126,7 @@ def _perturbations(store: AttackStore, block: int) -> np.ndarray:
 
 
 def _common_length(stores: Sequence[AttackStore], groups: Sequence[str]) -> int:
+    """Check that the stores attack the same images, and return how many they all hold."""
     if not stores or len(stores) != len(groups):
         raise PubDefError(f"Give some attacks and a group for each, not {len(stores)} and {len(groups)}.")
     for store in stores:
@@ -116,22 +137,19 @@ def _common_length(stores: Sequence[AttackStore], groups: Sequence[str]) -> int:
     return min(len(store) for store in stores)
 
 
-PANELS_IN_A_ROW = 3
-
-
 def _stores(images: Path, cells: Sequence[Cell]) -> tuple[list[AttackStore], list[str]]:
     clean = ImageStore(images)
     return [AttackStore(cell.store, clean) for cell in cells], [cell.group for cell in cells]
 
 
 def cosines(folder: Path, *, images: Path, cells: Sequence[Cell], paper: str | None) -> None:
-    """Figure 5."""
+    """Figure 5: the mean cosine between attacks from each two groups."""
     frame = cosine_by_group(*_stores(images, cells))
     write_map(folder, frame, "Mean cosine between two attacks on one image", table="figure-5", paper=paper)
 
 
 def components(folder: Path, *, images: Path, cells: Sequence[Cell], count: int, seed: int) -> None:
-    """Figure 15."""
+    """Figure 15: the principal components of the attacks on `count` random test images."""
     stores, groups = _stores(images, cells)
     order = np.random.RandomState(derive_seed(seed, "pca") % 2**32).permutation(len(stores[0]))
     samples = sorted(order[:count].tolist())
@@ -141,7 +159,8 @@ def components(folder: Path, *, images: Path, cells: Sequence[Cell], count: int,
     )
     write_table(frame, folder / "table", caption)
 
-    rows, columns = -(-len(samples) // PANELS_IN_A_ROW), min(len(samples), PANELS_IN_A_ROW)
+    rows = math.ceil(len(samples) / PANELS_IN_A_ROW)
+    columns = min(len(samples), PANELS_IN_A_ROW)
     figure = Figure(figsize=(0.6 + 3 * columns, 2.8 * rows))
     for position, sample in enumerate(samples, 1):
         axes = figure.add_subplot(rows, columns, position)

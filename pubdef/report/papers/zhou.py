@@ -1,7 +1,7 @@
 """The tables and bar charts of Zhou et al.: means and deviations over repeats, beside the paper's."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pubdef.report.figures import COLOURS, save_figure
-from pubdef.report.papers import zhou_measures as rows
-from pubdef.report.papers.zhou_measures import clean_rows, sub_ensemble_rows, summarise
+from pubdef.report.papers import zhou_measures
+from pubdef.report.papers.zhou_measures import Measure, clean_rows, sub_ensemble_rows, summarise
 from pubdef.report.published import published
 from pubdef.report.tables import MISSING, write_readable, write_table
 from pubdef_core.evaluation.predictions import Predictions
 
+ATTACKS = {"l2": "ℓ2 Carlini–Wagner", "linf": "ℓ∞ PGD"}
 _LABELS = {
     "baseline": "Baseline (no attack)",
     "success": "Attack success rate",
@@ -51,7 +52,8 @@ def is_accuracy(row: str) -> bool:
 
 def with_published(summary: pd.DataFrame, table: str, paper: str | None) -> pd.DataFrame:
     """Add `published` and `published_deviation`, where the study names a data set of the paper."""
-    if paper is None or (theirs := published(table, paper)).empty:
+    theirs = published(table, paper or "")
+    if theirs.empty:
         return summary
     theirs = theirs.rename(columns={"value": "published", "deviation": "published_deviation"})
     return summary.merge(theirs, on=["row", "column"], how="left")
@@ -61,11 +63,13 @@ def _text(row: str, mean: float, deviation: float) -> str:
     decimals = 3 if is_distortion(row) else 1
     if np.isnan(mean):
         return MISSING
-    return f"{mean:.{decimals}f}" + ("" if np.isnan(deviation) else f" ± {deviation:.{decimals}f}")
+    if np.isnan(deviation):
+        return f"{mean:.{decimals}f}"
+    return f"{mean:.{decimals}f} ± {deviation:.{decimals}f}"
 
 
 def write_summary(summary: pd.DataFrame, stem: Path, caption: str) -> None:
-    """The CSV has a line of numbers for each cell. Markdown and LaTeX have the paper's layout."""
+    """Write a CSV file with a line for each cell, and Markdown and LaTeX in the paper's layout."""
     write_table(summary, stem, caption)
     rows: dict[str, dict[str, str]] = {row: {"Algorithm": label(row)} for row in summary["row"]}
     for column, cells in summary.groupby("column", sort=False):
@@ -74,18 +78,21 @@ def write_summary(summary: pd.DataFrame, stem: Path, caption: str) -> None:
             row = cell["row"]
             rows[row][heading(column)] = _text(row, cell["mean"], cell["deviation"])
             if compared:
-                rows[row][f"{heading(column)}, paper"] = _text(
-                    row, cell["published"], cell["published_deviation"]
-                )
+                theirs = _text(row, cell["published"], cell["published_deviation"])
+                rows[row][f"{heading(column)}, paper"] = theirs
     write_readable(pd.DataFrame(rows.values()), stem, caption)
 
 
 def bar_chart(summary: pd.DataFrame, title: str, unit: str) -> Figure:
-    """A group for each column and a bar for each row. Whiskers are deviations; dots are the paper's."""
-    rows, columns = list(summary["row"].unique()), list(summary["column"].unique())
-    colours = COLOURS if len(rows) <= len(COLOURS) else [mpl.colormaps["tab20"](n) for n in range(20)]
+    """Draw a group for each column and a bar for each row. Whiskers are deviations; dots are the paper's."""
+    rows = list(summary["row"].unique())
+    columns = list(summary["column"].unique())
+    colours: Sequence[Any] = COLOURS
+    if len(rows) > len(COLOURS):
+        colours = [mpl.colormaps["tab20"](number) for number in range(20)]
     figure = Figure(figsize=(4.5 + len(columns) * (0.5 + 0.11 * len(rows)), max(3.2, 1 + 0.2 * len(rows))))
-    axes, width = figure.subplots(), 0.85 / len(rows)
+    axes = figure.subplots()
+    width = 0.85 / len(rows)
     for number, row in enumerate(rows):
         cells = summary[summary["row"] == row].set_index("column").reindex(columns)
         x = np.arange(len(columns)) + (number - (len(rows) - 1) / 2) * width
@@ -104,24 +111,32 @@ def bar_chart(summary: pd.DataFrame, title: str, unit: str) -> Figure:
     return figure
 
 
-ATTACKS = {"l2": "ℓ2 Carlini–Wagner", "linf": "ℓ∞ PGD"}
+def _accuracies_first(measures: Iterable[Measure]) -> list[Measure]:
+    return sorted(measures, key=lambda measure: not is_accuracy(measure.row))
+
+
+def _save_chart(
+    summary: pd.DataFrame, shown: Callable[[str], bool], title: str, unit: str, stem: Path
+) -> None:
+    """Save a bar chart of the rows that are `shown`."""
+    save_figure(bar_chart(summary[summary["row"].map(shown)], title, unit), stem)
 
 
 def leaked_member(
     folder: Path, *, norm: str, aim: str, sizes: Sequence[int], paper: str | None, scores: Mapping[str, Any]
 ) -> None:
     """Tables 3 to 14 and their bar charts: every defense, against an attacker who holds one member."""
-    pool, minimal = Predictions(Path(scores["pool"])), norm == "l2"
-    measures = list(rows.pool_rows(pool, sizes, minimal=minimal))
+    pool = Predictions(Path(scores["pool"]))
+    minimal = norm == "l2"
+    measures = list(zhou_measures.pool_rows(pool, sizes, minimal=minimal))
     if "exposed" in scores:
-        measures += rows.exposed_rows(Predictions(Path(scores["exposed"])))
+        measures += zhou_measures.exposed_rows(Predictions(Path(scores["exposed"])))
     if "retrained" in scores:
-        measures += rows.retrained_rows(Predictions(Path(scores["retrained"])), minimal=minimal)
+        measures += zhou_measures.retrained_rows(Predictions(Path(scores["retrained"])), minimal=minimal)
     for member in scores["noisy"]:
-        measures += rows.noisy_member_rows(Predictions(Path(member)), sizes)
-    measures += rows.noisy_pool_rows(Predictions(Path(scores["noisy_pool"])), sizes)
-    measures.sort(key=lambda measure: not is_accuracy(measure.row))
-    summary = with_published(rows.summarise(measures), f"zhou-{norm}-{aim}", paper)
+        measures += zhou_measures.noisy_member_rows(Predictions(Path(member)), sizes)
+    measures += zhou_measures.noisy_pool_rows(Predictions(Path(scores["noisy_pool"])), sizes)
+    summary = with_published(summarise(_accuracies_first(measures)), f"zhou-{norm}-{aim}", paper)
 
     title = f"{aim.capitalize()} {ATTACKS[norm]} from a leaked member"
     caption = (
@@ -129,21 +144,19 @@ def leaked_member(
         f"Mean ± deviation over {len(scores['noisy'])} repeat(s)."
     )
     write_summary(summary, folder / "table", caption)
-    save_figure(
-        bar_chart(summary[summary["row"].map(is_accuracy)], title, "Accuracy (%)"), folder / "accuracy"
-    )
+    _save_chart(summary, is_accuracy, title, "Accuracy (%)", folder / "accuracy")
 
 
 def weight_noise(folder: Path, *, scores: Mapping[str, Path], usual: str, paper: str | None) -> None:
-    """Table 2: what weight noise costs on clean images."""
-    # `scores` are by the deviation of the noise. `usual` is the one that the other tables use.
+    """Table 2: what weight noise costs on clean images.
+
+    `scores` are by the deviation of the noise. `usual` is the one that the other tables use.
+    """
     names = {"0": "original", usual: "random-weight"}
-    summary = summarise(
-        measure
-        for level, path in scores.items()
-        for measure in clean_rows(names.get(level, f"random-weight-std-{level}"), Predictions(path))
-    )
-    summary = with_published(summary, "zhou-table-2", paper)
+    measures: list[Measure] = []
+    for level, path in scores.items():
+        measures += clean_rows(names.get(level, f"random-weight-std-{level}"), Predictions(path))
+    summary = with_published(summarise(measures), "zhou-table-2", paper)
     caption = f"Clean accuracy in percent, as mean ± deviation over members. Random-Weight has σ = {usual}."
     write_summary(summary, folder / "table", caption)
     save_figure(bar_chart(summary, "Weight noise on clean images", "Accuracy (%)"), folder / "accuracy")
@@ -155,15 +168,12 @@ def sub_ensembles(folder: Path, *, scores: Mapping[str, Mapping[str, Any]]) -> N
         held = [Predictions(Path(path)) for path in paths["held"]]
         drawn = {level: Predictions(Path(path)) for level, path in paths["drawn"].items()}
         measures = sub_ensemble_rows(Predictions(Path(paths["single"])), held, drawn)
-        summary = summarise(sorted(measures, key=lambda measure: not is_accuracy(measure.row)))
+        summary = summarise(_accuracies_first(measures))
         title = f"{aim.capitalize()} ℓ2 Carlini–Wagner from a leaked vote of {len(held[0].members)}"
         caption = (
             f"{title}: accuracy and success in percent, and distortion in ℓ2. "
             f"Mean ± deviation over {len(held)} repeat(s)."
         )
         write_summary(summary, folder / aim, caption)
-        for name, shown, unit in (
-            ("accuracy", is_accuracy, "Accuracy (%)"),
-            ("distortion", is_distortion, "Mean ℓ2 distortion"),
-        ):
-            save_figure(bar_chart(summary[summary["row"].map(shown)], title, unit), folder / f"{aim}-{name}")
+        _save_chart(summary, is_accuracy, title, "Accuracy (%)", folder / f"{aim}-accuracy")
+        _save_chart(summary, is_distortion, title, "Mean ℓ2 distortion", folder / f"{aim}-distortion")

@@ -17,6 +17,8 @@ CLEAN = "clean"
 
 
 class Measure(NamedTuple):
+    """One repeat's figure for one cell of a table."""
+
     row: str
     column: str
     repeat: int
@@ -40,17 +42,21 @@ def _strength(scores: Predictions, cell: int, leaked: slice, *, minimal: bool) -
     """
     right = majority(scores.predicted(0)[leaked]) == scores.labels
     norms = Chunked(Path(scores.cells[cell].store), "l2").read_all()[0, : len(right)][right]
-    wrong = majority(scores.predicted(cell)[leaked]) != scores.labels
-    succeeded = norms > 0 if minimal else wrong[right]
-    norms = norms[succeeded] if minimal else norms
-    return (
-        float(100 * succeeded.mean()) if right.any() else np.nan,
-        float(norms.mean()) if len(norms) else np.nan,
-    )
+    if not right.any():
+        return np.nan, np.nan
+    if minimal:
+        succeeded = norms > 0
+        norms = norms[succeeded]
+    else:
+        wrong = majority(scores.predicted(cell)[leaked]) != scores.labels
+        succeeded = wrong[right]
+    if not len(norms):
+        return 0.0, np.nan
+    return float(100 * succeeded.mean()), float(norms.mean())
 
 
 def pool_rows(pool: Predictions, sizes: Sequence[int], *, minimal: bool) -> Iterator[Measure]:
-    """A pool of n is the first n members. Member r leaks in repeat r."""
+    """Measure a pool against each leaked member. Member r leaks in repeat r. A pool of n is the first n."""
     clean = pool.predicted(0)
     for cell, column, r in _attacked(pool):
         votes = pool.predicted(cell)
@@ -63,6 +69,7 @@ def pool_rows(pool: Predictions, sizes: Sequence[int], *, minimal: bool) -> Iter
 
 
 def retrained_rows(pool: Predictions, *, minimal: bool) -> Iterator[Measure]:
+    """Measure the pool that Ensemble-AdTrain has retrained, under the paper's names for its rows."""
     size = len(pool.members)
     names = {
         "static": "ensemble-adtrain",
@@ -77,7 +84,7 @@ def retrained_rows(pool: Predictions, *, minimal: bool) -> Iterator[Measure]:
 
 
 def noisy_member_rows(member: Predictions, sizes: Sequence[int]) -> Iterator[Measure]:
-    """Its rows are draws of noise. A vote of n is averaged over as many disjoint groups as they fill."""
+    """Measure one member under weight noise. A vote of n is averaged over disjoint groups of n draws."""
     for cell, column, r in _attacked(member):
         draws = member.predicted(cell)
         yield Measure("random-weight", column, r, _accuracy(draws, member))
@@ -87,6 +94,7 @@ def noisy_member_rows(member: Predictions, sizes: Sequence[int]) -> Iterator[Mea
 
 
 def noisy_pool_rows(pool: Predictions, sizes: Sequence[int]) -> Iterator[Measure]:
+    """Measure a random member of a pool, under weight noise."""
     for cell, column, r in _attacked(pool):
         draws = pool.predicted(cell)
         for n in sizes:
@@ -94,7 +102,7 @@ def noisy_pool_rows(pool: Predictions, sizes: Sequence[int]) -> Iterator[Measure
 
 
 def exposed_rows(pool: Predictions) -> Iterator[Measure]:
-    """The attacker holds every member, so there is one repeat."""
+    """Measure a pool against an attacker who holds every member. There is only one repeat."""
     for number, cell in enumerate(pool.cells[1:], 1):
         yield Measure(f"random-model-{len(pool.members)}-all-leaked", cell.attack, 0, pool.accuracy(number))
 
@@ -109,7 +117,10 @@ def clean_rows(row: str, pool: Predictions) -> Iterator[Measure]:
 def sub_ensemble_rows(
     single: Predictions, held: Sequence[Predictions], drawn: Mapping[str, Predictions]
 ) -> Iterator[Measure]:
-    """§5. `held` are the leaked sub-ensembles, and `drawn` the random ones by their noise, from "0" up."""
+    """Measure the sub-ensembles of §5.
+
+    `held` are the leaked ones, and `drawn` the random ones by their noise, from "0" up.
+    """
     for scores in held:
         for cell, column, r in _attacked(scores):
             success, distortion = _strength(scores, cell, slice(None), minimal=True)
@@ -118,18 +129,15 @@ def sub_ensemble_rows(
             yield Measure("ensemble-success", column, r, success)
             yield Measure("ensemble-distortion", column, r, distortion)
     for level, scores in drawn.items():
+        row = "random-ensemble" if level == "0" else f"random-std-{level}"
         for cell, column, r in [(0, CLEAN, 0), *_attacked(scores)]:
-            yield Measure(
-                "random-ensemble" if level == "0" else f"random-std-{level}", column, r, scores.accuracy(cell)
-            )
+            yield Measure(row, column, r, scores.accuracy(cell))
             if level == "0":
                 yield Measure("random-single", column, r, _accuracy(scores.predicted(cell), scores))
     for cell, column, r in _attacked(single):
         success, distortion = _strength(single, cell, slice(r, r + 1), minimal=True)
-        yield from (
-            Measure("single-success", column, r, success),
-            Measure("single-distortion", column, r, distortion),
-        )
+        yield Measure("single-success", column, r, success)
+        yield Measure("single-distortion", column, r, distortion)
 
 
 def summarise(measures: Iterable[Measure]) -> pd.DataFrame:

@@ -14,6 +14,8 @@ from pubdef.report.figures import save_figure
 from pubdef.report.tables import write_table
 from pubdef_core.errors import DamagedArtifactError, PubDefError
 
+QUANTITIES = {"log_determinant": "Mean log eigenvalue of Σ", "entropy": "Entropy (nats per weight)"}
+
 
 def weight_spread(members: Sequence[Path]) -> pd.DataFrame:
     """One row for each node (output unit or filter) of each layer, over M saved models of one architecture.
@@ -44,7 +46,8 @@ def weight_spread(members: Sequence[Path]) -> pd.DataFrame:
 def _layer_spread(members: Sequence[Path], key: str) -> pd.DataFrame:
     weights = np.stack([_read(member, key) for member in members], axis=1)
     nodes, models, d = weights.shape
-    log_determinant, entropy = np.empty(nodes), np.empty(nodes)
+    log_determinant = np.empty(nodes)
+    entropy = np.empty(nodes)
     for node in range(nodes):
         centred = weights[node] - weights[node].mean(0, dtype=np.float64)
         singular = np.linalg.svd(centred, compute_uv=False)[: min(models - 1, d)]
@@ -63,20 +66,22 @@ def _read(member: Path, key: str) -> np.ndarray:
     return layer.reshape(len(layer), -1)
 
 
+def _padded(key: str) -> str:
+    """Pad a name's numbers with zeros, so that layer 2 sorts before layer 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(8), key)
+
+
 def _layer_shapes(member: Path) -> dict[str, list[int]]:
-    """The file does not keep the network's order, so layers are sorted by name, with 2 before 10."""
+    """Return each weight matrix's shape. They are sorted by name, since the file keeps no order."""
     try:
         with safe_open(member / WEIGHTS, framework="numpy") as file:
-            keys = sorted(file.keys(), key=lambda key: re.sub(r"\d+", lambda n: n[0].zfill(8), key))
+            keys = sorted(file.keys(), key=_padded)
             shapes = {key: file.get_slice(key).get_shape() for key in keys}
     except FileNotFoundError:
         raise PubDefError(f"{member} is not a single model's folder: it has no {WEIGHTS}.") from None
     except SafetensorError as error:
         raise DamagedArtifactError(member, f"{WEIGHTS} is unreadable") from error
     return {key: shape for key, shape in shapes.items() if key.endswith("weight") and len(shape) > 1}
-
-
-QUANTITIES = {"log_determinant": "Mean log eigenvalue of Σ", "entropy": "Entropy (nats per weight)"}
 
 
 def spread(folder: Path, *, members: Sequence[Path]) -> None:
@@ -90,7 +95,10 @@ def spread(folder: Path, *, members: Sequence[Path]) -> None:
     write_table(nodes, folder / "nodes", caption)
     layers = nodes.groupby("layer", sort=False)
     means = layers.agg(
-        nodes=("node", "size"), weights=("weights", "first"), **{q: (q, "mean") for q in QUANTITIES}
+        nodes=("node", "size"),
+        weights=("weights", "first"),
+        log_determinant=("log_determinant", "mean"),
+        entropy=("entropy", "mean"),
     )
     write_table(means.reset_index(), folder / "table", f"{caption} Means over each layer's nodes.")
 
