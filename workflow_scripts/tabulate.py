@@ -11,8 +11,11 @@ from pubdef.report.verdict import verdict
 from pubdef.study.facts import Facts
 from pubdef_core.files import write_json
 
+SMALL_QUANTITIES = ("distortion", "epsilon")
+"""These tables need more than one decimal."""
 
-def _draw(results: Results, folder: Path) -> None:
+
+def _write_plots(results: Results, folder: Path) -> None:
     tables = results.tables
     if not (results.sweep or len(tables["effort"]) or len(tables["price"])):
         return
@@ -27,6 +30,7 @@ def _draw(results: Results, folder: Path) -> None:
 
 
 def write_tables(results: Results, folder: Path) -> None:
+    """Write all of `tables/` but the games, and delete the tables and plots that no longer apply."""
     found = verdict(results)
     for plot in PLOTS:
         (folder / plot).unlink(missing_ok=True)
@@ -34,11 +38,11 @@ def write_tables(results: Results, folder: Path) -> None:
         for suffix in FORMATS:
             (folder / f"{name}{suffix}").unlink(missing_ok=True)
         if len(frame):
-            decimals = None if name in ("distortion", "epsilon") else 1
+            decimals = None if name in SMALL_QUANTITIES else 1
             write_table(frame, folder / name, results.caption(name), decimals=decimals)
     write_csv(results.images, folder / "images.csv")
     if not results.facts.provisional:
-        _draw(results, folder)
+        _write_plots(results, folder)
     write_text(folder / "junit.xml", junit(found))
     write_text(folder / "model-card.md", model_card(found, results.facts, results.tables["abstention"]))
     write_json(folder / "verdict.json", found)

@@ -20,7 +20,7 @@ def alternatives(facts: Facts) -> dict[str, list[str]]:
 
 
 def price_frame(summary: pd.DataFrame, facts: Facts) -> pd.DataFrame:
-    """Each such model of a user's, and then its alternatives from the most accurate down."""
+    """Tabulate each model that has `alternatives`, followed by those, from the most accurate down."""
     figures = summary.set_index("defense")[FIGURES].dropna(subset="worst")
     rows = []
     for origin, names in alternatives(facts).items():
@@ -37,6 +37,7 @@ def _point(row: Mapping[str, object]) -> str:
 
 
 def sentences(price: pd.DataFrame) -> Iterator[str]:
+    """Offer the choice that a `price_frame` holds."""
     for _, curve in price.groupby("made_from", sort=False):
         own, *hardened = curve.to_dict("records")
         yield (

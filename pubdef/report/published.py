@@ -17,11 +17,14 @@ def published(table: str, dataset: str) -> pd.DataFrame:
     tables = read("published")
     if table not in tables:
         raise PubDefError(f"There is no published table '{table}'. {suggest(table, tables)}")
-    cells = [
-        (row, column, *(cell if isinstance(cell, list) else (cell, None)))
-        for row, columns in tables[table].get(dataset, {}).items()
-        for column, cell in columns.items()
-    ]
+    cells = []
+    for row, columns in tables[table].get(dataset, {}).items():
+        for column, printed in columns.items():
+            if isinstance(printed, list):
+                value, deviation = printed
+                cells.append((row, column, value, deviation))
+            else:
+                cells.append((row, column, printed, None))
     types = {"row": str, "column": str, "value": float, "deviation": float}
     return pd.DataFrame(cells, columns=list(types)).astype(types)
 
@@ -35,9 +38,11 @@ def beside(
     """
     if not table or not paper:
         return frame
-    rows, figures = list(frame.iloc[:, 0] if names is None else names), published(table, paper)
+    if names is None:
+        names = list(frame.iloc[:, 0])
+    figures = published(table, paper)
     added: dict[str, list[float | None]] = {}
-    for column, printed in figures[figures["row"].isin(rows)].groupby("column", sort=False):
+    for column, printed in figures[figures["row"].isin(names)].groupby("column", sort=False):
         values: Mapping[str, float] = dict(zip(printed["row"], printed["value"], strict=True))
-        added[f"published_{column}"] = [values.get(row) for row in rows]
+        added[f"published_{column}"] = [values.get(row) for row in names]
     return frame.assign(**added)

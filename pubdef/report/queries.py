@@ -16,27 +16,47 @@ _FURTHER = ["noise", "clean", "queries", "distance", "not_found"]
 
 
 def block_file(folder: Path, block: int) -> Path:
-    """For each image: `clean` and `correct` as probabilities, `queries`, and any `distance`."""
+    """Name the file of one block's results.
+
+    For each image it holds `clean` and `correct` as probabilities, `queries`, and any `distance`.
+    """
     return folder / f"block-{block}.npz"
 
 
-def _row(folder: Path) -> dict[str, Any]:
-    record, blocks = json.loads((folder / RECORD).read_bytes()), []
-    for block in range(record["blocks"]):
+def _per_image(folder: Path, count: int) -> dict[str, np.ndarray]:
+    """Join the arrays of so many blocks."""
+    blocks = []
+    for block in range(count):
         with np.load(block_file(folder, block)) as file:
             blocks.append(dict(file))
-    images = {name: np.concatenate([block[name] for block in blocks]).astype(float) for name in blocks[0]}
-    accuracy, n = 100 * images["correct"].mean(), len(images["correct"])
-    names = record["defense"], record["defense"], "", f"{record['method']}-{record['budget']}", "query"
-    row = dict(zip(GRID_COLUMNS, (*names, accuracy, *wilson(accuracy, n), n), strict=True))
-    row |= {
+    return {name: np.concatenate([block[name] for block in blocks]).astype(float) for name in blocks[0]}
+
+
+def _row(folder: Path) -> dict[str, Any]:
+    record = json.loads((folder / RECORD).read_bytes())
+    images = _per_image(folder, record["blocks"])
+    accuracy = 100 * images["correct"].mean()
+    n = len(images["correct"])
+    low, high = wilson(accuracy, n)
+    row = {
+        "defense": record["defense"],
+        "source": record["defense"],
+        "group": "",
+        "attack": f"{record['method']}-{record['budget']}",
+        "threat": "query",
+        "accuracy": accuracy,
+        "ci_low": low,
+        "ci_high": high,
+        "n": n,
         "noise": record["noise"],
         "clean": 100 * images["clean"].mean(),
         "queries": images["queries"].mean(),
     }
-    if (distance := images.get("distance")) is not None:
-        found = distance[(distance > 0) & np.isfinite(distance)]
-        row |= {"distance": found.mean() if len(found) else math.nan, "not_found": np.isinf(distance).sum()}
+    if "distance" in images:
+        distance = images["distance"]
+        fooled = distance[(distance > 0) & np.isfinite(distance)]
+        row["distance"] = fooled.mean() if len(fooled) else math.nan
+        row["not_found"] = np.isinf(distance).sum()
     return row
 
 
@@ -50,5 +70,5 @@ def query_frame(folders: Sequence[Path]) -> pd.DataFrame:
 
 
 def query_rows(folders: Sequence[Path]) -> pd.DataFrame:
-    """As rows of `grid.csv`. The source is the defense itself."""
+    """Tabulate the query attacks as rows of `grid.csv`. The source is the defense itself."""
     return query_frame(folders)[GRID_COLUMNS]

@@ -8,24 +8,50 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pubdef_core.evaluation.predictions import Predictions
+from pubdef_core.evaluation.predictions import Predictions, Scored
 from pubdef_core.evaluation.significance import LEVEL, Lowest, compare_lowest
 
 DIFFERENCE_COLUMNS = [
-    *("defense", "compared_with", "accuracy", "difference"),
-    *("ci_low", "ci_high", "p_value", "clear"),
+    "defense",
+    "compared_with",
+    "accuracy",
+    "difference",
+    "ci_low",
+    "ci_high",
+    "p_value",
+    "clear",
 ]
 ATTACK_COLUMNS = [
-    *("defense", "rank", "attack", "success", "source", "mean_success", "sources"),
-    *("cost_rank", "forward_passes", "backward_passes", "accuracy", "n"),
+    "defense",
+    "rank",
+    "attack",
+    "success",
+    "source",
+    "mean_success",
+    "sources",
+    "cost_rank",
+    "forward_passes",
+    "backward_passes",
+    "accuracy",
+    "n",
 ]
 
 
-def _figures(scores: Predictions) -> dict[str, Lowest]:
+def _comparable(scores: Predictions) -> dict[str, Lowest]:
+    """Return the right answers behind a model's `clean` figure, and behind its `worst` if it has one."""
     found = {"clean": Lowest(scores.correct[0], 1)}
-    if (worst := scores.worst_cell()) is not None:
+    worst = scores.worst_cell()
+    if worst is not None:
         found["worst"] = Lowest(scores.correct[worst], len(scores.transfer_cells()))
     return found
+
+
+def _standing(figures: Mapping[str, Lowest]) -> tuple[float, float]:
+    """A sort key: the worst case, and then clean accuracy. A model with no worst case is lowest."""
+    clean = figures["clean"].correct.mean()
+    if "worst" not in figures:
+        return -1, clean
+    return figures["worst"].correct.mean(), clean
 
 
 def differences_frame(
@@ -35,21 +61,16 @@ def differences_frame(
 
     The pairs in `first` lead, as they are given. In any other, the higher worst case is named first.
     """
-    figures = {name: _figures(scores) for name, scores in predictions.items()}
-
-    def standing(name: str) -> list[float]:
-        return [
-            figures[name][key].correct.mean() if key in figures[name] else -1 for key in ("worst", "clean")
-        ]
-
-    given = set(map(frozenset, first))
-    ranked = sorted(figures, key=standing, reverse=True)
+    figures = {name: _comparable(scores) for name, scores in predictions.items()}
+    ranked = sorted(figures, key=lambda name: _standing(figures[name]), reverse=True)
+    given = {frozenset(pair) for pair in first}
     others = [pair for pair in combinations(ranked, 2) if frozenset(pair) not in given]
     rows = []
     for name, other in (*first, *others):
-        for key in filter(figures[other].__contains__, figures[name]):
-            found = compare_lowest(figures[name][key], figures[other][key])
-            rows.append((name, other, key, *found, found.p_value < LEVEL))
+        for key in figures[name]:
+            if key in figures[other]:
+                difference = compare_lowest(figures[name][key], figures[other][key])
+                rows.append((name, other, key, *difference, difference.p_value < LEVEL))
     return pd.DataFrame(rows, columns=DIFFERENCE_COLUMNS)
 
 
@@ -60,49 +81,64 @@ def success_rate(clean: np.ndarray, attacked: np.ndarray) -> float:
     return round(100 * float(np.average(1 - attacked, weights=clean)), 10)
 
 
-class _Result(NamedTuple):
-    """Of one transfer cell. One that was stopped early has no success rate."""
+class _Attempt(NamedTuple):
+    """How one attack from one source fared. One that was stopped early has NaN for its `success`."""
 
-    source: str
+    cell: Scored
     success: float
-    forward_passes: float | None
-    backward_passes: float | None
     accuracy: float
     n: int
 
 
-def _by_attack(scores: Predictions) -> dict[str, list[_Result]]:
-    cells = []
+def _by_attack(scores: Predictions) -> dict[str, list[_Attempt]]:
+    """Group the transfer cells by their attack."""
+    attempts = []
     for number in scores.transfer_cells():
         success = success_rate(scores.correct[0], scores.correct[number])
-        cells.append((scores.cells[number], success, scores.accuracy(number), len(scores.labels)))
-    cells += [(e.cell, math.nan, e.accuracy, e.n) for e in scores.stopped if e.cell.threat == "transfer"]
-    found: dict[str, list[_Result]] = {}
-    for cell, success, accuracy, n in cells:
-        result = _Result(cell.source, success, cell.forward_passes, cell.backward_passes, accuracy, n)
-        found.setdefault(cell.attack, []).append(result)
+        attempts.append(_Attempt(scores.cells[number], success, scores.accuracy(number), len(scores.labels)))
+    for early in scores.stopped:
+        if early.cell.threat == "transfer":
+            attempts.append(_Attempt(early.cell, math.nan, early.accuracy, early.n))
+    found: dict[str, list[_Attempt]] = {}
+    for attempt in attempts:
+        found.setdefault(attempt.cell.attack, []).append(attempt)
     return found
 
 
-def _attack_rows(scores: Predictions) -> Iterator[dict[str, Any]]:
-    for attack, results in _by_attack(scores).items():
-        rated = [result for result in results if not math.isnan(result.success)]
-        if rated:
-            best = max(rated, key=lambda result: result.success)
-        else:
-            best = min(results, key=lambda result: (-result.n, result.accuracy))
-        mean = np.mean([result.success for result in results])
-        yield {"attack": attack, **best._asdict(), "mean_success": mean, "sources": len(results)}
+def _best(attempts: Sequence[_Attempt]) -> _Attempt:
+    """Pick the most successful. If none has a success rate, pick the lowest of those that ran longest."""
+    rated = [attempt for attempt in attempts if not math.isnan(attempt.success)]
+    if rated:
+        return max(rated, key=lambda attempt: attempt.success)
+    return min(attempts, key=lambda attempt: (-attempt.n, attempt.accuracy))
+
+
+def _attack_rows(defense: str, scores: Predictions) -> Iterator[dict[str, Any]]:
+    for attack, attempts in _by_attack(scores).items():
+        best = _best(attempts)
+        yield {
+            "defense": defense,
+            "attack": attack,
+            "success": best.success,
+            "source": best.cell.source,
+            "mean_success": np.mean([attempt.success for attempt in attempts]),
+            "sources": len(attempts),
+            "forward_passes": best.cell.forward_passes,
+            "backward_passes": best.cell.backward_passes,
+            "accuracy": best.accuracy,
+            "n": best.n,
+        }
 
 
 def attacks_frame(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
     """Each transfer attack on each defense, from its best source, ranked by success and by counted passes."""
-    rows = [{"defense": name, **row} for name, scores in predictions.items() for row in _attack_rows(scores)]
-    figures = ["success", "forward_passes", "backward_passes"]
-    frame = pd.DataFrame(rows, columns=ATTACK_COLUMNS).astype(dict.fromkeys(figures, float))
+    rows = [row for defense, scores in predictions.items() for row in _attack_rows(defense, scores)]
+    frame = pd.DataFrame(rows, columns=ATTACK_COLUMNS)
+    frame = frame.astype({"success": float, "forward_passes": float, "backward_passes": float})
     cost = frame["forward_passes"] + frame["backward_passes"]
     defense = frame["defense"]
     frame["rank"] = frame["success"].groupby(defense).rank(method="min", ascending=False).astype("Int64")
     frame["cost_rank"] = cost.groupby(defense).rank(method="min").astype("Int64")
-    order = frame.assign(place=defense.factorize()[0]).sort_values(["place", "rank", "cost_rank"]).index
+    place_in_study, _ = defense.factorize()
+    order = frame.assign(place=place_in_study).sort_values(["place", "rank", "cost_rank"]).index
     return frame.loc[order].reset_index(drop=True)

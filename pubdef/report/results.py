@@ -5,19 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import Any
+from typing import NotRequired, TypedDict
 
+import numpy as np
 import pandas as pd
 
-from pubdef.inputs.models.card import read_card
-from pubdef.report import abstention, breakdowns, comparison, price, ranking
+from pubdef.inputs.data.learnt import from_files
+from pubdef.inputs.models.card import WEIGHTS, read_card
+from pubdef.report import abstention, breakdowns, classes, comparison, price, ranking
 from pubdef.report.grid import grid_frame, summary_frame
 from pubdef.report.queries import query_rows
+from pubdef.report.verdict_types import ModelRecord
 from pubdef.study.facts import Facts
 from pubdef_core.data.stores import ImageStore
 from pubdef_core.evaluation.predictions import Predictions
 
 Sweep = Sequence[tuple[str, float, Path]]
+"""The scores at further budgets, each as a defense, its ε and its store."""
 PAPER_TABLES = ("table-1", "seen", "table-11")
 CAPTIONS = {
     "grid": "Accuracy (%) of each defense under each attack from each source, with 95% intervals.",
@@ -42,12 +46,30 @@ CAPTIONS = {
 }
 
 
+class Check(TypedDict):
+    """What `check_model` found of one model's clean accuracy."""
+
+    accuracy: float
+    failed: NotRequired[bool]
+    """Whether it was trained here and did not learn the task."""
+    warnings: NotRequired[list[str]]
+
+
+def _without_folder(name: str) -> str:
+    """Shorten a local path to its last part, since the report may be passed on."""
+    if name.startswith("/"):
+        return PurePath(name).name
+    return name
+
+
 @dataclass
 class Results:
+    """All that the report is made from."""
+
     facts: Facts
     predictions: Mapping[str, Predictions]
-    checks: Mapping[str, Mapping[str, Any]]
-    """What each model's check of clean accuracy found, by the model's path."""
+    checks: Mapping[str, Check]
+    """By the model's path, such as `models/ancestor`."""
     queries: Sequence[Path] = ()
     sweep: Sequence[tuple[str, float, Predictions]] = ()
     models: Mapping[str, Path] = field(default_factory=dict)
@@ -64,43 +86,59 @@ class Results:
         models: Mapping[str, Path],
         images: Path,
     ) -> "Results":
-        found = {"/".join(c.parts[-2:]): json.loads((c / "accuracy.json").read_bytes()) for c in checks}
-        scores = {name: Predictions(path) for name, path in predictions.items()}
-        budgets = [(name, at, Predictions(path)) for name, at, path in sweep]
-        return cls(facts, scores, found, queries, budgets, models, ImageStore(images))
+        """Open the stored results that a report's job is given."""
+        by_model = {}
+        for folder in checks:
+            model = "/".join(folder.parts[-2:])
+            by_model[model] = json.loads((folder / "accuracy.json").read_bytes())
+        return cls(
+            facts=facts,
+            predictions={name: Predictions(path) for name, path in predictions.items()},
+            checks=by_model,
+            queries=queries,
+            sweep=[(name, epsilon, Predictions(path)) for name, epsilon, path in sweep],
+            models=models,
+            clean=ImageStore(images),
+        )
 
-    def origin(self, name: str) -> dict[str, str] | None:
-        """What a model's owner calls it, and the SHA-256 of the weights that were scored."""
+    def model_record(self, name: str) -> ModelRecord | None:
+        """Say what a defense's owner calls it, and give the SHA-256 of the weights that were scored."""
         if name not in self.models:
             return None
         card = read_card(self.models[name])
         given = card["provenance"]
         if "in_memory" in card:
-            return {"name": "the caller's model", "sha256": card["identities"][0]}
+            return ModelRecord(name="the caller's model", sha256=card["identities"][0])
         if "hub" not in given or "fitted_on" in given:
-            made = (
-                f"trained from {self.facts.origins[name]}"
-                if name in self.facts.origins
-                else "made in this study"
-            )
-            return {"name": made, "sha256": card.get("weights_sha256", card["digest"])}
-        words = (
-            PurePath(text).name if text.startswith("/") else text
-            for text in (given["name"], given["weights"])
-            if text
-        )
-        unseen = "none: a function shows no weights" if given["hub"] == "predict" else card["weights_sha256"]
-        return {"name": " with ".join(words), "sha256": given["sha256"] or unseen}
+            made = "made in this study"
+            if name in self.facts.origins:
+                made = f"trained from {self.facts.origins[name]}"
+            return ModelRecord(name=made, sha256=card.get("weights_sha256", card["digest"]))
+        names = [_without_folder(text) for text in (given["name"], given["weights"]) if text]
+        sha256 = given["sha256"]
+        if not sha256 and given["hub"] == "predict":
+            sha256 = "none: a function shows no weights"
+        return ModelRecord(name=" with ".join(names), sha256=sha256 or card["weights_sha256"])
+
+    def was_trained_by_pubdef(self, name: str) -> bool:
+        """Whether a defense's weights list their training images, as those of an export do."""
+        return name in self.models and bool(from_files(self.models[name].rglob(WEIGHTS)))
 
     @cached_property
     def images(self) -> pd.DataFrame:
+        """Each defense's answers on each test image."""
         assert self.clean is not None
         files = self.clean.files[: self.test_images]
-        return breakdowns.images_frame(self.predictions, files, self.clean.task.classes)
+        return classes.images_frame(self.predictions, files, self.clean.task.classes)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The labels of the test images, which are the same for every defense."""
+        return next(iter(self.predictions.values())).labels
 
     @property
     def test_images(self) -> int:
-        return len(next(iter(self.predictions.values())).labels)
+        return len(self.labels)
 
     def caption(self, table: str) -> str:
         if table not in PAPER_TABLES:
@@ -109,6 +147,7 @@ class Results:
 
     @property
     def source_accuracies(self) -> dict[str, float]:
+        """Each source's accuracy on clean images."""
         return {
             path.removeprefix("models/"): check["accuracy"]
             for path, check in self.checks.items()
@@ -122,23 +161,34 @@ class Results:
         queried = query_rows(self.queries).assign(in_paper=False, trained_on=False)
         return pd.concat([grid, queried], ignore_index=True)
 
-    @cached_property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """A table that does not apply to the study has no rows."""
-        twins = () if self.facts.provisional else self.facts.twins
+    def _effort(self) -> pd.DataFrame:
+        if not self.facts.staged:
+            return breakdowns.effort_frame({})
+        return breakdowns.effort_frame(self.predictions)
+
+    def _summary(self) -> pd.DataFrame:
+        twins = self.facts.twins
+        if self.facts.provisional:  # The search may not have come to the twins yet.
+            twins = []
         summary = summary_frame(self.predictions, twins, self.facts.unbounded)
         if self.facts.untested:  # Such a class may be all wrong.
-            tested = len(set(next(iter(self.predictions.values())).labels))
+            tested = len(set(self.labels))
             summary["balanced_ci_low"] *= tested / (tested + len(self.facts.untested))
-        usual = [(name, self.facts.epsilon, scores) for name, scores in self.predictions.items()]
+        return summary
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every table, by its name. One that does not apply to the study has no rows."""
+        summary = self._summary()
+        at_main_budget = [(name, self.facts.epsilon, scores) for name, scores in self.predictions.items()]
         return {
             "grid": self._grid(),
             "summary": summary,
             "abstention": abstention.abstention_frame(self.predictions),
-            "classes": breakdowns.classes_frame(self.predictions),
-            "effort": breakdowns.effort_frame(self.predictions if self.facts.staged else {}),
+            "classes": classes.classes_frame(self.predictions),
+            "effort": self._effort(),
             "seeds": breakdowns.over_seeds(summary, self.facts.repeats or {}).query("seeds > 1"),
-            "epsilon": breakdowns.epsilon_frame([*usual, *self.sweep]),
+            "epsilon": breakdowns.epsilon_frame([*at_main_budget, *self.sweep]),
             "differences": ranking.differences_frame(self.predictions, self.facts.pairs),
             "attacks": ranking.attacks_frame(self.predictions),
             "seen": comparison.table_2(breakdowns.seen_frame(self.predictions), self.facts),

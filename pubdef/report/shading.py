@@ -10,6 +10,9 @@ from pubdef.study.groups import GROUPS
 from pubdef_core.evaluation.predictions import Predictions, Scored
 
 CHANGES = (-80, -40, -15, -5, 0, 5, 15)
+"""The points from clean accuracy that `_COLOURS` stand for."""
+DARK = -33
+"""Below this change, a cell needs white type."""
 _COLOURS = np.array(
     [
         (127, 20, 30),
@@ -24,9 +27,11 @@ _COLOURS = np.array(
 
 
 def shade(change: float) -> str:
-    """The style of a cell `change` points from clean accuracy. One scale serves every defense."""
+    """Return the CSS of a cell that is `change` points from clean accuracy. All defenses share the scale."""
     colour = "".join(f"{round(np.interp(change, CHANGES, channel)):02x}" for channel in _COLOURS.T)
-    return f"background:#{colour}" + (";color:#fff" if change < -33 else "")
+    if change < DARK:
+        return f"background:#{colour};color:#fff"
+    return f"background:#{colour}"
 
 
 class Entry(NamedTuple):
@@ -55,22 +60,38 @@ class HeatMap:
     """By group, with the sources that make no transfer attack last."""
 
 
+def _entries(scores: Predictions) -> list[Entry]:
+    """List every attacked cell but the white-box attack on the defense itself."""
+    own = own_white_box(scores)
+    worst = scores.worst_cell()
+    entries = []
+    for number, cell in enumerate(scores.cells):
+        if number not in (0, own):
+            entries.append(Entry(cell, scores.accuracy(number), len(scores.labels), is_worst=number == worst))
+    return entries + [Entry(*early) for early in scores.stopped]
+
+
+def _place(row: SourceRow) -> tuple[bool, int]:
+    """A sort key for the order of `HeatMap.rows`."""
+    transfers = any(entry.cell.threat == "transfer" for entry in row.cells.values())
+    groups = [*GROUPS, row.group]
+    return not transfers, groups.index(row.group)
+
+
 def arrange(scores: Predictions) -> HeatMap:
-    own, trained_on = own_white_box(scores), {source for source, _ in scores.against}
+    """Lay a defense's cells out, with a row for each source and a column for each attack."""
+    entries = _entries(scores)
+    trained_on = {source for source, _ in scores.against}
     rows: dict[str, SourceRow] = {}
-    in_paper: dict[str, bool] = {}
-    whole, worst = (number for number in range(1, len(scores.cells)) if number != own), scores.worst_cell()
-    entries = [Entry(scores.cells[k], scores.accuracy(k), len(scores.labels), k == worst) for k in whole]
-    entries += [Entry(*early) for early in scores.stopped]
     for entry in entries:
         cell = entry.cell
-        row = rows.setdefault(cell.source, SourceRow(cell.source, cell.group, cell.source in trained_on, {}))
-        row.cells[cell.attack] = entry
-        in_paper[cell.attack] = in_paper.get(cell.attack, False) or cell.in_paper
-    public = {entry.cell.source for entry in entries if entry.cell.threat == "transfer"}
-    places: dict[str, int] = {group: place for place, group in enumerate(GROUPS)}
+        if cell.source not in rows:
+            rows[cell.source] = SourceRow(cell.source, cell.group, cell.source in trained_on, cells={})
+        rows[cell.source].cells[cell.attack] = entry
+    attacks = dict.fromkeys(entry.cell.attack for entry in entries)
+    in_paper = {entry.cell.attack for entry in entries if entry.cell.in_paper}
     return HeatMap(
-        sorted(in_paper, key=lambda attack: not in_paper[attack]),
-        sum(in_paper.values()),
-        sorted(rows.values(), key=lambda row: (row.source not in public, places.get(row.group, len(places)))),
+        attacks=sorted(attacks, key=lambda attack: attack not in in_paper),
+        in_paper=len(in_paper),
+        rows=sorted(rows.values(), key=_place),
     )

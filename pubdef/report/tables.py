@@ -3,7 +3,7 @@
 import re
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,6 @@ from pubdef_core.files import replacing
 
 FORMATS = (".csv", ".md", ".tex")
 MISSING = "–"
-Readable = tuple[list[str], list[list[str]], list[bool]]
 
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -43,40 +42,64 @@ _LATEX = str.maketrans(
 )
 
 
+class Readable(NamedTuple):
+    """A table as text that is not yet escaped."""
+
+    header: list[str]
+    rows: list[list[str]]
+    numeric: list[bool]
+    """Whether each column holds numbers."""
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-def _shown(column: pd.Series, decimals: int | None) -> list[str]:
-    """By default, percentages get one decimal and smaller quantities more."""
+def _on_one_line(value: object) -> str:
+    return " ".join(str(value).split())
+
+
+def _usual_decimals(column: pd.Series) -> int:
+    """Percentages get one decimal, and smaller quantities more."""
     largest = max((abs(value) for value in column.dropna() if _is_number(value)), default=0)
+    if largest >= 10 or largest == 0:
+        return 1
+    if largest > 1:
+        return 2
+    return 3
+
+
+def _as_text(value: Any, float_format: str) -> str:
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return MISSING
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, float | np.floating):
+        return format(value, float_format)
+    return _on_one_line(value)
+
+
+def _column_as_text(column: pd.Series, decimals: int | None) -> list[str]:
+    if column.name == "p_value":
+        return [_as_text(value, ".2g") for value in column]
     if decimals is None:
-        decimals = 1 if largest >= 10 or largest == 0 else 2 if largest > 1 else 3
-
-    def text(value: Any) -> str:
-        if pd.api.types.is_scalar(value) and pd.isna(value):
-            return MISSING
-        if isinstance(value, bool | np.bool_):
-            return "yes" if value else "no"
-        if isinstance(value, float | np.floating):
-            return f"{value:.2g}" if column.name == "p_value" else f"{value:z.{decimals}f}"
-        return " ".join(str(value).split())
-
-    return [text(value) for value in column]
+        decimals = _usual_decimals(column)
+    return [_as_text(value, f"z.{decimals}f") for value in column]
 
 
 def readable(frame: pd.DataFrame, decimals: int | None = None) -> Readable:
-    """The header and the rows as unescaped text, and whether each column holds numbers."""
+    """Turn a frame into text. By default, each column gets the decimals that suit its numbers."""
     columns = [column for _, column in frame.items()]
-    return (
-        [" ".join(str(name).split()) for name in frame.columns],
-        [list(row) for row in zip(*(_shown(column, decimals) for column in columns), strict=True)],
-        [all(map(_is_number, column.dropna())) for column in columns],
+    texts = [_column_as_text(column, decimals) for column in columns]
+    return Readable(
+        header=[_on_one_line(name) for name in frame.columns],
+        rows=[list(row) for row in zip(*texts, strict=True)],
+        numeric=[all(map(_is_number, column.dropna())) for column in columns],
     )
 
 
 def _inert(value: Any) -> Any:
-    """A spreadsheet reads a cell that starts with an apostrophe as text."""
+    """Prepare a value for a CSV file. Text that a spreadsheet would run gets an apostrophe in front."""
     if isinstance(value, float | np.floating):
         return float(f"{value:z.10g}")
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
@@ -91,28 +114,34 @@ def _csv(frame: pd.DataFrame) -> str:
 
 
 def escape(text: str) -> str:
-    """For Markdown."""
-    text = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    """Escape text for Markdown."""
+    text = _on_one_line(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return _MARKUP.sub(r"\\\g<0>", text)
 
 
 def markdown(table: Readable, caption: str) -> str:
-    header, rows, numeric = table
-    lines = [[escape(cell) for cell in row] for row in (header, *rows)]
-    lines.insert(1, ["---:" if number else ":---" for number in numeric])
+    lines = [[escape(cell) for cell in row] for row in (table.header, *table.rows)]
+    lines.insert(1, ["---:" if is_numeric else ":---" for is_numeric in table.numeric])
     return f"{escape(caption)}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def _latex_row(cells: list[str]) -> str:
+    return " & ".join(cell.translate(_LATEX) for cell in cells) + r" \\"
+
+
 def _latex(table: Readable, caption: str) -> str:
-    header, rows, numeric = table
-    head, *body = [" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in (header, *rows)]
+    alignment = "".join("r" if is_numeric else "l" for is_numeric in table.numeric)
     lines = [
         r"% Needs \usepackage{booktabs}",
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{caption.translate(_LATEX)}}}",
-        rf"\begin{{tabular}}{{{''.join('r' if number else 'l' for number in numeric)}}}",
-        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        _latex_row(table.header),
+        r"\midrule",
+        *map(_latex_row, table.rows),
+        r"\bottomrule",
         r"\end{tabular}",
         r"\end{table}",
     ]
@@ -126,7 +155,8 @@ def write_text(path: Path, text: str) -> None:
 
 def write_readable(frame: pd.DataFrame, stem: Path, caption: str, *, decimals: int | None = None) -> None:
     """Write `stem`.md and `stem`.tex."""
-    table, caption = readable(frame, decimals), " ".join(caption.split())
+    table = readable(frame, decimals)
+    caption = _on_one_line(caption)
     write_text(Path(f"{stem}.md"), markdown(table, caption))
     write_text(Path(f"{stem}.tex"), _latex(table, caption))
 

@@ -1,6 +1,6 @@
 """What the tables and the page need to know of a study. An edit to anything else does not rerun them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePath
 
 from pydantic import Field
@@ -17,9 +17,12 @@ from pubdef_core.settings import Section
 from pubdef_core.threats import THREATS, Norm, ThreatModel
 
 TRAININGS = {"linf": " against ℓ∞ attacks", "l2": " against ℓ2 attacks", "corruption": " on corrupted images"}
+ADAPTATIONS = {"head": " with a new linear head", "finetune": ", fine-tuned on the task", None: ""}
 
 
 class Facts(Section):
+    """The settings of the jobs that write the tables and the page."""
+
     title: str | None = None
     paper: str | None = None
     departures: Departures | None = None
@@ -29,10 +32,11 @@ class Facts(Section):
     norm: Norm = "linf"
     notes: list[str] = Field(default_factory=list)
     doubts: list[str] | None = None
+    """What the study says that it lacks."""
     show_images: bool = False
     fail_below: float | None = None
     judged: str | None = None
-    """The one defense that `fail_below` holds, if it does not hold them all."""
+    """The one defense that must reach `fail_below`. By default all must."""
     methods: dict[str, str]
     """Each defense's method."""
     paper_methods: int = 0
@@ -40,14 +44,19 @@ class Facts(Section):
     decoys: list[str] = Field(default_factory=list)
     """Attacks that start, wholly or in part, from a wrong label."""
     unbounded: list[str] = Field(default_factory=list)
-    stand_ins: list[str] = Field(default_factory=list)
-    """Sources that are trained here."""
+    """Attacks that are not held to ε."""
+    white_box: bool | None = None
+    """Whether each defense that has a gradient is attacked with its own weights."""
+    substitutes: list[str] = Field(default_factory=list)
+    """Sources that are trained here, in the place of public models."""
     origins: dict[str, str] = Field(default_factory=dict)
     """For a fine-tuned defense, the one to compare it with: the user's own model, or else its start."""
     own: list[str] = Field(default_factory=list)
     """The ready-made defenses that are a user's own, or that name their ancestor."""
+    own_on_hub: list[str] | None = None
+    """Those of `own` that anyone can download."""
     ancestors: dict[str, str | None] = Field(default_factory=dict)
-    """The public backbone that each of those comes from, where that is known. None means from none."""
+    """The public backbone that each of `own` comes from, where that is known. None means from none."""
     no_ancestor: list[str] = Field(default_factory=list)
     """The defenses that come from a user's own model whose ancestor is unknown."""
     published: list[str] = Field(default_factory=list)
@@ -55,7 +64,7 @@ class Facts(Section):
     untested: list[str] = Field(default_factory=list)
     """The classes that have images, and no test image."""
     services: list[str] | None = None
-    """Those that are behind a function, and so show no weights."""
+    """Those of `own` that are behind a function, and so show no weights."""
     pairs: list[tuple[str, str]] = Field(default_factory=list)
     """Defenses to set beside one another."""
     repeats: dict[str, str] | None = None
@@ -63,13 +72,13 @@ class Facts(Section):
     public_images: bool = False
     """Whether twins train on images that the defender never sees."""
     twins: list[str] = Field(default_factory=list)
-    """The defenses that have one."""
+    """The defenses that have a twin."""
     twin_sources: dict[str, str] = Field(default_factory=dict)
     """For a defense of an audit, the source that is trained by its very recipe, and so is its twin."""
     fine_tuned: list[str] = Field(default_factory=list)
     """Sources that the attacker has trained further, from another source."""
     attacker_images: int = 0
-    """The labelled images that they had for it."""
+    """How many labelled images the attacker trains sources on."""
     staged: bool = False
     """Whether the search ends once a model is broken."""
     provisional: bool = False
@@ -77,7 +86,9 @@ class Facts(Section):
     awaited: list[str] = Field(default_factory=list)
     """The defenses that have no figure yet."""
     source_words: dict[str, str] = Field(default_factory=dict)
+    """A plain description of each source."""
     attack_words: dict[str, str] = Field(default_factory=dict)
+    """A plain description of each attack."""
 
     @property
     def threat(self) -> ThreatModel:
@@ -90,14 +101,16 @@ class Facts(Section):
 
     def root(self, name: str) -> str:
         """The defense that this one was first trained from, or itself."""
-        return self.root(self.origins[name]) if name in self.origins else name
+        if name in self.origins:
+            return self.root(self.origins[name])
+        return name
 
     def is_audited(self, name: str) -> bool:
-        """Whether it is a user's own model or made from one. No other defense of the study has a say."""
+        """Whether it is a user's own model or made from one, whatever the other defenses are."""
         return not self.paper and self.root(name) in self.own
 
     def so_far(self, scored: Collection[str]) -> "Facts":
-        """For a provisional verdict on the defenses that have been `scored`."""
+        """Return the facts for a provisional verdict on the defenses that have been `scored`."""
         known = {
             "provisional": True,
             "methods": {name: method for name, method in self.methods.items() if name in scored},
@@ -113,64 +126,102 @@ def _uses_decoy(study: Study, attack: AttackSpec) -> bool:
     return bool(attack.decoy) or any(_uses_decoy(study, part) for part in parts)
 
 
-def _origin(study: Study, name: str) -> str | None:
+def _start(study: Study, name: str) -> str | None:
+    """Name the defense that this one is fine-tuned from, if its `init` is or equals one."""
     recipe = study.defenses[name]
-    start = recipe.init if isinstance(recipe, Trained) else None
-    if isinstance(start, str):
-        if start in study.defenses and start != name:
-            return start
-        source = study.sources.get(start)
-        start = source.model() if isinstance(source, PublicSource) else None
-    return listed_as(study.defenses, start) if start else None
+    if not isinstance(recipe, Trained) or not recipe.init:
+        return None
+    if not isinstance(recipe.init, str):
+        return listed_as(study.defenses, recipe.init)
+    if recipe.init in study.defenses and recipe.init != name:
+        return recipe.init
+    source = study.sources.get(recipe.init)
+    if isinstance(source, PublicSource):
+        return listed_as(study.defenses, source.model())
+    return None
+
+
+def _first_start(name: str, starts: Mapping[str, str | None]) -> str:
+    """Follow the `starts` back from a defense, as far as they go."""
+    visited = {name}
+    start = starts[name]
+    while start is not None and start not in visited:  # The plan reports a circle.
+        name = start
+        visited.add(name)
+        start = starts[name]
+    return name
 
 
 def _origins(study: Study, own: Collection[str]) -> dict[str, str]:
     """For each fine-tuned defense, the user's own model that it comes from, or else its direct start."""
-    starts = {name: _origin(study, name) for name in study.defenses}
+    starts = {name: _start(study, name) for name in study.defenses}
     origins = {}
     for name, start in starts.items():
-        chain = [name]
-        while starts[chain[-1]] not in (None, *chain):  # The plan reports a circle.
-            chain.append(str(starts[chain[-1]]))
-        if start:
-            origins[name] = chain[-1] if chain[-1] in own else start
+        first = _first_start(name, starts)
+        if start and first in own:
+            origins[name] = first
+        elif start:
+            origins[name] = start
     return origins
 
 
-def _origin_name(spec: ModelSpec) -> str:
-    return PurePath(name).name if PurePath(name := getattr(spec, spec.hub)).is_absolute() else name
+def _model_name(spec: ModelSpec) -> str:
+    """Return a model's name on its hub. A local path is cut to its last part."""
+    name: str = getattr(spec, spec.hub)
+    if PurePath(name).is_absolute():
+        return PurePath(name).name
+    return name
 
 
-def _source_words(study: Study, name: str) -> str:
-    source = study.sources[name]
+def _describe_source(source: Section) -> str:
     if isinstance(source, PublicSource):
-        how = {"head": " with a new linear head", "finetune": ", fine-tuned on the task", None: ""}[
-            source.adapt
-        ]
-        return f"the {'given' if source.is_private else 'public'} model {_origin_name(source)}{how}"
-    if isinstance(source, TrainedSource) and isinstance(source.train.init, str):
-        return f"the source {source.train.init}, trained further{TRAININGS.get(source.group, '')}"
+        kind = "given" if source.is_private else "public"
+        return f"the {kind} model {_model_name(source)}{ADAPTATIONS[source.adapt]}"
     if isinstance(source, TrainedSource):
-        return f"a stand-in trained here{TRAININGS.get(source.group, '')}"
+        training = TRAININGS.get(source.group, "")
+        if isinstance(source.train.init, str):
+            return f"the source {source.train.init}, trained further{training}"
+        return f"a substitute trained here{training}"
     if isinstance(source, EnsembleSource):
         return f"an ensemble of {len(source.ensemble)} sources"
     assert isinstance(source, LeakedSource)
     return f"a leaked copy of {source.defense}"
 
 
-def _ancestors(study: Study, own: dict[str, Pretrained]) -> Iterator[tuple[str, str | None]]:
+def _source_words(study: Study) -> dict[str, str]:
+    words = {name: _describe_source(source) for name, source in study.sources.items()}
+    for name in study.imported or ():
+        words[name] = "another tool"
+    for name in study.twins or ():
+        words[f"{name}-twin"] = f"a twin of {name}"
+    return words
+
+
+def _attack_words(study: Study) -> dict[str, str]:
+    words = {attack.name: attack.words for attack in study.columns}
+    words["imported"] = "images made elsewhere"
+    words[ESCALATED] = COMPOSITIONS[ESCALATED].words
+    return words
+
+
+def _ancestors(study: Study, own: Mapping[str, Pretrained]) -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
     for name, entry in own.items():
-        if entry.ancestor is not None:
-            source = study.sources.get(str(entry.ancestor))
-            yield name, _origin_name(source) if isinstance(source, PublicSource) else entry.ancestor or None
+        source = study.sources.get(str(entry.ancestor))
+        if entry.ancestor and isinstance(source, PublicSource):
+            found[name] = _model_name(source)
+        elif entry.ancestor is not None:
+            found[name] = entry.ancestor or None
+    return found
 
 
 def _recipe_itself(recipe: Trained) -> dict[str, object]:
-    """Its keys, without those that say where it starts and which images it has."""
+    """Return a recipe's keys, without those that say where it starts and which images it has."""
     return recipe.model_dump(exclude={"init", "with_validation"})
 
 
 def _twin_sources(study: Study, origins: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield the entries of `Facts.twin_sources`."""
     for name in study.twins or ():
         recipe = study.defenses.get(name)
         start = study.defenses.get(origins.get(name, ""))
@@ -193,10 +244,28 @@ def _is_own(entry: Pretrained) -> bool:
     return entry.model.is_private or bool(entry.ancestor)
 
 
+def _repeats(study: Study) -> dict[str, str] | None:
+    found: dict[str, str] = {}
+    for name in study.repeats or ():
+        found |= dict.fromkeys(study.repeats_of(name), name)
+    return found or None
+
+
+def _shows_images(study: Study) -> bool:
+    """By default the page shows the images of a public data set, and not a user's own."""
+    if study.show_images is None:
+        return bool(study.data.name)
+    return study.show_images
+
+
 def facts_of(study: Study) -> Facts:
-    own = {n: d for n, d in study.defenses.items() if isinstance(d, Pretrained) and _is_own(d)}
+    """Gather the facts that follow from the study alone. The plan adds the gate, and what the data shows."""
+    ready = {name: entry for name, entry in study.defenses.items() if isinstance(entry, Pretrained)}
+    own = {name: entry for name, entry in ready.items() if _is_own(entry)}
+    downloadable = [name for name in study.defenses if is_published(study.defenses, name)]
     origins = _origins(study, own)
-    ready = [name for name, entry in study.defenses.items() if isinstance(entry, Pretrained)]
+    names = list(ready)
+    first_against_others = [(names[0], other) for other in names[1:]]
     return Facts(
         title=study.title,
         paper=study.paper,
@@ -204,31 +273,30 @@ def facts_of(study: Study) -> Facts:
         dataset=study.data.name,
         data_name=study.data.name or PurePath(study.data.folder or study.data.npz or "").name,
         epsilon=study.epsilon,
+        norm=study.norm,
+        notes=study.notes or [],
+        doubts=study.doubts,
+        show_images=_shows_images(study),
         methods={name: dict(entry)["method"] for name, entry in study.defenses.items()},
         paper_methods=len({attack.method for attack in study.attacks if attack.in_paper}),
         decoys=[attack.name for attack in study.attacks if _uses_decoy(study, attack)],
         unbounded=[attack.name for attack in study.attacks if not study.contains(attack)],
-        stand_ins=[name for name, source in study.sources.items() if isinstance(source, TrainedSource)],
+        white_box=bool(study.white_box),
+        substitutes=[name for name, source in study.sources.items() if isinstance(source, TrainedSource)],
         origins=origins,
-        norm=study.norm,
-        notes=study.notes or [],
-        doubts=study.doubts,
-        show_images=bool(study.data.name) if study.show_images is None else study.show_images,
         own=list(own),
-        services=[name for name, entry in own.items() if entry.model.predict] or None,
-        ancestors=dict(_ancestors(study, own)),
+        own_on_hub=[name for name in downloadable if name in own] or None,
+        ancestors=_ancestors(study, own),
         no_ancestor=[name for name in study.defenses if lacks_ancestor(study.defenses, name)],
-        published=[name for name in study.defenses if name not in own and is_published(study.defenses, name)],
-        pairs=[*((ready[0], other) for other in ready[1:]), *origins.items()],
-        repeats={seed: name for name in study.repeats or () for seed in study.repeats_of(name)} or None,
+        published=[name for name in downloadable if name not in own],
+        services=[name for name, entry in own.items() if entry.model.predict] or None,
+        pairs=[*first_against_others, *origins.items()],
+        repeats=_repeats(study),
         public_images=bool(study.data.public_size),
         twins=study.twins or [],
         twin_sources=dict(_twin_sources(study, origins)),
         fine_tuned=[name for name, source in study.sources.items() if _is_fine_tuned(source)],
         staged=study.is_staged,
-        source_words={name: _source_words(study, name) for name in study.sources}
-        | dict.fromkeys(study.imported or (), "another tool")
-        | {f"{name}-twin": f"a twin of {name}" for name in study.twins or ()},
-        attack_words={attack.name: attack.words for attack in study.columns}
-        | {"imported": "images made elsewhere", ESCALATED: COMPOSITIONS[ESCALATED].words},
+        source_words=_source_words(study),
+        attack_words=_attack_words(study),
     )

@@ -99,7 +99,7 @@ def finished(tmp_path_factory):
         methods={"pubdef": "pubdef", "robust": "adversarial", "trs": "trs"},
         paper_methods=1,
         decoys=["decoy"],
-        stand_ins=["a"],
+        substitutes=["a"],
         origins={"pubdef": "trs"},
     )
     report(folder, stores, facts)
@@ -115,7 +115,7 @@ def test_the_page_tells_the_truth(finished):
         "The attacks, by success and by cost",
         "Next comes trs at 30.0%. Against an attacker who has the weights, robust keeps 50.0%.",
         "more than 7 grey levels of 255",
-        "stand in for public models.",
+        "as substitutes for public models.",
         "Label leaking",
         "kept swap 1",
         "b hurts more.",
@@ -228,6 +228,16 @@ def test_no_model_is_advised_beside_a_failed_gate(tmp_path):
         assert verdict["passed"] is advised and ("deploy hardened" in verdict["advice"]) is advised
 
 
+def test_the_page_describes_only_the_attackers_that_were_run(finished, tmp_path):
+    study = words((finished[0] / "report.html").read_text(encoding="utf-8"))
+    assert "White box:" in study and "A twin:" not in study and "A dash means" not in study
+    assert "A swap replaces" in study and "A round adds" not in study
+    audit, _ = audited(tmp_path, {"deployed": (90, 40)})
+    assert "A few tries:" in audit and "White box:" not in audit and "twin" not in audit
+    with_twin, _ = audited(tmp_path / "twin", {"deployed": (90, 40)}, twins=["deployed"])
+    assert "A twin:" in with_twin and "counts this attacker under public models too" in with_twin
+
+
 def test_a_sweep_says_where_each_model_breaks(tmp_path):
     grey_images(tmp_path)
     curves = {"old": (80, 60, 1), "new": (30, 5, 0)}
@@ -290,7 +300,17 @@ def test_what_a_study_tells_the_report():
     )
     facts = facts_of(study)
     assert facts.origins == {"by-model": "deployed", "by-source": "deployed", "by-name": "by-model"}
-    assert (facts.decoys, facts.unbounded, facts.stand_ins) == (["mpgd-mixed"], ["cw", "big"], ["local"])
+    assert (facts.decoys, facts.unbounded, facts.substitutes) == (["mpgd-mixed"], ["cw", "big"], ["local"])
+
+
+def test_a_users_model_on_a_hub_is_known_to_be_public():
+    on_hub = {"method": "pretrained", "model": {"timm": "resnet18"}, "ancestor": "same"}
+    private = {"method": "pretrained", "model": {"factory": "nets:build"}, "ancestor": "same"}
+    defenses = {"on-hub": on_hub, "private": private}
+    facts = facts_of(
+        Study(data={"name": "cifar10"}, sources={"same": {"timm": "resnet18"}}, defenses=defenses)
+    )
+    assert (facts.own, facts.own_on_hub, facts.published) == (["on-hub", "private"], ["on-hub"], [])
 
 
 def test_reporting_needs_no_torch():

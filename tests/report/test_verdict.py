@@ -7,10 +7,11 @@ import pytest
 from scipy.stats import binom
 
 from pubdef.report.console import in_words
+from pubdef.report.gate import images_needed, judge, shortfall
 from pubdef.report.grid import balanced, wilson
 from pubdef.report.results import Results
 from pubdef.report.sanity_checks import worst_is_above
-from pubdef.report.verdict import images_needed, judge, shortfall, verdict
+from pubdef.report.verdict import verdict
 from pubdef.study.facts import Facts
 from pubdef_core.evaluation.predictions import Predictions, Scored, write_predictions
 from tests.report.planted import N, cell, plant, right, white_box
@@ -40,10 +41,18 @@ def test_a_model_passes_only_if_its_whole_interval_does(judged):
 
 @pytest.mark.parametrize("n", [20, 50, 300])
 def test_a_model_at_58_seldom_passes_a_gate_of_65_on_any_number_of_images(n):
-    rows = [{"worst": 100 * k / n, "worst_ci_low": wilson(100 * k / n, n)[0], "n": n} for k in range(n + 1)]
-    rows = [row | {"balanced_worst": row["worst"], "balanced_ci_low": row["worst_ci_low"]} for row in rows]
-    passes = [judge("mine", row | {"doubts": [], "shortfall": shortfall(row, 65)}, 65)[0] for row in rows]
-    assert binom.pmf(range(n + 1), n, 0.581) @ passes < 0.01
+    def passes(accuracy):
+        low, high = wilson(accuracy, n)
+        row = {"worst": accuracy, "worst_ci_low": low, "worst_ci_high": high, "n": n, "doubts": []}
+        row |= {
+            "worst_source": "a",
+            "worst_attack": "pgd",
+            "balanced_worst": accuracy,
+            "balanced_ci_low": low,
+        }
+        return judge("mine", row | {"shortfall": shortfall(row, 65)}, 65)[0]
+
+    assert binom.pmf(range(n + 1), n, 0.581) @ [passes(100 * k / n) for k in range(n + 1)] < 0.01
 
 
 @pytest.mark.parametrize(
@@ -71,6 +80,7 @@ def test_a_zero_gradient_is_masking_and_a_format_without_gradients_is_not(tmp_pa
     scores = plant(tmp_path, 90, [(cell(), 40), (white_box(stuck=100, differentiable=differentiable), 90)])
     found = verdict(Results(Facts(epsilon=0.03, methods={"m": "pretrained"}), {"m": scores}, {}))
     assert found["trusted"] != differentiable
+    assert any(text.startswith("Masked gradients") for text in found["warnings"]) == differentiable
 
 
 def test_hardening_that_harms_a_class_or_fails_the_gate_is_not_advised(tmp_path):

@@ -2,18 +2,30 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from pubdef.report.sanity_checks import diagnostics
+from pubdef.report.diagnostics import diagnostics
+from pubdef.report.results import Results
+from pubdef.study.facts import Facts
 from pubdef_core.evaluation.significance import chance_of_gain
 from tests.report.planted import cell, plant, white_box
 
 DECOY = (cell("a", "decoy"), 80)
 
 
+CHECKS = {"models/a": {"accuracy": 90}, "models/robust": {"accuracy": 80}}
+
+
+def shown(scores, method="pretrained", **facts):
+    """By kind. Few of these cases beat noise, and `test_verdict.py` covers that warning."""
+    known = Facts(epsilon=0.03, methods=dict.fromkeys(scores, method), decoys=["decoy"], **facts)
+    found = diagnostics(Results(known, scores, CHECKS))
+    return {diagnostic.kind: diagnostic for diagnostic in found if diagnostic.kind != "too-weak"}
+
+
 @pytest.fixture
 def warned(tmp_path):
-    def find(cells, clean=80):
-        found = diagnostics({"d": plant(tmp_path, clean, cells)}, {"a": 90, "robust": 80}, ["decoy"], {})
-        return {diagnostic.kind: diagnostic.findings for diagnostic in found}
+    def find(cells, against=(), **facts):
+        found = shown({"d": plant(tmp_path, 80, cells, against)}, **facts)
+        return {kind: diagnostic.findings for kind, diagnostic in found.items()}
 
     return find
 
@@ -49,18 +61,49 @@ def test_leaking_is_corrected_for_the_number_of_cells(warned, others, leaks):
     assert ("leaking" in warned(cells)) == leaks
 
 
-@pytest.mark.parametrize(("after", "weaker"), [(50, True), (69, False), (78, False)])
-def test_fine_tuning_that_does_harm(tmp_path, after, weaker):
+@pytest.mark.parametrize(
+    ("after", "method", "kinds"),
+    [(50, "pubdef", ["setback"]), (69, "pubdef", ["no-gain"]), (69, "standard", []), (78, "pubdef", [])],
+)
+def test_fine_tuning_that_does_harm_or_no_good(tmp_path, after, method, kinds):
     scores = {
         name: plant(tmp_path / name, 80, [(cell(), worst), DECOY])
         for name, worst in (("old", 70), ("new", after))
     }
-    found = diagnostics(scores, {}, ["decoy"], {"new": "old"})
-    assert [list(diagnostic.findings) for diagnostic in found] == [["new"]] * weaker
+    found = shown(scores, method, origins={"new": "old"})
+    assert list(found) == kinds and all(list(each.findings) == ["new"] for each in found.values())
 
 
-def test_no_decoy_attack(warned):
-    assert list(warned([(cell(), 70)])) == ["no-decoy"]
+@pytest.mark.parametrize(
+    ("accuracy", "keys", "asks"),
+    [
+        (70, {}, False),
+        (70, {"method": "adversarial"}, False),
+        (70, {"against": [("a", "pgd")]}, True),
+        (70, {"method": "pubdef"}, True),
+        (95, {}, True),
+        (70, {"method": "pubdef", "staged": True, "provisional": True}, False),
+        (5, {"method": "pubdef", "staged": True}, False),
+    ],
+)
+def test_a_decoy_is_asked_for_only_where_a_model_may_read_the_perturbation(warned, accuracy, keys, asks):
+    assert ("no-decoy" in warned([(cell(), accuracy)], **keys)) == asks
+
+
+def test_an_audit_is_not_told_that_the_papers_attacks_overstate_it(warned):
+    assert warned([(cell(), 70), (cell("a", "decoy"), 30)], own=["d"]) == {}
+
+
+@pytest.mark.parametrize("method", ["pubdef", "pubdef-hardened", "pretrained"])
+def test_only_plain_pubdef_is_pointed_to_the_hardened_method(tmp_path, method):
+    leaking = shown({"d": plant(tmp_path, 80, [(cell(), 95), DECOY])}, method)["leaking"]
+    assert ("pubdef-hardened" in leaking.meaning) == (method == "pubdef")
+
+
+@pytest.mark.parametrize("own_on_hub", [None, ["d"]])
+def test_an_attacker_who_has_the_weights_need_not_train(warned, own_on_hub):
+    found = warned([(cell(), 70)], own=["d"], staged=True, own_on_hub=own_on_hub)
+    assert ("untrained" in found) == (own_on_hub is None)
 
 
 @pytest.mark.parametrize(
