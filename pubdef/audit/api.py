@@ -1,10 +1,9 @@
 """`pubdef_core.audit`: the audit of `pubdef audit`, on a model and tensors of your own."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,8 +23,10 @@ from pubdef.inputs.models.function_predictor import predictor_of
 from pubdef.inputs.models.settings import ModelSpec
 from pubdef.jobs.alternatives import IMAGES, MEASURED_ON, Keys, Subject
 from pubdef.jobs.setup_check import uselessness, verify
+from pubdef.plan.plan import Plan
 from pubdef.plan.results import SUMMARY, make_plan
-from pubdef.report.console import VERDICT, in_words
+from pubdef.report.console import in_words, read_verdict
+from pubdef.report.verdict_types import AbstentionFigures, Verdict
 from pubdef.run.settings import Settings
 from pubdef.study.schema import Study
 from pubdef_core import devices
@@ -40,28 +41,34 @@ from pubdef_core.validation import validate
 
 DATA = {"npz": "images"}
 CALLER: Keys = {"factory": "caller:model", "accuracy": 0}
-"""They stand in the study for what the caller holds. `_check` has seen the model already."""
+"""A study must name its data and its models. These are placeholders for those that the caller holds."""
+IMAGENET_CLASSES = 1000
+MOST_CLASSES = 100_000
+"""The limit on the labels of a function, whose number of outputs is unknown."""
+Model = Callable[[Tensor], Any]
 
 
 @dataclass(frozen=True, repr=False)
 class Audit:
+    """What `audit` returns."""
+
     clean: float
     worst: float
     """Accuracies in percent. `worst` is NaN if no attack was a transfer attack."""
     grid: pd.DataFrame
     warnings: list[str]
-    verdict: dict[str, Any]
+    verdict: Verdict
     """What `tables/verdict.json` holds."""
 
     @property
-    def abstention(self) -> dict[str, Any] | None:
+    def abstention(self) -> AbstentionFigures | None:
         """Of a model that abstains: `right`, `refused` and `wrong`, under `clean` and `attacked`."""
         return self.verdict["defenses"][DEPLOYED].get("abstention")
 
     @property
     def trusted(self) -> bool:
         """False where `worst` may be far too high. The warnings say why."""
-        return bool(self.verdict["trusted"])
+        return self.verdict["trusted"]
 
     @property
     def passed(self) -> bool | None:
@@ -76,76 +83,178 @@ class Audit:
         return "\n\n".join([in_words(self.verdict), *self.verdict["reasons"]])
 
 
-def _outputs(model: Callable[[Tensor], Any], example: Tensor) -> int:
-    """0 for a function, which is not asked before it must be."""
+class Images(NamedTuple):
+    """The caller's images as uint8, without copies, and in the order in which they are tested."""
+
+    pixels: np.ndarray
+    labels: np.ndarray
+    places: np.ndarray
+    """Each one's place among the caller's images."""
+    checksums: np.ndarray
+
+
+class Outputs(NamedTuple):
+    """What a module returns."""
+
+    classes: int
+    are_labels: bool
+
+
+def _test_images(model: Model, images: Tensor, labels: np.ndarray) -> Images:
+    """Round the images and drop their copies. Stop if the model has a record of training on any."""
+    pixels = (images.detach().float().clamp(0, 1) * 255).round().byte().cpu().numpy()
+    contents = contents_of_array(pixels, labels)
+    if isinstance(model, Classifier):
+        refuse_learnt(model.learnt, contents.checksums, [f"images[{row}]" for row in range(len(labels))])
+    part = Part(labels, lambda *_: iter(()))  # Choosing the split reads no pixels.
+    splits = select_splits({"test": part}, validate(DataSpec, DATA), {"test": contents})
+    index = splits["test"].index
+    return Images(pixels[index], labels[index], index, contents.checksums[index])
+
+
+def _outputs(model: Model, example: Tensor) -> Outputs | None:
+    """Return None for a function, which may be a service, and so is not asked before it must be."""
     if not isinstance(model, nn.Module):
-        return 0
-    return InferenceCopy(model, example, torch.float32, rewrite=False).classes
+        return None
+    copy = InferenceCopy(model, example, torch.float32, rewrite=False)
+    return Outputs(copy.classes, any(convention.answer == "labels" for convention in copy.conventions))
 
 
-def _untested(outputs: int, task: Task, labels: np.ndarray, rule: Abstention | None) -> list[str]:
-    """The model's classes that no image has. ImageNet's thousand are seldom all there, and are let off."""
-    if task.imagenet_indices:
-        return []
-    classes = set(range(max(len(task.classes), outputs)))
-    missing = classes - set(labels.tolist()) - {rule.output if rule else None}
-    return list(map(str, sorted(missing)))
-
-
-def _task(outputs: int, example: Tensor, labels: np.ndarray) -> Task:
-    """A module with a thousand outputs is taken to have ImageNet's classes."""
-    if labels.min() < 0 or labels.max() >= (outputs or 100_000):
+def _task(outputs: Outputs | None, example: Tensor, labels: np.ndarray) -> Task:
+    """Name each class by its index. A module with a thousand outputs is taken to have ImageNet's classes."""
+    limit = MOST_CLASSES
+    if outputs:
+        limit = outputs.classes
+    if labels.min() < 0 or labels.max() >= limit:
         raise PubDefError("labels must be indices of the model's outputs, from 0.")
-    classes = range(outputs if outputs == 1000 else max(2, int(labels.max()) + 1))
+    count = max(2, int(labels.max()) + 1)
+    imagenet_indices = None
+    if limit == IMAGENET_CLASSES:
+        count = IMAGENET_CLASSES
+        imagenet_indices = list(range(count))
     _, channels, height, width = example.shape
-    indices = list(classes) if outputs == 1000 else None
-    return Task(classes=list(map(str, classes)), shape=(channels, height, width), imagenet_indices=indices)
+    classes = [str(label) for label in range(count)]
+    return Task(classes=classes, shape=(channels, height, width), imagenet_indices=imagenet_indices)
 
 
-def _abstention(model: Any, spec: ModelSpec, example: Tensor, task: Task) -> Abstention | None:
-    """Labels are the model's own indices here, so a refusal is a further one, and by default the next."""
+def _abstention(spec: ModelSpec, outputs: Outputs | None, task: Task) -> Abstention | None:
+    """Return the rule by which the model refuses, with the index of its refusing output if it has one.
+
+    That is the index that `abstain_answer` gives. Otherwise it is a module's last output, or the next index
+    after the classes.
+    """
     rule = rule_of(spec, with_refusal(None, spec.abstain_answer, task))
     if not rule or rule.output is None:
         return rule
-    output = max(rule.output, as_label(rule.answer) or 0)
-    if isinstance(model, nn.Module):
-        copy = InferenceCopy(model, example, torch.float32, rewrite=False)
-        gives_labels = any(way.answer == "labels" for way in copy.conventions)
-        if not gives_labels and as_label(rule.answer) in (None, -1):
-            output = max(output, copy.classes - 1)
-        if not gives_labels and output >= copy.classes:
-            raise PubDefError(f"The model has {copy.classes} outputs, and none is left for abstain_answer.")
+    given = as_label(rule.answer)
+    output = max(rule.output, given or 0)
+    if outputs and not outputs.are_labels:
+        if given in (None, -1):
+            output = max(output, outputs.classes - 1)
+        if output >= outputs.classes:
+            raise PubDefError(
+                f"The model has {outputs.classes} outputs, and none is left for abstain_answer."
+            )
     return rule.model_copy(update={"output": output})
+
+
+def _untested(outputs: Outputs | None, task: Task, labels: np.ndarray, rule: Abstention | None) -> list[str]:
+    """Name the model's classes that no image has. ImageNet's are seldom all there, and are let off."""
+    if task.imagenet_indices:
+        return []
+    missing = set(range(len(task.classes)))
+    if outputs:
+        missing |= set(range(outputs.classes))
+    missing -= set(labels.tolist())
+    if rule:
+        missing -= {rule.output}
+    return [str(label) for label in sorted(missing)]
+
+
+def _as_arguments(keys: Keys) -> str:
+    """Advise these changes to a caller of `audit`."""
+    if "accuracy" in keys:
+        return f"pass accuracy={keys['accuracy']}"
+    return f"build this into it: {keys}"
 
 
 def _check(
     model: Any,
     task: Task,
-    pixels: np.ndarray,
-    labels: np.ndarray,
+    test: Images,
     device: torch.device,
     stated: float | None,
     rule: Abstention | None,
 ) -> list[str]:
-    """Returns warnings."""
-
-    def spell(keys: Keys) -> str:
-        return f"pass accuracy={keys['accuracy']}" if "accuracy" in keys else f"build this into it: {keys}"
-
-    subject, spec = (
-        Subject(model, task, pixels, device, None, MEASURED_ON if stated else IMAGES),
-        validate(ModelSpec, CALLER | {"accuracy": stated}),
-    )
+    """Stop if the model's clean accuracy suggests a wrong set-up. Return any warnings."""
+    subject = Subject(model, task, test.pixels, device, None, MEASURED_ON if stated else IMAGES)
+    spec = validate(ModelSpec, CALLER | {"accuracy": stated})
     rows = np.arange(len(subject.images))
-    again = (lambda: subject) if isinstance(model, nn.Module) else None  # A function may be a service.
-    if rule and not again:
-        predictor = predictor_of(model, torch.from_numpy(pixels[:1]).to(device) / 255, abstention=rule)
+    labels = test.labels[rows]
+    is_module = isinstance(model, nn.Module)
+    if rule and not is_module:
+        predictor = predictor_of(model, _example(test, device), abstention=rule)
         answers = top_classes(predictor(subject.images)[-1])
     else:
         answers = subject.answers({}, rows)
-    verify("The model", answers, labels[rows], task, spec, again, spell)
-    useless = uselessness(answers.clip(max=len(task.classes)), labels[rows], task.classes)
-    return [useless] if useless else []
+    if is_module:
+        verify("The model", answers, labels, task, spec, lambda: subject, _as_arguments)
+    else:  # Other preprocessing is not tried on a function, which may be a service.
+        verify("The model", answers, labels, task, spec, spell=_as_arguments)
+    useless = uselessness(answers.clip(max=len(task.classes)), labels, task.classes)
+    if useless:
+        return [useless]
+    return []
+
+
+def _example(test: Images, device: torch.device) -> Tensor:
+    return torch.from_numpy(test.pixels[:1]).to(device) / 255
+
+
+def _public_sources(
+    model: Model, example: Tensor, task: Task, backbone: str | None, defaults: bool
+) -> backbones.Sources:
+    """Pick the model's ancestors and the default backbones. A function shows no weights to compare."""
+    if not isinstance(model, nn.Module):
+        return backbones.choose(task, {}, backbone=backbone, defaults=defaults)
+    weights = ancestry.of_module(model)
+    size = ancestry.input_size(model, example)
+    return backbones.choose(task, weights, input_size=size, backbone=backbone, defaults=defaults)
+
+
+def _dataset(task: Task, test: Images, given: int, untested: list[str]) -> DatasetInfo:
+    """Describe the data to the planner. `given` counts the caller's images, with their copies."""
+    return DatasetInfo(
+        classes=len(task.classes),
+        shape=task.shape,
+        sizes={"test": len(test.labels), "train": 0, "validation": 0, "public": 0},
+        copies=given - len(test.labels),
+        untested=untested or None,
+        fair_sample=fair_sample(test.labels),
+        signature="",
+    )
+
+
+def _run(plan: Plan, results: Path) -> Audit:
+    """Run the jobs up to the tables, and read the result from those."""
+    in_process.make(plan, results, SUMMARY)
+    verdict = read_verdict(results)
+    assert verdict
+    row = verdict["defenses"][DEPLOYED]
+    return Audit(
+        clean=row["clean"],
+        worst=np.nan if row["worst"] is None else row["worst"],
+        grid=pd.read_csv(results / "tables/grid.csv"),
+        warnings=verdict["warnings"],
+        verdict=verdict,
+    )
+
+
+def _fed_on(device: torch.device, model: Model) -> Model:
+    """Give a function its images on the device where the caller had them. A module is copied instead."""
+    if isinstance(model, nn.Module):
+        return model
+    return lambda images: model(images.to(device))
 
 
 def audit(
@@ -163,76 +272,55 @@ def audit(
     abstain_answer: str | int | None = None,
     abstain_below: float | None = None,
 ) -> Audit:
-    """How `model` fares against transfer attacks on `images`, which are rounded to 8 bits.
+    """Measure how `model` fares against transfer attacks on `images`, which are rounded to 8 bits.
 
     `model` is any callable from [0, 1] NCHW floats to logits, probabilities or labels. `sources` are
     models for the same classes. They join its ancestor and the default backbones, which are downloaded.
     `backbone` names the one that `model` was fine-tuned from, or is "none" if it was trained from scratch.
-    `accuracy` is the clean accuracy that you measured, in percent. It settles doubts about the set-up.
+    `accuracy` is the clean accuracy that you measured, in percent. The audit stops if it measures
+    another, and otherwise takes the model's preprocessing as right. 0 skips that check.
     The model refuses by `abstain_answer`, which is a reply or an output's index, and wherever the
     probability of its top class is under `abstain_below`.
     """
-    check_images(images, labels := torch.as_tensor(labels))
+    labels = torch.as_tensor(labels)
+    check_images(images, labels)
     if not len(images):
         raise PubDefError("There are no images to audit on.")
     validate(Settings, {"fail_below": fail_below})
-    own = CALLER | {"abstain_answer": abstain_answer, "abstain_below": abstain_below}
-    spec = validate(ModelSpec, own)
-    if wrong := [name for name, source in (sources or {}).items() if not isinstance(source, nn.Module)]:
-        raise PubDefError(f"The source '{wrong[0]}' must be an nn.Module, since attacks need its gradient.")
-    is_module, y = isinstance(model, nn.Module), labels.long().cpu().numpy()
-    device = torch.device("cuda") if is_module and not devices.gpu_problem() else images.device
-    pixels = (images.detach().float().clamp(0, 1) * 255).round().byte().cpu().numpy()
-    contents = contents_of_array(pixels, y)
-    if isinstance(model, Classifier):
-        refuse_learnt(model.learnt, contents.checksums, [f"images[{row}]" for row in range(len(y))])
-    part = Part(y, lambda *_: iter(()))
-    order = select_splits({"test": part}, validate(DataSpec, DATA), {"test": contents})["test"].index
-    pixels = pixels[order]
+    spec = validate(ModelSpec, CALLER | {"abstain_answer": abstain_answer, "abstain_below": abstain_below})
+    sources = sources or {}
+    for name, source in sources.items():
+        if not isinstance(source, nn.Module):
+            raise PubDefError(f"The source '{name}' must be an nn.Module, since attacks need its gradient.")
+    is_module = isinstance(model, nn.Module)
+    device = images.device
+    if is_module and not devices.gpu_problem():
+        device = torch.device("cuda")
+    all_labels = labels.long().cpu().numpy()
+    test = _test_images(model, images, all_labels)
 
     # The caller may be inside no_grad, inference_mode or autocast, and none of them suits an attack.
     with torch.inference_mode(False), torch.enable_grad(), devices.autocast(device, torch.float32):
-        example = torch.from_numpy(pixels[:1]).to(device) / 255
+        example = _example(test, device)
         outputs = _outputs(model, example)
-        task = _task(outputs, example, y)
-        scratch = backbone == backbones.SCRATCH
-        rule = _abstention(model, spec, example, task)
-        warnings = _check(model, task, pixels, y[order], device, accuracy, rule)
-        weights, size = {}, None
-        if isinstance(model, nn.Module):
-            weights, size = ancestry.of_module(model), ancestry.input_size(model, example)
-        picked = backbones.choose(task, weights, input_size=size, backbone=backbone, defaults=default_sources)
-        given = {Path("models", picked.add(name, CALLER)): source for name, source in (sources or {}).items()}
+        task = _task(outputs, example, all_labels)
+        rule = _abstention(spec, outputs, task)
+        warnings = _check(model, task, test, device, accuracy, rule)
+
+        picked = _public_sources(model, example, task, backbone, default_sources)
+        given = {picked.add(name, CALLER): source for name, source in sources.items()}
         if not picked.singles:
             lost = " ".join([*picked.doubts, *picked.notes])
             raise PubDefError(f"No public backbone could be fetched, so give `sources`. {lost}")
-        keys = audit_study(picked, spec.settings(), scratch=scratch)
-        study = validate(
-            Study, keys | {"data": DATA, "epsilon": epsilon, "seed": seed, "white_box": is_module}
-        )
-        sizes: Any = {"test": len(order), "train": 0, "validation": 0, "public": 0}
-        dataset = DatasetInfo(
-            classes=len(task.classes),
-            shape=task.shape,
-            sizes=sizes,
-            copies=len(y) - len(order),
-            untested=_untested(outputs, task, y[order], rule) or None,
-            fair_sample=fair_sample(y[order]),
-            signature="",
-        )
-        plan = make_plan(study, dataset, fail_below=fail_below)
-        target = model if is_module else lambda x: model(x.to(images.device))
+        keys = audit_study(picked, spec.settings(), scratch=backbone == backbones.SCRATCH)
+        keys |= {"data": DATA, "epsilon": epsilon, "seed": seed, "white_box": is_module}
+        dataset = _dataset(task, test, len(images), _untested(outputs, task, test.labels, rule))
+        plan = make_plan(validate(Study, keys), dataset, fail_below=fail_below)
+
         with in_process.temporary_results(device) as results:
-            in_process.supply_images(results, task, pixels, y[order], order, contents.checksums[order])
+            in_process.supply_images(results, task, test.pixels, test.labels, test.places, test.checksums)
+            target = _fed_on(images.device, model)
             in_process.supply_model(results / "defenses" / DEPLOYED, target, warnings, rule)
-            for path, source in given.items():
-                in_process.supply_model(results / path, source)
-            in_process.make(plan, results, SUMMARY)
-            grid, verdict = (
-                pd.read_csv(results / "tables/grid.csv"),
-                json.loads((results / VERDICT).read_bytes()),
-            )
-    row = verdict["defenses"][DEPLOYED]
-    return Audit(
-        row["clean"], np.nan if row["worst"] is None else row["worst"], grid, verdict["warnings"], verdict
-    )
+            for name, source in given.items():
+                in_process.supply_model(results / "models" / name, source)
+            return _run(plan, results)

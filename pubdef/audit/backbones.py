@@ -29,13 +29,13 @@ Keys = dict[str, Any]
 """A model's keys in a study."""
 HUB_WEIGHTS = "model.safetensors"
 SCRATCH = "none"
-"""In place of a backbone's name."""
+"""What a user gives as the backbone of a model that was trained from scratch."""
 
 
 @dataclass(frozen=True)
 class Backbone:
     name: str
-    """In timm, or `owner/name` on Hugging Face."""
+    """Its name in timm, `owner/name` on Hugging Face, or the folder that it was saved to."""
     family: str = ""
     megabytes: int = 0
     shapes: Mapping[str, int] = field(default_factory=dict)
@@ -43,9 +43,12 @@ class Backbone:
 
     @property
     def hub(self) -> str:
-        if (config := Path(self.name, "config.json")).is_file():  # A saved folder.
+        config = Path(self.name, "config.json")
+        if config.is_file():  # A saved folder. Only timm's configuration has this key.
             return "timm" if "architecture" in json.loads(config.read_bytes()) else "huggingface"
-        return "huggingface" if "/" in self.name and not self.name.startswith("timm/") else "timm"
+        if "/" in self.name and not self.name.startswith("timm/"):
+            return "huggingface"
+        return "timm"
 
     @property
     def repository(self) -> str:
@@ -54,8 +57,9 @@ class Backbone:
         import timm
 
         with suppress(RuntimeError):  # An unknown tag.
-            if config := timm.get_pretrained_cfg(self.name):  # A name without a tag means its default one.
-                return str(config.hf_hub_id or f"timm/{self.name}")
+            config = timm.get_pretrained_cfg(self.name)  # A name without a tag means its default one.
+            if config and config.hf_hub_id:
+                return str(config.hf_hub_id)
         return f"timm/{self.name}"
 
     @property
@@ -67,7 +71,9 @@ class Backbone:
         return isinstance(try_to_load_from_cache(self.repository, HUB_WEIGHTS), str)
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.megabytes} MB)" if self.megabytes else self.name
+        if self.megabytes:
+            return f"{self.name} ({self.megabytes} MB)"
+        return self.name
 
 
 @cache
@@ -76,6 +82,7 @@ def _catalogue() -> dict[str, Any]:
 
 
 def popular() -> dict[str, Backbone]:
+    """Return the backbones that a model's weights are compared with, by name."""
     return {
         name: Backbone(name, family, entry["megabytes"], entry["shapes"])
         for family, entry in _catalogue()["families"].items()
@@ -92,20 +99,30 @@ def load_backbone(spec: ModelSpec, task: Task) -> SingleModel:
         return fetched(spec, task, Path(scratch))[0].eval()
 
 
+def _has_imagenet_classes(task: Task) -> bool:
+    if not task.imagenet_indices and all(name.isdecimal() for name in task.classes):
+        return False  # Bare numbers say nothing of what the classes are.
+    try:
+        match_classes("imagenet", 1000, task)
+    except PubDefError:
+        return False
+    return True
+
+
 def _ways_to_use(backbone: Backbone, task: Task, input_size: tuple[int, int] | None) -> list[Keys]:
-    """With its own head, if ImageNet has the task's classes, and then with a new one."""
-    keys: Keys = {backbone.hub: backbone.name}
-    size = {"input_size": list(input_size)} if input_size else {}
-    ways = [keys | {"adapt": "head"} | size]
-    if not all(name.isdecimal() for name in task.classes) or task.imagenet_indices:
-        with suppress(PubDefError):
-            match_classes("imagenet", 1000, task)
-            ways.insert(0, keys | size)
-    return ways
+    """List the keys to try: with its own head if ImageNet has the task's classes, and then with a new one."""
+    with_own_head: Keys = {backbone.hub: backbone.name}
+    with_new_head = with_own_head | {"adapt": "head"}
+    if input_size:
+        with_own_head["input_size"] = list(input_size)
+        with_new_head["input_size"] = list(input_size)
+    if _has_imagenet_classes(task):
+        return [with_own_head, with_new_head]
+    return [with_new_head]
 
 
 def source_keys(backbone: Backbone, task: Task, input_size: tuple[int, int] | None = None) -> Keys:
-    """It is fetched and tried. It keeps its own head if that has the task's classes."""
+    """Fetch and try a backbone, and return its keys. It keeps its own head if that has the task's classes."""
     *preferred, last = _ways_to_use(backbone, task, input_size)
     for keys in preferred:
         with suppress(PubDefError):
@@ -116,7 +133,7 @@ def source_keys(backbone: Backbone, task: Task, input_size: tuple[int, int] | No
 
 
 def default_keys(backbone: Backbone, task: Task) -> Keys:
-    """A default backbone is known to work, so it is downloaded only once the search comes to it."""
+    """Return a default backbone's keys. It is known to work, so only the search downloads it, if it must."""
     if Path(backbone.name).is_absolute():
         return source_keys(backbone, task)
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
@@ -142,20 +159,22 @@ class Sources:
     added: dict[str, Keys] = field(default_factory=dict)
     """What the user named."""
     siblings: dict[str, Keys] = field(default_factory=dict)
-    """Of an ancestor that could not be checked."""
+    """The other popular checkpoints of a named ancestor's architecture, if no weights could confirm it."""
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
 
     @property
     def ancestors(self) -> dict[str, Keys]:
-        return {"ancestor": self.ancestor, **self.further} if self.ancestor else {}
+        if not self.ancestor:
+            return {}
+        return {"ancestor": self.ancestor, **self.further}
 
     @property
     def singles(self) -> dict[str, Keys]:
         return self.ancestors | self.defaults | self.added
 
     def add_ancestor(self, keys: Keys) -> None:
-        """One that the model's weights show."""
+        """Add an ancestor that the model's weights show."""
         if self.verified:
             self.further[f"ancestor-{len(self.ancestors) + 1}"] = keys
         else:
@@ -163,7 +182,7 @@ class Sources:
             self.verified = True
 
     def add(self, name: str, keys: Keys) -> str:
-        """Returns its name, which is none that the audit gives to a source of its own."""
+        """Add a user's source. Return its name, which is changed if the audit may need it for its own."""
         taken = name in _catalogue()["defaults"] or re.match("ancestor|sibling", name)
         derived = re.search("-(finetuned|robust-(small|medium|large|full)|hardened)$", name)
         if taken:
@@ -175,7 +194,7 @@ class Sources:
 
 
 def _candidates(weights: ancestry.Matrices, hints: Sequence[str]) -> list[Backbone]:
-    """The `hints`, and then the popular backbones that have the model's shapes."""
+    """List the `hints`, and then the popular backbones that have the model's shapes."""
     alike = [
         backbone
         for backbone in popular().values()
@@ -191,6 +210,7 @@ class _Comparison:
     def __init__(self) -> None:
         self.fetched: dict[str, ancestry.Matrices] = {}
         self.lost: list[str] = []
+        """The backbones that could not be fetched."""
         self.is_certain = False
 
     def likeness(self, backbone: Backbone, weights: ancestry.Matrices) -> float:
@@ -199,7 +219,7 @@ class _Comparison:
         say(f"Comparing the weights with {backbone}, which is downloaded unless it is cached.")
         self.fetched[backbone.name] = {}
         try:
-            files = snapshot(backbone.repository, None)[1]
+            _, files = snapshot(backbone.repository, None)
         except PubDefError:
             self.lost.append(backbone.name)
             return 0.0
@@ -209,6 +229,7 @@ class _Comparison:
         return likeness
 
     def likeliest(self, candidates: Sequence[Backbone], weights: ancestry.Matrices) -> Backbone | None:
+        """Find the candidate that the weights resemble most, if any. Stop at one that is certain."""
         found = None
         best = ancestry.RELATED
         for backbone in candidates:
@@ -225,7 +246,7 @@ class _Comparison:
 def find_ancestors(
     weights: ancestry.Matrices, hints: Sequence[str], picked: Sources, *, downloads: bool = True
 ) -> list[Backbone]:
-    """The backbones that the weights come from. Each explains layers that those before it do not."""
+    """Find the backbones that the weights come from. Each explains layers that those before it do not."""
     comparison = _Comparison()
     found: list[Backbone] = []
     while weights:
@@ -248,6 +269,7 @@ def find_ancestors(
 def _usable(
     backbones: Mapping[str, Backbone], keys_of: Callable[[Backbone], Keys], kind: str, lost: list[str]
 ) -> dict[str, Keys]:
+    """Return the keys of the backbones that can be used. For each other one, add a sentence to `lost`."""
     found = {}
     for name, backbone in backbones.items():
         try:
@@ -258,10 +280,12 @@ def _usable(
 
 
 def _take_named(picked: Sources, claimed: Backbone, keys: Keys, shows_weights: bool, task: Task) -> None:
-    """A backbone that the user named, and that the weights do not confirm, is a source all the same."""
+    """Add a backbone that the user named, and that the weights do not confirm, as a source all the same."""
     if not shows_weights:
         picked.ancestor = keys
-        family = [b for b in popular().values() if b.family == claimed.family and b != claimed]
+        family = [
+            other for other in popular().values() if other.family == claimed.family and other != claimed
+        ]
         siblings = {f"sibling-{number}": backbone for number, backbone in enumerate(family, 1)}
         picked.siblings = _usable(siblings, partial(source_keys, task=task), "sibling", picked.notes)
         return
@@ -277,6 +301,16 @@ def _take_named(picked: Sources, claimed: Backbone, keys: Keys, shows_weights: b
         )
 
 
+def _add_defaults(picked: Sources, ancestors: Sequence[Backbone], task: Task) -> None:
+    """Add the default backbones, apart from those of an ancestor's own family."""
+    families = {ancestor.family for ancestor in ancestors if picked.verified}
+    defaults = {name: named(model) for name, model in _catalogue()["defaults"].items()}
+    unlike = {name: backbone for name, backbone in defaults.items() if backbone.family not in families}
+    picked.defaults = _usable(unlike, partial(default_keys, task=task), "default backbone", picked.doubts)
+    if len(picked.defaults) < len(unlike):
+        picked.notes.append("To audit without the default backbones, give --no-default-sources.")
+
+
 def choose(
     task: Task,
     weights: ancestry.Matrices,
@@ -286,19 +320,25 @@ def choose(
     origin: str | None = None,
     defaults: bool = True,
 ) -> Sources:
-    """`backbone` is the ancestor that the user names. `origin` is the hub model that theirs was built as.
+    """Pick an audit's public sources: the model's ancestors, and the default backbones.
 
+    `backbone` is the ancestor that the user names. `origin` is the hub model that theirs was built as.
     The weights are searched whatever the user says, so a hint can only add a source.
     """
     picked = Sources()
-    downloads = defaults or backbone != SCRATCH
-    hint = None if backbone == SCRATCH else backbone
-    claimed = named(hint) if hint else None
-    try:
-        claimed_keys = source_keys(claimed, task, input_size) if claimed else {}
-    except PubDefError as error:
-        raise PubDefError(f"The backbone that you named cannot be used. {error}") from error
-    matches = find_ancestors(weights, [name for name in (hint, origin) if name], picked, downloads=downloads)
+    hints = []
+    claimed = None
+    if backbone and backbone != SCRATCH:
+        hints.append(backbone)
+        claimed = named(backbone)
+        try:
+            claimed_keys = source_keys(claimed, task, input_size)
+        except PubDefError as error:
+            raise PubDefError(f"The backbone that you named cannot be used. {error}") from error
+    if origin:
+        hints.append(origin)
+
+    matches = find_ancestors(weights, hints, picked, downloads=defaults or backbone != SCRATCH)
     for match in matches:
         try:
             picked.add_ancestor(source_keys(match, task, input_size))
@@ -306,10 +346,6 @@ def choose(
             picked.doubts.append(f"The ancestor seems to be {match.name}, which cannot be used. {error}")
     if claimed and claimed not in matches:
         _take_named(picked, claimed, claimed_keys, bool(weights), task)
-    families = {match.family for match in matches if picked.verified}
-    unlike = {name: named(model) for name, model in _catalogue()["defaults"].items() if defaults}
-    unlike = {name: other for name, other in unlike.items() if other.family not in families}
-    picked.defaults = _usable(unlike, partial(default_keys, task=task), "default backbone", picked.doubts)
-    if len(picked.defaults) < len(unlike):
-        picked.notes.append("To audit without the default backbones, give --no-default-sources.")
+    if defaults:
+        _add_defaults(picked, matches, task)
     return picked

@@ -32,29 +32,39 @@ from pubdef_core.provenance import digest
 
 
 def _under(results: Path, value: Any) -> Any:
-    """The value with its artifacts' paths made absolute, so that the working folder need not change."""
+    """Make the paths of a value's artifacts absolute, so that the working folder need not change."""
     if isinstance(value, Path):
         return results / value
     if isinstance(value, BaseModel):
         return value.model_copy(update=_under(results, dict(value)))
     if isinstance(value, Mapping):
         return {key: _under(results, item) for key, item in value.items()}
-    return [_under(results, item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_under(results, item) for item in value]
+    return value
+
+
+def _flushes_denormals() -> bool:
+    """Whether torch rounds the tiniest floats to zero. It has a setter for that, and no getter."""
+    return torch.tensor(1e-40).mul(1).item() == 0
+
+
+def _current_gpu(device: torch.device) -> int:
+    if device.type != "cuda":
+        return 0
+    return torch.cuda.current_device()
 
 
 @contextmanager
 def temporary_results(device: torch.device) -> Iterator[Path]:
-    """Yields an empty results folder. What jobs change in their process is put back afterwards."""
-    flushes, gpu = (
-        not torch.tensor(1e-40).mul(1).item(),
-        torch.cuda.current_device() if device.type == "cuda" else 0,
-    )
-    variables = {DEVICE_VARIABLE: device.type, "LOCAL_RANK": str(gpu)}
+    """Yield an empty results folder. What jobs change in their process is put back afterwards."""
+    was_flushing = _flushes_denormals()
+    variables = {DEVICE_VARIABLE: device.type, "LOCAL_RANK": str(_current_gpu(device))}
     with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, variables), matplotlib.rc_context():
         try:
             yield Path(scratch, "audit")  # Jobs look for stores in the folders beside it.
         finally:
-            torch.set_flush_denormal(flushes)
+            torch.set_flush_denormal(was_flushing)
             for key in [key for key in IN_MEMORY if key.startswith(scratch)]:
                 del IN_MEMORY[key]
 
@@ -67,12 +77,20 @@ def supply_images(
     index: np.ndarray,
     checksums: np.ndarray,
 ) -> None:
-    """In place of the jobs that read the data. `images` are uint8."""
+    """Write the task and the test store, in place of the jobs that read the data. `images` are uint8."""
     write_json(results / TASK / "task.json", task.model_dump(mode="json"))
-    blocks = np.split(images, range(block_size(task.shape), len(images), block_size(task.shape)))
+    size = block_size(task.shape)
+    blocks = [images[start : start + size] for start in range(0, len(images), size)]
     store = results / "data/test.zarr"
     store_checksums(store, checksums)
     write_images(store, blocks, labels=labels, index=index, shape=task.shape, task=task, attributes={})
+
+
+def _identity(model: Callable[..., Any]) -> str:
+    """Hash a model's weights, or else the object's address."""
+    if isinstance(model, nn.Module) and any(parameter.ndim > 1 for parameter in model.parameters()):
+        return weights_identity(model)
+    return digest(id(model))
 
 
 def supply_model(
@@ -81,31 +99,36 @@ def supply_model(
     warnings: Sequence[str] = (),
     abstention: Abstention | None = None,
 ) -> None:
-    """In place of the job that fetches a model. The folder holds no weights, and points to `IN_MEMORY`."""
-    has_weights = isinstance(model, nn.Module) and any(p.ndim > 1 for p in model.parameters())
-    identity = weights_identity(model) if has_weights else digest(id(model))  # type: ignore[arg-type]
+    """Write a model's folder, in place of the job that fetches it. It only points to `IN_MEMORY`."""
+    identity = _identity(model)
     IN_MEMORY[str(folder)] = model
     folder.mkdir(parents=True)
-    card = {"in_memory": str(folder), "identities": [identity], "digest": digest(identity, id(model))}
-    rule = {"abstention": abstention.settings()} if abstention else {}
-    write_card(folder, {**card, **rule}, {"warnings": list(warnings)})
+    card: dict[str, Any] = {
+        "in_memory": str(folder),
+        "identities": [identity],
+        "digest": digest(identity, id(model)),
+    }
+    if abstention:
+        card["abstention"] = abstention.settings()
+    write_card(folder, card, {"warnings": list(warnings)})
 
 
 def make(plan: Plan, results: Path, output: Path) -> Path:
-    """Run the job for `output`, after those that it needs. Returns where it lies."""
-    if (results / output).exists():
-        return results / output
+    """Run the job for `output`, after those that it needs. Return where the output lies."""
+    place = results / output
+    if place.exists():
+        return place
     if plan.search and plan.jobs[output].waits_for_search:
         plan.search.follow(partial(make, plan, results), plan.jobs[output]["rung"])
-    job = plan.jobs[output]
+    job = plan.jobs[output]  # Only now, since following the search defines it anew.
     for needed in (*job.checks, *job.reads):
         make(plan, results, needed)
 
     say(doing(output, job))
-    (results / (output if job.writes_folder else output.parent)).mkdir(parents=True, exist_ok=True)
-    call_script(
-        Job(job.script, _under(results, job.arguments), extras={"results": results}), results / output
-    )
+    folder = place if job.writes_folder else place.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    arguments = _under(results, job.arguments)
+    call_script(Job(job.script, arguments, extras={"results": results}), place)
     if plan.search and job.script == "climb":
-        say(after_rung(plan.search.ladder, results / output))
-    return results / output
+        say(after_rung(plan.search.ladder, place))
+    return place

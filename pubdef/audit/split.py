@@ -17,22 +17,28 @@ from pubdef_core.errors import PubDefError
 
 
 class EarlierSplit(NamedTuple):
+    """An earlier audit that split its images, with its share of test images and its data's signature."""
+
     folder: Path
     share: float
     signature: str
 
 
 def _earlier_splits(results: Path | None) -> Iterator[EarlierSplit]:
-    for file in sorted(results.glob("*/study.json")) if results else ():
-        with suppress(OSError, ValueError, KeyError):
+    if results is None:
+        return
+    for file in sorted(results.glob("*/study.json")):
+        with suppress(OSError, ValueError, KeyError):  # It split nothing, or is not ours to read.
             saved = json.loads(file.read_bytes())
-            yield EarlierSplit(
-                file.parent, saved["study"]["data"]["test_share"], saved["outline"]["signature"]
-            )
+            share = saved["study"]["data"]["test_share"]
+            yield EarlierSplit(file.parent, share, saved["outline"]["signature"])
 
 
 def _refuse_split_by_position(dataset: Dataset, results: Path | None) -> None:
-    """Only such a split has the files' own signature, and what was hardened on it has no record."""
+    """Stop if an earlier release hardened a model on these images, which it split by their position.
+
+    Only such a split has the files' own signature. Its model has no record of its training images.
+    """
     for earlier in _earlier_splits(results):
         if earlier.signature == dataset.signature() and (earlier.folder / "defenses" / HARDENED).exists():
             raise PubDefError(
@@ -45,18 +51,19 @@ def _refuse_split_by_position(dataset: Dataset, results: Path | None) -> None:
 def kept_share(
     dataset: Dataset, spec: DataSpec, learnt: Learnt, results: Path | None, *, hardens: bool
 ) -> float | None:
-    """The share of the images that tests. None means all of them.
+    """Return the share of the images to test on, or None to test on all of them.
 
     Images stay split once the model has `learnt` from some, or an audit in `results` has trained on some.
     """
     checksums = contents_of(dataset, spec)["test"].checksums
     present = frozenset(checksums.tolist())
-    shares = [
-        e.share for e in _earlier_splits(results) if present & learnt_from(e.folder / "data/train.zarr")
-    ]
+    shares = []
+    for earlier in _earlier_splits(results):
+        if present & learnt_from(earlier.folder / "data/train.zarr"):
+            shares.append(earlier.share)
     if present & learnt:
         shares.append(AUDIT_TEST_SHARE)
-    if shares and lots_of(checksums).min() < shares[0]:
+    if shares and lots_of(checksums).min() < shares[0]:  # Otherwise no image would be left to test on.
         return shares[0]
     if hardens:
         return AUDIT_TEST_SHARE
@@ -66,13 +73,15 @@ def kept_share(
 
 
 def refuse_learnt_images(dataset: Dataset, spec: DataSpec, learnt: Learnt, results: Path | None) -> None:
-    """Scoring checks a model's record too, but only after the first attack.
+    """Stop if the model was trained on some test images. Scoring would notice only after the first attack.
 
-    A service or a converted file has no record, and may be any model that was hardened in `results`.
+    A service or a converted file has no record of those, and may be any model that was hardened in `results`.
     """
     test = splits_of(dataset, spec)["test"]
     files = dataset.parts[test.part].files
-    names = [files[row] if files else f"image {row}" for row in test.index]
+    names = [f"image {row}" for row in test.index]
+    if files:
+        names = [files[row] for row in test.index]
     checksums = contents_of(dataset, spec)[test.part].checksums[test.index]
     refuse_learnt(learnt, checksums, names)
     if results and not learnt:

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,35 +33,57 @@ COMMENTS = {
 }
 
 
-def _line(value: Any, start: Path) -> str:
-    """A value as one line of YAML. A Path is written from `start`."""
-    if isinstance(value, Mapping):
-        return f"{{{', '.join(f'{key}: {_line(item, start)}' for key, item in value.items())}}}"
-    if isinstance(value, list):
-        return f"[{', '.join(_line(item, start) for item in value)}]"
-    if isinstance(value, Path):
-        relative = Path(os.path.relpath(value, start)).as_posix()
-        value = value.as_posix() if relative.startswith(("~", "../../../")) else relative
-    plain = not isinstance(value, str) or value.replace("-", "").replace("_", "").replace(".", "").isalnum()
-    text = yaml.safe_dump(value, default_style=None if plain else '"', allow_unicode=True, width=math.inf)
+def _path_from(start: Path, path: Path) -> str:
+    """Write a path relative to `start`, unless it lies far away or would be read as a home folder."""
+    relative = Path(os.path.relpath(path, start)).as_posix()
+    if relative.startswith(("~", "../../../")):
+        return path.as_posix()
+    return relative
+
+
+def _scalar(value: Any) -> str:
+    """Write one value as YAML. Text is quoted unless it is a plain word."""
+    style = None
+    if isinstance(value, str) and not re.sub(r"[-_.]", "", value).isalnum():
+        style = '"'
+    text = yaml.safe_dump(value, default_style=style, allow_unicode=True, width=math.inf)
     return text.partition("\n")[0]
 
 
-def _section(key: str, value: Any, start: Path) -> str:
-    comment = "".join(f"# {line}\n" for line in COMMENTS.get(key, "").splitlines())
+def _line(value: Any, start: Path) -> str:
+    """Write any value as one line of YAML. A Path is written from `start`."""
+    if isinstance(value, Mapping):
+        entries = ", ".join(f"{key}: {_line(item, start)}" for key, item in value.items())
+        return "{" + entries + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(_line(item, start) for item in value) + "]"
+    if isinstance(value, Path):
+        return _scalar(_path_from(start, value))
+    return _scalar(value)
+
+
+def _section(key: str, value: Any, start: Path) -> Iterator[str]:
+    """Yield the lines of one key of the study, after an empty line and its comment."""
+    yield ""
+    for comment in COMMENTS.get(key, "").splitlines():
+        yield f"# {comment}"
     if key == "defenses":
-        lines = [
-            f"  {name}:" + "".join(f"\n    {k}: {_line(v, start)}" for k, v in keys.items())
-            for name, keys in value.items()
-        ]
+        yield f"{key}:"
+        for name, defense in value.items():
+            yield f"  {name}:"
+            yield from (f"    {inner}: {_line(item, start)}" for inner, item in defense.items())
     elif key in ("data", "sources"):
-        lines = [f"  {_line(name, start)}: {_line(item, start)}" for name, item in value.items()]
+        yield f"{key}:"
+        yield from (f"  {_scalar(name)}: {_line(item, start)}" for name, item in value.items())
     elif key in ("attacks", "doubts", "notes"):
-        lines = [f"  - {_line(item, start)}" for item in value]
+        yield f"{key}:"
+        yield from (f"  - {_line(item, start)}" for item in value)
     else:
-        return f"\n{comment}{key}: {_line(value, start)}\n"
-    return f"\n{comment}{key}:\n" + "".join(f"{line}\n" for line in lines)
+        yield f"{key}: {_line(value, start)}"
 
 
 def as_text(study: Mapping[str, Any], file: Path) -> str:
-    return HEADING + "".join(_section(key, value, file.parent.resolve()) for key, value in study.items())
+    """Return the text of a study that is to be saved as `file`."""
+    start = file.parent.resolve()
+    lines = [line for key, value in study.items() for line in _section(key, value, start)]
+    return HEADING + "".join(f"{line}\n" for line in lines)
