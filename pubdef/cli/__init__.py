@@ -27,25 +27,39 @@ def _parser(commands: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else list(argv)
-    # Importing torch makes a million objects that live for good. Searching them for garbage takes seconds.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+def _parse(words: list[str]) -> argparse.Namespace:
+    """Read the command line. A command that has `passed_on` gets there the words that it does not know."""
     # Only the command that is asked for is imported.
-    parser = _parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS)
-    args, unknown = parser.parse_known_args(argv)
-    args.words = argv
+    asked = [name for name in words[:1] if name in COMMANDS]
+    parser = _parser(asked or COMMANDS)
+    args, unknown = parser.parse_known_args(words)
+    args.words = words
     args.started = time.monotonic()
     if "passed_on" in args:
         args.passed_on = unknown
     elif unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return args
+
+
+def _refuse(message: str) -> int:
+    print(scrub(f"Error: {message}"), file=sys.stderr)
+    return 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    if argv is None:
+        argv = sys.argv[1:]
+    # Importing torch makes a million objects that live for good. Searching them for garbage takes seconds.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    args = _parse(list(argv))
     try:
         return import_module(f"{__name__}.{args.command}").main(args) or 0
-    except (PubDefError, OSError) as error:
-        full = no_room(error, "the results") if isinstance(error, OSError) else None
-        print(scrub(f"Error: {full or error}"), file=sys.stderr)
-        return 2
+    except PubDefError as error:
+        return _refuse(str(error))
+    except OSError as error:
+        return _refuse(no_room(error, "the results") or str(error))
     except KeyboardInterrupt:
         return 130

@@ -2,28 +2,22 @@
 
 import os
 import re
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
-from pydantic import TypeAdapter
 
 from pubdef.audit.recipe import without_twin
+from pubdef.cli.key_options import DATA_KEYS, MODEL_KEYS, as_options, option
 from pubdef.credentials import hide
 from pubdef.inputs.models.settings import CODE_KEYS
 from pubdef.study.loading import saved_folder
-from pubdef_core.data.task import INTERPOLATIONS
-from pubdef_core.errors import PubDefError
-from pubdef_core.settings import Number
+from pubdef_core.errors import PubDefError, keys_behind
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # It imports torch, which --help should not wait for.
     from pubdef.audit.make_study import AuditOptions
-
-
-def _number(text: str) -> float:
-    return float(TypeAdapter(Number).validate_python(text))
-
 
 ORIGINS = {
     "factory": ("FILE.py:FUNCTION", "a function that builds the network"),
@@ -32,52 +26,74 @@ ORIGINS = {
     "file": ("FILE", "an ONNX, TorchScript or .pt2 file"),
     "predict": ("FILE.py:FUNCTION", "a function from a uint8 NHWC array to labels, class names or scores"),
 }
-MODEL_KEYS: dict[str, dict[str, Any]] = {
-    "weights_entry": {"metavar": "NAME", "help": "which of a checkpoint's sets of weights to take"},
-    "sha256": {"metavar": "HASH", "help": "the hash that the weights must have"},
-    "revision": {"metavar": "REVISION", "help": "a hub's branch, tag or commit"},
-    "trust_pickle": {"action": "store_const", "const": True, "help": "open files that hold code"},
-    "mean": {"nargs": "+", "type": _number, "metavar": "X", "help": "the normalisation that it expects"},
-    "std": {"nargs": "+", "type": _number, "metavar": "X", "help": "given with --mean"},
-    "bgr": {"action": BooleanOptionalAction, "help": "it takes blue first"},
-    "input_size": {"type": int, "metavar": "PIXELS", "help": "the side that it resizes images to"},
-    "answer": {"choices": ("logits", "probabilities", "labels"), "help": "what its outputs are"},
-    "narrow": {"action": "store_const", "const": True, "help": "score it on the data's classes alone"},
-    "abstain_answer": {"metavar": "TEXT", "help": "the name or label by which it refuses to answer"},
-    "abstain_below": {"type": _number, "metavar": "P", "help": "it refuses below this top probability"},
-    "accuracy": {"type": float, "metavar": "PERCENT", "help": "the clean accuracy that you measured"},
-}
-DATA_KEYS: dict[str, dict[str, Any]] = {
-    "label_type": {"choices": ("name", "index"), "help": "how to read labels that are numbers"},
-    "label_base": {"type": int, "choices": (0, 1), "help": "the first index"},
-    "image_size": {"type": int, "metavar": "PIXELS", "help": "resize the images to this side"},
-    "crop": {"choices": ("centre", "center", "stretch"), "help": "how a picture gets that shape"},
-    "crop_share": {
-        "type": _number,
-        "metavar": "SHARE",
-        "help": "keep only this middle part, such as 224/256",
-    },
-    "interpolation": {"choices": INTERPOLATIONS, "help": "of resizing"},
-    "background": {"choices": ("white", "black"), "help": "what shows through transparent pixels"},
-    "upright": {"action": BooleanOptionalAction, "help": "turn pictures by their EXIF tag"},
-    "channels": {"type": int, "choices": (1, 3), "help": "read the images as grey or as colour"},
-    "white_level": {"type": int, "metavar": "LEVEL", "help": "the value of white in 16-bit files"},
-    "test_size": {"type": int, "metavar": "N", "help": "use only this many test images"},
-    "train_size": {"type": int, "metavar": "N", "help": "use only this many training images"},
-    "test_share": {
-        "type": float,
-        "metavar": "SHARE",
-        "help": "split images that are not split, and test this",
-    },
-}
-KEYS_AS_OPTIONS = (
-    "A key that a message names is an option of this command, as 'accuracy: 0' is --accuracy 0. "
-    "--set reaches any other."
-)
+"""The ways to give a model, each with its form and its help."""
+OF_ONE_VERSION = ("sha256", "revision", "accuracy")
+"""The model's keys that --previous does not share."""
 
 
-def _option(key: str) -> str:
-    return f"--{key.replace('_', '-')}"
+def _add_model(parser: ArgumentParser) -> None:
+    model = parser.add_argument_group("your model")
+    origin = model.add_mutually_exclusive_group(required=True)
+    for key, (form, meaning) in ORIGINS.items():
+        origin.add_argument(f"--{key}", metavar=form, help=meaning)
+    model.add_argument("--weights", metavar="FILE", help="a checkpoint's path or URL")
+    model.add_argument(
+        "--preprocess", metavar="FILE.py:FUNCTION", help="your function from a PIL image to the model's input"
+    )
+    model.add_argument("--model-output", metavar="NAME", help="which of several outputs classifies")
+    for key, arguments in MODEL_KEYS.items():
+        model.add_argument(option(key), **arguments)
+    model.add_argument(
+        "--model-classes",
+        nargs="+",
+        metavar="NAME",
+        help="the class of each output, in order, if those are not the data's classes",
+    )
+    model.add_argument("--jpeg", type=int, metavar="QUALITY", help="your server compresses images as JPEG")
+    model.add_argument("--resize", type=int, metavar="PIXELS", help="your server resizes images to this side")
+    model.add_argument(
+        "--previous",
+        metavar="FILE",
+        help="compare with an earlier version, which takes the place of --weights, --file or --predict",
+    )
+
+
+def _add_data(parser: ArgumentParser) -> None:
+    data = parser.add_argument_group("your images")
+    data.add_argument("--labels", type=Path, metavar="FILE", help="the table of labels of a flat folder")
+    data.add_argument("--classes", nargs="+", metavar="NAME", help="the classes in order, or just: imagenet")
+    for key, arguments in DATA_KEYS.items():
+        data.add_argument(option(key), **arguments)
+    data.add_argument("--no-flip", action="store_true", help="never mirror an image in training")
+    data.add_argument("--show-images", action="store_true", help="put some test images into the report")
+
+
+def _add_attacker(parser: ArgumentParser) -> None:
+    attacker = parser.add_argument_group("the attacker")
+    attacker.add_argument(
+        "--epsilon", help="how far each pixel may move (default: 8/255 in small images, 4/255 in large ones)"
+    )
+    attacker.add_argument(
+        "--sweep", nargs="+", metavar="EPSILON", help="also attack at these budgets, such as 2/255 4/255"
+    )
+    attacker.add_argument(
+        "--backbone",
+        metavar="NAME",
+        help="the public model that yours was fine-tuned from, such as resnet18.a1_in1k. Give none if yours "
+        "was trained from scratch",
+    )
+    attacker.add_argument(
+        "--source",
+        action="append",
+        default=[],
+        metavar="MODEL",
+        help="attack from this model too, beside the ancestor and the default backbones. Give a public name "
+        "such as resnet50.a1_in1k, FILE.py:FUNCTION, or a TorchScript or .pt2 file. It may be repeated",
+    )
+    attacker.add_argument(
+        "--no-default-sources", action="store_true", help="attack from the ancestor and --source alone"
+    )
+    attacker.add_argument("--seed", type=int, default=0, help="the seed of every random choice (default: 0)")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -87,76 +103,37 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="IMAGES",
         help="a folder of images, an .npz file, or FILE.py:FUNCTION, which returns a dataset",
     )
-
-    model = parser.add_argument_group("your model")
-    origin = model.add_mutually_exclusive_group(required=True)
-    for key, (form, meaning) in ORIGINS.items():
-        origin.add_argument(f"--{key}", metavar=form, help=meaning)
-    model.add_argument("--weights", metavar="FILE", help="a checkpoint's path or URL")
-    model.add_argument(
-        "--preprocess", metavar="FILE.py:FUNCTION", help="your function from a PIL image to what it takes"
-    )
-    model.add_argument("--model-output", metavar="NAME", help="which of several outputs classifies")
-    for key, option in MODEL_KEYS.items():
-        model.add_argument(_option(key), **option)
-    model.add_argument(
-        "--model-classes", nargs="+", metavar="NAME", help="its outputs, if they are not the data's classes"
-    )
-    model.add_argument("--jpeg", type=int, metavar="QUALITY", help="images reach it as JPEG")
-    model.add_argument("--resize", type=int, metavar="PIXELS", help="images are resized on their way to it")
-    model.add_argument(
-        "--previous", metavar="FILE", help="another version's weights, file or function, to compare"
-    )
-
-    data = parser.add_argument_group("your images")
-    data.add_argument("--labels", type=Path, metavar="FILE", help="the table of labels of a flat folder")
-    data.add_argument("--classes", nargs="+", metavar="NAME", help="the classes in order, or just: imagenet")
-    for key, option in DATA_KEYS.items():
-        data.add_argument(_option(key), **option)
-    data.add_argument("--no-flip", action="store_true", help="never mirror an image in training")
-    data.add_argument("--show-images", action="store_true", help="put some test images into the report")
-    attacker = parser.add_argument_group("the attacker")
-    attacker.add_argument("--epsilon", help="default: 8/255 for small images, and 4/255 for large ones")
-    attacker.add_argument(
-        "--sweep", nargs="+", metavar="EPSILON", help="more budgets, to see where it breaks"
-    )
-    attacker.add_argument(
-        "--backbone", metavar="NAME", help="the public model that yours was fine-tuned from, or: none"
-    )
-    attacker.add_argument(
-        "--source",
-        action="append",
-        default=[],
-        metavar="MODEL",
-        help="one more model to attack from: a public one, FILE.py:FUNCTION, or a model's file",
-    )
-    attacker.add_argument(
-        "--no-default-sources", action="store_true", help="attack from the ancestor and --source alone"
-    )
-    attacker.add_argument("--seed", type=int, default=0, help="of every random choice")
+    _add_model(parser)
+    _add_data(parser)
+    _add_attacker(parser)
     parser.add_argument(
         "--set",
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="any other key of the study, as in defenses.hardened.epochs=20",
+        help="set any other key of the study, as in defenses.hardened.epochs=20",
     )
 
 
 def _existing(path: str | Path, what: str) -> Path:
-    if not (found := Path(path).expanduser()).exists():
+    found = Path(path).expanduser()
+    if not found.exists():
         raise PubDefError(f"{what}: there is no {path}.")
     return found.resolve()
 
 
-def _located(key: str, value: str, option: str) -> Path | str:
-    """Where a value names a local file, a Path to it."""
-    file, _, function = value.rpartition(":")
+def _located(key: str, value: str, what: str) -> Path | str:
+    """Return the value of a model's `key`, as a Path if it names a local file. Errors start with `what`."""
     if key in CODE_KEYS:
-        return Path(f"{_existing(file, option)}:{function}") if file.endswith(".py") else value
+        file, _, function = value.rpartition(":")
+        if not file.endswith(".py"):
+            return value
+        return Path(f"{_existing(file, what)}:{function}")
     if key in ("timm", "huggingface"):
         return saved_folder(value, Path.cwd())
-    return hide(value) if re.match(r"https?://", value) else _existing(value, option)
+    if value.startswith(("http://", "https://")):
+        return hide(value)
+    return _existing(value, what)
 
 
 def _given(keys: dict[str, Any]) -> dict[str, Any]:
@@ -164,113 +141,156 @@ def _given(keys: dict[str, Any]) -> dict[str, Any]:
 
 
 def _classes(names: list[str] | None) -> str | list[str] | None:
-    return "imagenet" if names == ["imagenet"] else names
+    if names == ["imagenet"]:
+        return "imagenet"
+    return names
 
 
 def _model(args: Namespace) -> dict[str, Any]:
-    places = {
-        key: _located(key, value, f"--{key}")
-        for key in (*ORIGINS, "weights", "preprocess")
-        if (value := getattr(args, key))
-    }
-    serving = _given({"resize": args.resize, "jpeg": args.jpeg}) or None
-    keys = {key: getattr(args, key) for key in MODEL_KEYS} | {"output": args.model_output}
-    return places | _given(keys | {"classes": _classes(args.model_classes), "serving": serving})
+    keys: dict[str, Any] = {}
+    for key in (*ORIGINS, "weights", "preprocess"):
+        if getattr(args, key):
+            keys[key] = _located(key, getattr(args, key), f"--{key}")
+    keys |= {key: getattr(args, key) for key in MODEL_KEYS}
+    keys["output"] = args.model_output
+    keys["classes"] = _classes(args.model_classes)
+    keys["serving"] = _given({"resize": args.resize, "jpeg": args.jpeg}) or None
+    return _given(keys)
 
 
-def _origin(images: Path) -> dict[str, Path]:
+def _previous(args: Namespace, model: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the keys of --previous, which are the `model`'s with other weights or another origin."""
+    if not args.previous:
+        return None
+    keys = {key: value for key, value in model.items() if key not in OF_ONE_VERSION}
+    if args.accuracy is not None:  # The stated accuracy has settled the set-up for both.
+        keys["accuracy"] = 0
+    replaced = next(key for key in ("weights", *ORIGINS) if key in model)
+    keys[replaced] = _located(replaced, args.previous, "--previous")
+    return keys
+
+
+def _images(images: Path) -> dict[str, Path]:
+    """Return the data's key that says where IMAGES are."""
     file, _, function = str(images).rpartition(":")
     if file.endswith(".py"):
         return {"function": Path(f"{_existing(file, 'IMAGES')}:{function}")}
     if images.suffix == ".py" and not images.is_dir():
         raise PubDefError(f"IMAGES: name the function that returns the dataset, as in {images}:FUNCTION.")
     found = _existing(images, "IMAGES")
-    return {"folder" if found.is_dir() else "npz": found}
+    if found.is_dir():
+        return {"folder": found}
+    return {"npz": found}
 
 
 def _data(args: Namespace) -> dict[str, Any]:
-    keys = {
-        **_origin(args.images),
-        "labels": args.labels and _existing(args.labels, "--labels"),
-        "classes": _classes(args.classes),
-        "flip": False if args.no_flip else None,
-    }
-    return _given(keys | {key: getattr(args, key) for key in DATA_KEYS})
+    keys: dict[str, Any] = _images(args.images)
+    if args.labels:
+        keys["labels"] = _existing(args.labels, "--labels")
+    keys["classes"] = _classes(args.classes)
+    if args.no_flip:
+        keys["flip"] = False
+    keys |= {key: getattr(args, key) for key in DATA_KEYS}
+    return _given(keys)
 
 
 def as_name(text: str) -> str:
+    """Turn any text into a name that a study accepts, and that suits a folder."""
     return re.sub(r"[^\w+-]+", "-", text).strip("-+")[:60] or "audit"
+
+
+def _source(value: str, args: Namespace) -> tuple[str, Any]:
+    """Read one --source. Return its name, and either a model's keys or a public backbone."""
+    if ":" in value and not value.startswith(("local-dir:", "hf-hub:")):
+        function = value.rpartition(":")[2]
+        return function, {"factory": _located("factory", value, "--source")}
+    if Path(value).is_file():
+        keys = {"file": _existing(value, "--source"), "trust_pickle": args.trust_pickle}
+        return Path(value).stem, _given(keys)
+    return value.rpartition("/")[2], _located("timm", value, "--source")
 
 
 def _sources(args: Namespace) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for value in args.source:
-        if ":" in value and not value.startswith(("local-dir:", "hf-hub:")):
-            name, source = value.rpartition(":")[2], {"factory": _located("factory", value, "--source")}
-        elif Path(value).is_file():
-            name, source = Path(value).stem, {"file": _existing(value, "--source")}
-            source |= _given({"trust_pickle": args.trust_pickle})
-        else:
-            name, source = value.rpartition("/")[2], _located("timm", value, "--source")  # type: ignore[assignment]
+        name, source = _source(value, args)
         if found.setdefault(as_name(name), source) != source:
             raise PubDefError(f"Two sources would be called '{name}'. Rename one.")
     return found
 
 
+def _backbone(name: str | None) -> str | None:
+    if not name:
+        return None
+    if name.lower() == "none":
+        return "none"
+    return str(_located("timm", name, "--backbone"))
+
+
 def parse(args: Namespace, *, harden: bool | None) -> "AuditOptions":
-    data, model, sources = _data(args), _model(args), _sources(args)
-    key = "weights" if args.weights else next(key for key in ORIGINS if key in model)
-    shared = {name: value for name, value in model.items() if name not in ("sha256", "revision", "accuracy")}
-    shared |= {"accuracy": 0} if args.accuracy is not None else {}  # The set-up is settled.
-    previous = args.previous and shared | {key: _located(key, args.previous, "--previous")}
-    backbone = args.backbone and (
-        "none" if args.backbone.lower() == "none" else str(_located("timm", args.backbone, ""))
-    )
+    """Gather the options. Every file that they name must exist."""
+    data = _data(args)
+    model = _model(args)
+    sources = _sources(args)
+    previous = _previous(args, model)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # It would draw one for every cached model.
 
     from pubdef.audit.make_study import AuditOptions
 
-    defaults = not args.no_default_sources
-    return AuditOptions(data, model, harden, args.epsilon, backbone, sources, previous, args.seed, defaults)
+    return AuditOptions(
+        data=data,
+        model=model,
+        harden=harden,
+        epsilon=args.epsilon,
+        backbone=_backbone(args.backbone),
+        sources=sources,
+        previous=previous,
+        seed=args.seed,
+        default_sources=not args.no_default_sources,
+    )
 
 
-def _set(study: dict[str, Any], assignment: str) -> None:
-    path, equals, value = assignment.partition("=")
+def _read_assignment(assignment: str) -> tuple[str, Any]:
+    """Split the KEY=VALUE of a --set."""
+    path, equals, text = assignment.partition("=")
+    if "://" in text:
+        return path, hide(text)
+    if equals:
+        with suppress(yaml.YAMLError):
+            return path, yaml.safe_load(text)
+    raise PubDefError(f"--set {path}: write it as KEY=VALUE, with the value in YAML.")
+
+
+def _set(study: dict[str, Any], path: str, value: Any) -> None:
+    """Set the key at a dotted `path`, such as `defenses.hardened.epochs`."""
     *parents, key = path.split(".")
+    section = study
     for parent in parents:
-        if not isinstance(inner := study.get(parent, {}), dict):
+        inner = section.get(parent, {})
+        if not isinstance(inner, dict):
             raise PubDefError(f"--set {path}: '{parent}' has no keys.")
-        study[parent] = dict(inner)  # Sources and defenses may share one mapping.
-        study = study[parent]
-    try:
-        study[key] = hide(value) if "://" in value else yaml.safe_load(value)
-    except yaml.YAMLError:
-        equals = ""
-    if not equals:
-        raise PubDefError(f"--set {path}: write it as KEY=VALUE, with the value in YAML.")
+        section[parent] = dict(inner)  # A copy, since sources and defenses may share one mapping.
+        section = section[parent]
+    section[key] = value
 
 
 def study(wanted: "AuditOptions", args: Namespace) -> dict[str, Any]:
-    """The keys of the study. An error names the options that stand for the keys in it."""
+    """Return the keys of the study. An error about some of its keys also names their options."""
     from pubdef.audit.make_study import make_study
 
     try:
-        keys = make_study(wanted) | ({"show_images": True} if args.show_images else {})
-        keys |= (
-            {"sweep": [part for text in args.sweep for part in text.split(",") if part]} if args.sweep else {}
-        )
+        keys = make_study(wanted)
     except PubDefError as error:
-        named = [
-            key for key in (*MODEL_KEYS, *DATA_KEYS, "preprocess") if re.search(rf"['.]{key}\b", str(error))
-        ]
-        options = [
-            *map(_option, named),
-            *(["--classes", "--model-classes"] if "classes'" in str(error) else []),
-            *(["--model-output"] if "'output'" in str(error) else []),
-        ]
-        raise PubDefError(
-            f"{error} On this command: {', '.join(options)}." if options else str(error)
-        ) from error
+        options = as_options(keys_behind(error))
+        if options:
+            raise PubDefError(f"{error} {options}") from error
+        raise
+    if args.show_images:
+        keys["show_images"] = True
+    if args.sweep:
+        keys["sweep"] = [budget for text in args.sweep for budget in text.split(",") if budget]
     for assignment in args.set:
-        _set(keys, assignment)
-    return without_twin(keys) if keys.get("twins", True) in (None, []) else keys
+        _set(keys, *_read_assignment(assignment))
+    if "twins" in keys and keys["twins"] in (None, []):
+        return without_twin(keys)
+    return keys

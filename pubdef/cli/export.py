@@ -25,35 +25,52 @@ def main(args: Namespace) -> None:
         signal.signal(signal.SIGTERM, earlier)
 
 
+def _export_model(args: Namespace, output: Path) -> None:
+    from pubdef.export.model import DESCRIPTION, ONNX, export_model
+    from pubdef.inputs.models.deployed import abstention_of
+
+    is_random = export_model(args.path, output, program=not args.weights_only, onnx=not args.no_onnx)
+    if any(output.rglob(ONNX)):
+        what = "weights and checked torch.export and ONNX programs"
+    elif args.weights_only:
+        what = "weights"
+    else:
+        what = "weights and a checked torch.export program"
+    if is_random:
+        what += " for each member"
+    print(f"Wrote {what} to {output}.")
+    if (output / "native").is_dir():
+        print(f"{output / 'native'} loads in the model's own library.")
+    rule = abstention_of(args.path)
+    if rule:
+        print(
+            f"Its figures hold only if it refuses {rule.words}. The files give scores, so your server "
+            f"must apply that rule, as {output / DESCRIPTION} states it. Give it to their audit too."
+        )
+    if is_random:
+        print(
+            "This model is random, and one program would freeze a single draw. "
+            f"Draw afresh for every query, as the policy in {output / DESCRIPTION} says."
+        )
+
+
+def _export_store(args: Namespace, output: Path) -> None:
+    from pubdef.export.images import LABELS, export_store
+
+    count = export_store(args.path, output, rounded=args.round)
+    print(f"Wrote {count:,} PNGs and {LABELS} to {output}.")
+
+
 def _export(args: Namespace) -> None:
     from pubdef.inputs.models.card import CARD
 
     if not args.path.exists():
         raise PubDefError(f"{args.path} does not exist.")
-    output = args.output or Path(f"{args.path.resolve().name.removesuffix('.zarr')}-export")
+    name = args.path.resolve().name.removesuffix(".zarr")
+    output = args.output or Path(f"{name}-export")
     if (args.path / CARD).is_file():
-        from pubdef.export.model import DESCRIPTION, ONNX, export_model
-        from pubdef.inputs.models.deployed import abstention_of
-
-        is_random = export_model(args.path, output, program=not args.weights_only, onnx=not args.no_onnx)
-        what = "weights" if args.weights_only else "weights and a checked torch.export program"
-        what = "weights and checked torch.export and ONNX programs" if any(output.rglob(ONNX)) else what
-        print(f"Wrote {what}{' for each member' if is_random else ''} to {output}.")
-        if (output / "native").is_dir():
-            print(f"{output / 'native'} loads in the model's own library.")
-        if rule := abstention_of(args.path):
-            print(
-                f"Its figures hold only if it refuses {rule.words}. The files give scores, so your server "
-                f"must apply that rule, as {output / DESCRIPTION} states it. Give it to their audit too."
-            )
-        if is_random:
-            print(
-                "This model is random, and one program would freeze a single draw. "
-                f"Draw afresh for every query, as the policy in {output / DESCRIPTION} says."
-            )
+        _export_model(args, output)
     elif (args.path / "zarr.json").is_file():
-        from pubdef.export.images import LABELS, export_store
-
-        print(f"Wrote {export_store(args.path, output, rounded=args.round):,} PNGs and {LABELS} to {output}.")
+        _export_store(args, output)
     else:
         raise PubDefError(f"{args.path} is neither a store, with a zarr.json, nor a model, with a {CARD}.")

@@ -4,7 +4,7 @@ import shlex
 import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pubdef.audit.study_file import as_text
 from pubdef.cli import audit_options
@@ -16,27 +16,38 @@ from pubdef_core.errors import PubDefError
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "-o", "--output", type=Path, default=Path("study.yaml"), metavar="FILE", help="default: study.yaml"
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("study.yaml"),
+        metavar="FILE",
+        help="a new file (default: study.yaml)",
     )
     audit_options.add_arguments(parser)
 
 
-def planned(study: dict[str, Any], file: Path) -> tuple[str, Plan]:
-    """The text for `file`, and its plan as it is read back from the same folder."""
+class Planned(NamedTuple):
+    text: str
+    plan: Plan
+
+
+def planned(study: dict[str, Any], file: Path) -> Planned:
+    """Return the study as text for `file`, and its plan as it is read back from a draft beside `file`."""
     file.parent.mkdir(parents=True, exist_ok=True)
     text = as_text(study, file)
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=file.parent, suffix=".yaml") as draft:
         print(text, file=draft, flush=True)
-        return text, plan_file(Path(draft.name).resolve())
+        return Planned(text, plan_file(Path(draft.name).resolve()))
 
 
 @calling_once()
 def main(args: Namespace) -> None:
     if args.output.exists():
         raise PubDefError(f"{args.output} exists, and is left as it is. Name a new file with -o.")
-    study = audit_options.study(audit_options.parse(args, harden=None), args)
+    wanted = audit_options.parse(args, harden=None)
+    study = audit_options.study(wanted, args)
     try:
-        text, _ = planned(study, args.output)
+        text = planned(study, args.output).text
         with args.output.open("x", encoding="utf-8") as opened:
             opened.write(text)
     except OSError as error:

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,16 +22,26 @@ def add_arguments(parser: ArgumentParser) -> None:
     sheet.add_argument("--no-sheet", action="store_true", help="write nothing")
 
 
+def _brief_list(items: list[Any]) -> str:
+    if any(isinstance(item, dict) for item in items):
+        return f"{len(items):,} entries"
+    listed = ", ".join(map(_brief, items[:LISTED]))
+    if len(items) > LISTED:
+        return f"{listed}, … ({len(items):,} in all)"
+    return listed
+
+
 def _brief(value: Any) -> str:
+    """Put any attribute of a store on one line."""
     if isinstance(value, dict):
         return ", ".join(f"{key}: {_brief(item)}" for key, item in value.items())
     if isinstance(value, list):
-        if any(isinstance(item, dict) for item in value):
-            return f"{len(value):,} entries"
-        listed = ", ".join(map(_brief, value[:LISTED]))
-        return f"{listed}, … ({len(value):,} in all)" if len(value) > LISTED else listed
-    text = f"{value:g}" if isinstance(value, float) else str(value)
-    return text if text.isprintable() else repr(text)  # A class's name must not drive the terminal.
+        return _brief_list(value)
+    if isinstance(value, float):
+        return f"{value:g}"
+    if not str(value).isprintable():  # A class's name must not drive the terminal.
+        return repr(str(value))
+    return str(value)
 
 
 def _show(title: str, facts: dict[str, Any]) -> None:
@@ -43,17 +54,35 @@ def _show_arrays(store: Path, attributes: dict[str, Any]) -> None:
     from pubdef.export.integrity import array_names
     from pubdef_core.data.chunks import Chunked
 
-    arrays = {name: Chunked(store, name).array for name in array_names(store, attributes)}
-    _show("Arrays", {name: f"{a.dtype} {a.shape} in {a.nchunks:,} chunk(s)" for name, a in arrays.items()})
+    described = {}
+    for name in array_names(store, attributes):
+        array = Chunked(store, name).array
+        described[name] = f"{array.dtype} {array.shape} in {array.nchunks:,} chunk(s)"
+    _show("Arrays", described)
+
+
+def _open_attack(store: Path) -> "AttackStore | None":
+    """Open perturbations together with their clean images. If those are lost, say so and return None."""
+    from pubdef.export.integrity import with_clean_images
+
+    found = with_clean_images(store)
+    if isinstance(found, str):
+        print(f"Without its clean images, the range of pixels is not checked and no sheet is drawn. {found}")
+        return None
+    return found
 
 
 def _show_budget(store: Path, attributes: dict[str, Any], attacked: "AttackStore | None") -> list[str]:
+    """Print the size of the perturbations, and return the ways in which they break their budget."""
     from pubdef.export.integrity import measure_budget
     from pubdef_core.data.chunks import Chunked
 
     budget = measure_budget(store, attributes, attacked)
+    allowed = "no bound"
+    if budget.allowed.on_grid:
+        allowed = f"{budget.allowed} in {budget.allowed.symbol}"
     facts = {
-        "allowed": f"{budget.allowed} in {budget.allowed.symbol}" if budget.allowed.on_grid else "no bound",
+        "allowed": allowed,
         "ℓ∞": f"mean {budget.linf.mean():.4g}/255, largest {budget.linf.max():.4g}/255",
         "ℓ2": f"mean {budget.l2.mean():.4g}, largest {budget.l2.max():.4g}",
         "unchanged": f"{(budget.linf == 0).mean():.1%} of the images",
@@ -81,29 +110,35 @@ def _draw(store: "ImageStore | AttackStore", file: Path | None) -> None:
     print(f"Contact sheet: {file}")
 
 
+def _report_damage(store: Path, problems: Sequence[str]) -> int:
+    listed = "".join(f"\n  {problem}" for problem in problems)
+    print(f"{store} is damaged:{listed}\nDelete it and run again to rebuild it.", file=sys.stderr)
+    return 1
+
+
 def main(args: Namespace) -> int:
-    from pubdef.export.integrity import damage, with_clean_images
+    from pubdef.export.integrity import damage
     from pubdef_core.data.chunks import read_attributes
     from pubdef_core.data.stores import ImageStore
 
     if args.sheet and args.sheet.exists():
         raise PubDefError(f"{args.sheet} exists. Name a new file with --sheet.")
-    attributes, pictured = read_attributes(args.store), None
+    attributes = read_attributes(args.store)
     _show("Provenance", {key: value for key, value in attributes.items() if key != "task"})
-    if not (problems := damage(args.store, attributes)):
-        _show_arrays(args.store, attributes)
-        if attributes["kind"] == "perturbations":
-            if isinstance(found := with_clean_images(args.store), str):
-                print(f"Without its clean images, the range of pixels goes unchecked and undrawn. {found}")
-            else:
-                pictured = found
-            problems = _show_budget(args.store, attributes, pictured)
+    problems = damage(args.store, attributes)
     if problems:
-        listed = "".join(f"\n  {problem}" for problem in problems)
-        print(f"{args.store} is damaged:{listed}\nDelete it and run again to rebuild it.", file=sys.stderr)
-        return 1
+        return _report_damage(args.store, problems)
+    _show_arrays(args.store, attributes)
+
+    pictured: ImageStore | AttackStore | None = None
+    if attributes["kind"] == "images":
+        pictured = ImageStore(args.store)
+    elif attributes["kind"] == "perturbations":
+        pictured = _open_attack(args.store)
+        problems = _show_budget(args.store, attributes, pictured)
+        if problems:
+            return _report_damage(args.store, problems)
     print("Integrity: every chunk is present and sound.")
-    drawn = ImageStore(args.store) if attributes["kind"] == "images" else pictured
-    if drawn is not None and not args.no_sheet:
-        _draw(drawn, args.sheet)
+    if pictured is not None and not args.no_sheet:
+        _draw(pictured, args.sheet)
     return 0
