@@ -16,6 +16,7 @@ from torch import nn
 
 from pubdef.audit import backbones
 from pubdef.cli import main, run
+from pubdef.cli.claim import Claim
 from pubdef.inputs.models import ancestry
 from pubdef_core import PubDefError, audit, load_model
 from pubdef_core.models.heads import by_fold, folds_of
@@ -187,7 +188,7 @@ def test_more_sources_and_hints_never_raise_the_worst_case(world, monkeypatch):
 def test_a_second_audit_touches_nothing_while_the_first_has_the_folder(world, capsys):
     (study := Path("results/test/test.yaml")).parent.mkdir(parents=True)
     study.write_text("the first's")
-    with run.owning(study.parent.resolve()):
+    with Claim(study.parent.resolve()):
         assert command(world[0] / "test.npz", "--factory", f"{world[0]}/nets.py:build", "--accuracy", 0) == 2
     assert "Another run is using" in capsys.readouterr().err and study.read_text() == "the first's"
 
