@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from pubdef_core.data.layout import is_small
 
 if TYPE_CHECKING:  # It imports torch.
     from pubdef.audit.backbones import Keys, Sources
 
-DEPLOYED, HARDENED = "deployed", "hardened"
+DEPLOYED = "deployed"
+HARDENED = "hardened"
 STEPS = 10
 QUICK_STEPS = 5
 VALIDATION_IMAGES = 100
@@ -50,8 +51,10 @@ ROBUST_IMAGES = 3000
 """About how many a robust source sees."""
 MOST_EPOCHS = 20
 
-LIKELY, FURTHER, HARDENED_SOURCE = 1, 2, 3
-"""The stages of the search."""
+# The stages of the search.
+LIKELY = 1
+FURTHER = 2
+HARDENED_SOURCE = 3
 
 
 def default_epsilon(shape: tuple[int, int, int]) -> str:
@@ -69,7 +72,9 @@ def substitutes(shape: tuple[int, int, int]) -> dict[str, Keys]:
 
 
 def _in_stage(keys: Keys, stage: int) -> Keys:
-    return keys if stage == LIKELY else keys | {"stage": stage}
+    if stage == LIKELY:
+        return keys
+    return keys | {"stage": stage}
 
 
 def _ready_made(picked: Sources, trains: bool) -> dict[str, Keys]:
@@ -77,13 +82,14 @@ def _ready_made(picked: Sources, trains: bool) -> dict[str, Keys]:
     sources = {}
     for name, keys in (picked.singles | picked.siblings).items():
         is_likely = name in picked.ancestors or name in picked.siblings or not picked.ancestor
-        fitted = keys | {"fit_on": "train"} if trains and "adapt" in keys else keys
-        sources[name] = _in_stage(fitted, LIKELY if is_likely else FURTHER)
+        if trains and "adapt" in keys:
+            keys = keys | {"fit_on": "train"}
+        sources[name] = _in_stage(keys, LIKELY if is_likely else FURTHER)
     return sources
 
 
 def _fine_tuned(picked: Sources, near: list[str]) -> dict[str, Keys]:
-    """Of the default backbones, the first stands for all."""
+    """The `near` backbones, fine-tuned on the task. Of the default ones only the first is, to save time."""
     names = [
         name for name in near if "adapt" in picked.singles[name] and name not in list(picked.defaults)[1:]
     ]
@@ -142,10 +148,25 @@ def _attacks(likely: list[str], near: list[str], opponents: list[str]) -> list[K
     return [first, *(_in_stage(attack, FURTHER) for attack in later)]
 
 
+def _trained_sources(picked: Sources, near: list[str], images: int) -> dict[str, Keys]:
+    """Everything that the attacker trains from the `near` backbones."""
+    trained = _fine_tuned(picked, near)
+    # A file may hold a frozen program, and a substitute comes with a robust one beside it.
+    bases = [name for name in near if not picked.singles[name].keys() & {"file", "train"}]
+    if not picked.verified:
+        bases = bases[:1]
+    for base in bases:
+        start = f"{base}-finetuned"
+        if start not in trained:
+            start = base
+        trained |= _trained_against_attacks(base, start, images)
+    return trained
+
+
 def audit_study(
     picked: Sources, model: Keys, *, training_images: int = 0, harden: bool = False, scratch: bool = False
 ) -> dict[str, Any]:
-    """The attacker fits and trains its sources on all of the `training_images`.
+    """The keys of the study that audits `model`. Its attacker trains on all of the `training_images`.
 
     On the same splits, the sources are the same with and without hardening. So a model's figure does not
     depend on whether the audit knows that it was hardened.
@@ -155,35 +176,38 @@ def audit_study(
     sources = _ready_made(picked, trains)
     likely = [name for name, keys in sources.items() if "stage" not in keys]
 
-    trained = _fine_tuned(picked, near) if trains else {}
-    opponents = [*near, *trained]
-    # A file may hold a frozen program, and a substitute comes with a robust one beside it.
-    bases = [name for name in near if trains and not picked.singles[name].keys() & {"file", "train"}]
-    for base in bases if picked.verified else bases[:1]:
-        start = f"{base}-finetuned" if f"{base}-finetuned" in trained else base
-        trained |= _trained_against_attacks(base, start, training_images)
+    opponents = list(near)
+    if trains:
+        opponents += _fine_tuned(picked, near)
+        sources |= _trained_sources(picked, near, training_images)
 
-    ancestor: str | Literal[False] | None = "ancestor" if picked.ancestor else False if scratch else None
+    deployed: Keys = {"method": "pretrained", "model": model}
+    if picked.ancestor:
+        deployed["ancestor"] = "ancestor"
+    elif scratch:
+        deployed["ancestor"] = False
     study: dict[str, Any] = {
         "search": "race",
         "escalate": True,
         "steps": STEPS,
-        "sources": sources | trained,
+        "sources": sources,
         "attacks": _attacks(likely, near, opponents),
-        "defenses": {DEPLOYED: {"method": "pretrained", "model": model}},
+        "defenses": {DEPLOYED: deployed},
     }
-    if ancestor is not None:
-        study["defenses"][DEPLOYED]["ancestor"] = ancestor
     if trains:
         study["validation_images"] = VALIDATION_IMAGES
     if harden:
         study["defenses"] |= hardened_defenses(training_images)
         study["twins"] = [HARDENED]
-    return study | {key: said for key, said in (("doubts", picked.doubts), ("notes", picked.notes)) if said}
+    if picked.doubts:
+        study["doubts"] = picked.doubts
+    if picked.notes:
+        study["notes"] = picked.notes
+    return study
 
 
 def without_twin(study: dict[str, Any]) -> dict[str, Any]:
-    """The source that is hardened by our recipe is the twin of any model that was."""
+    """Leave out the sources that are hardened by our recipe, since each is a twin of the hardened model."""
     gone = {name for name, keys in study["sources"].items() if keys and keys.get("stage") == HARDENED_SOURCE}
     sources = {name: keys for name, keys in study["sources"].items() if name not in gone}
     return study | {"sources": sources}

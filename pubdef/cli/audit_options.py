@@ -291,6 +291,8 @@ def study(wanted: "AuditOptions", args: Namespace) -> dict[str, Any]:
         keys["sweep"] = [budget for text in args.sweep for budget in text.split(",") if budget]
     for assignment in args.set:
         _set(keys, *_read_assignment(assignment))
+    if isinstance(keys["defenses"], dict):  # `--set defenses.NAME=null` leaves one out.
+        keys["defenses"] = {name: entry for name, entry in keys["defenses"].items() if entry is not None}
     if "twins" in keys and keys["twins"] in (None, []):
         return without_twin(keys)
     return keys

@@ -1,0 +1,32 @@
+"""What an audit plans to harden, and how `--set` changes that."""
+
+from pathlib import Path
+
+from pubdef.cli import main
+from pubdef.plan.results import plan_file
+
+
+def planned(world, *options):
+    model = ["--factory", f"{world[0]}/nets.py:build", "--weights", f"{world[0]}/mine.pt"]
+    assert main(["init", str(world[0] / "parts"), *model, *options]) == 0
+    return plan_file(Path("study.yaml").resolve())
+
+
+def test_the_alternatives_go_on_from_the_hardened_model_and_are_compared_with_the_owners(world):
+    plan = planned(world)
+    names = ["hardened", "hardened-light", "hardened-strong"]
+    requests = [plan.jobs[Path("defenses", name)]["config"] for name in names]
+    assert [request.init[0].name for request in requests] == ["deployed", "hardened", "hardened"]
+    assert [request.recipe.attacked_share for request in requests] == [0.5, 0.2, 1]
+    assert not any(request.recipe.with_validation for request in requests)
+    facts = plan.jobs[Path("report.html")]["facts"]
+    assert facts.origins == dict.fromkeys(names, "deployed")
+    assert facts.twin_sources == {"hardened": "ancestor-hardened"}
+    assert facts.attacker_images == plan.sizes["train"] + plan.sizes["validation"]
+
+
+def test_an_alternative_can_be_left_out_and_the_recipe_replaced(world):
+    recipe = "defenses.hardened={method: pubdef-hardened, init: deployed}"
+    defenses = planned(world, "--set", "defenses.hardened-light=null", "--set", recipe).study.defenses
+    assert list(defenses) == ["deployed", "hardened", "hardened-strong"]
+    assert defenses["hardened"].method == "pubdef-hardened"
