@@ -114,6 +114,8 @@ class Predictions:
         ]
         rule = self.attributes.get("abstention")
         self.abstention = Abstention(**rule) if rule else None
+        self._answers: dict[int, np.ndarray] = {}
+        """By cell, once they are read. The tables of a model that abstains ask for each many times."""
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -141,7 +143,9 @@ class Predictions:
 
     def outcomes(self, cell: int) -> np.ndarray:
         """One of `OUTCOMES` for each image."""
-        answers = self.answers(cell)
+        if cell not in self._answers:
+            self._answers[cell] = self.answers(cell)
+        answers = self._answers[cell]
         return np.select([answers == self.labels, answers == REFUSED], ["right", "refused"], "wrong")
 
     def shares(self, cell: int) -> dict[str, float]:
