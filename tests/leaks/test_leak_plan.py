@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +10,7 @@ from pubdef.plan.papers.zhou import TARGETS
 from pubdef.plan.results import plan_file
 from pubdef.report.published import published
 from pubdef_core.errors import PubDefError
+from tests.workflow import launch
 
 
 def study(folder, **leaks):
@@ -82,10 +81,9 @@ def test_a_tiny_run(tmp_path):
         tmp_path, repeats=1, images=20, confidences=[0], cw=cw, epsilons=[0.3], pgd_steps=10, ensemble_size=2
     )
     targets = ["zhou_l2_targeted", "zhou_linf_untargeted", "zhou_ensembles"]
-    command = [sys.executable, "-m", "snakemake", *targets, "-s", WORKFLOW / "Snakefile", "--cores", "1"]
+    command = ["snakemake", *targets, "-s", WORKFLOW / "Snakefile", "--cores", "1"]
     settings = ["--config", f"study={file}", f"results={tmp_path}", "device=cpu"]
-    run = subprocess.run([*command, *settings], cwd=tmp_path, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr[-3000:]
+    launch.finish(launch.start(*command, *settings, cwd=tmp_path))
 
     def means(name, column):
         frame = pd.read_csv(tmp_path / f"tiny/paper/{name}.csv")

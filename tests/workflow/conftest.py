@@ -8,10 +8,13 @@ from tests.workflow.project import FOLDER, Project
 
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory: pytest.TempPathFactory) -> Project:
-    """One whole run of plain Snakemake. Tests only read it."""
+    """One whole run of plain Snakemake. Tests only read it.
+
+    It is cold, so the warm runs that go on from it have another seed for Python's hashes.
+    """
     project = Project.create(tmp_path_factory.mktemp("workflow") / FOLDER)
     arguments = ["--snakefile", launch.WORKFLOW / "Snakefile", "--cores", 1, "--config", "study=tiny.yaml"]
-    run = launch.start("snakemake", *arguments, cwd=project.folder)
+    run = launch.start("snakemake", *arguments, cwd=project.folder, cold=True)
     (project.folder / "terminal.log").write_text(launch.finish(run))
     return project
 

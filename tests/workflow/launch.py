@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 
@@ -12,17 +11,23 @@ import psutil
 
 from pubdef.locations import WORKFLOW
 from pubdef_core.provenance import file_digest
+from tests import warm
 
 PATIENCE = 1800
 """Seconds after which a run counts as hung."""
 RECORDS = {".snakemake", ".pubdef", "logs", "benchmarks", "settings", ".snakemake_timestamp", "outdated"}
 
 
-def start(*arguments, cwd, install=WORKFLOW, variables=None, **options):
-    """Run `python -m ARGUMENTS` from the code under `install`, in a process group of its own."""
+def start(*arguments, cwd, cold=False, install=WORKFLOW, variables=None, **options):
+    """Run `python -m ARGUMENTS` from the code under `install`, in a process group of its own.
+
+    `tests.warm` says which tests need a `cold` Python.
+    """
     environment = os.environ | {"PYTHONPATH": str(install), "CUDA_VISIBLE_DEVICES": ""} | (variables or {})
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
-    command = [sys.executable, "-m", *map(str, arguments)]
+    assert cold or install == WORKFLOW
+    python = warm.COLD_PYTHON if cold else warm.python()
+    command = [python, "-m", *map(str, arguments)]
     return subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True, **options)
 
 

@@ -126,7 +126,9 @@ def test_a_second_run_does_nothing_even_moved_reinstalled_and_set_otherwise(
     for name in ("images.npz", "mine.safetensors", "nets.py"):
         (project.folder / name).touch()
     before = inodes(project.results / "attacks") | inodes(project.results / "tables")
-    output = project.run("--config", "device=cpu", "work_ahead=false", cwd=tmp_path, install=install)
+    output = project.run(
+        "--config", "device=cpu", "work_ahead=false", cwd=tmp_path, install=install, cold=True
+    )
     assert "Nothing to be done" in output
     assert inodes(project.results / "attacks") | inodes(project.results / "tables") == before
 
@@ -274,7 +276,9 @@ def test_a_second_run_is_refused_while_the_first_lives(project: Project) -> None
 def training(project, log, *, epoch):
     """A run that has reached this epoch. It is killed, with all its jobs, when the block ends."""
     with log.open("w") as file:
-        run = launch.start_run(project.study, project.results.parent, "--cores", 1, DEFENSE, stdout=file)
+        run = launch.start_run(
+            project.study, project.results.parent, "--cores", 1, DEFENSE, stdout=file, cold=True
+        )
     try:
         while f"epoch {epoch} of" not in log.read_text():
             assert run.poll() is None, log.read_text()

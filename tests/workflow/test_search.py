@@ -67,7 +67,7 @@ def test_a_stop_leaves_a_provisional_verdict_that_passes_no_gate(tmp_path):
     (project.folder / "hold").touch()
     gate = ["--cores", "1", "--fail-below", "15"]
 
-    run = launch.start_run(project.study, project.results.parent, *gate)
+    run = launch.start_run(project.study, project.results.parent, *gate, cold=True)
     while not (project.folder / "waiting").exists() and run.poll() is None:
         time.sleep(0.1)
     run.terminate()  # As Ctrl-C does. A shell has its background jobs ignore SIGINT.
@@ -81,7 +81,7 @@ def test_a_stop_leaves_a_provisional_verdict_that_passes_no_gate(tmp_path):
     assert JUnitXml.fromfile(str(project.results / "tables/junit.xml")).failures
     assert "Provisional: the search has not ended" in (project.results / "report.html").read_text()
 
-    assert "Stopped at the time limit" in project.run(*gate, "--time-limit", "0.2", status=3)
+    assert "Stopped at the time limit" in project.run(*gate, "--time-limit", "0.05", status=3)
 
     (project.folder / "hold").unlink()
     made = launch.made(project.run(*gate))

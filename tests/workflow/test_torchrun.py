@@ -60,7 +60,7 @@ def test_no_process_outlives_a_killed_job(project: Project, tmp_path: Path) -> N
     """torchrun gives each a session of its own, where it would go on writing under the next run."""
     project.change(training=STUDY["training"] | {"gpus": 2, "epochs": 10**6})
     with (log := tmp_path / "terminal.log").open("w") as file:
-        options = {"variables": LOOPBACK, "stdout": file, "stderr": subprocess.STDOUT}
+        options = {"variables": LOOPBACK, "stdout": file, "stderr": subprocess.STDOUT, "cold": True}
         run = launch.start_run(project.study, project.results.parent, "--cores", 1, DEFENSE, **options)
     workers: list[psutil.Process] = []
     try:
