@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -11,12 +10,13 @@ import pytest
 from pubdef.inputs.models.card import read_card
 from pubdef.plan.papers.sitawarin import TARGETS
 from pubdef_core.evaluation.predictions import Predictions
+from tests import warm
 
 ROOT = Path(__file__).parents[2]
 
 
 def snakemake(*arguments):
-    command = [sys.executable, "-m", "snakemake", "--cores", "1", *map(str, arguments)]
+    command = [warm.python(), "-m", "snakemake", "--cores", "1", *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
@@ -38,7 +38,10 @@ def test_every_target_writes_its_tables_and_figures(results, target):
     tables = list(folder.glob("table*.csv"))
     assert tables
     for file in tables:
-        assert pd.read_csv(file).select_dtypes("number").notna().any(axis=None)
+        numbers = pd.read_csv(file).select_dtypes("number")
+        # A row that was trained once has no margin.
+        ours = numbers.drop(columns=numbers.filter(regex="^published_|_margin$").columns)
+        assert not ours.empty and ours.notna().all(axis=None), file.name
         assert file.with_suffix(".md").exists() and file.with_suffix(".tex").exists()
     pictures = list(folder.glob("figure*.png"))
     assert bool(pictures) == target.startswith("figure")
