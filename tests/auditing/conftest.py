@@ -9,8 +9,11 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from pubdef.audit import backbones
+from pubdef.audit import backbones, recipe
+from tests.workflow import in_process
 
+FEW_ATTACKS = ("quick", "mpgd", "noise")
+"""Of the default audit's: one for each stage, and the control."""
 CLASSES = ["bolt", "nut", "washer"]
 NETS = """
 import timm
@@ -75,3 +78,30 @@ def catalogue(world, monkeypatch, tmp_path):
     monkeypatch.setattr(backbones, "_catalogue", lambda: found)
     monkeypatch.chdir(tmp_path)
     return found
+
+
+@pytest.fixture
+def short_search(request, monkeypatch):
+    """Audits keep their stages, with a few short attacks, short trainings and no longer runs.
+
+    A test that is marked `every_attack` keeps the attacks.
+    """
+    every_attack = recipe._attacks
+
+    def few_attacks(*sources):
+        return [attack for attack in every_attack(*sources) if attack["name"] in FEW_ATTACKS]
+
+    if not request.node.get_closest_marker("every_attack"):
+        monkeypatch.setattr(recipe, "_attacks", few_attacks)
+    monkeypatch.setattr(recipe, "STEPS", 4)
+    monkeypatch.setattr(recipe, "QUICK_STEPS", 3)
+    monkeypatch.setattr(recipe, "MOST_EPOCHS", 1)
+    monkeypatch.setattr("pubdef.plan.ladder.FURTHER_LENGTHS", ())
+    in_process.skip_drawing(monkeypatch)
+    with torch.jit.optimized_execution(False):  # Each job would optimise its traced models anew.
+        yield
+
+
+@pytest.fixture
+def one_longer_run(short_search, monkeypatch):
+    monkeypatch.setattr("pubdef.plan.ladder.FURTHER_LENGTHS", (3,))

@@ -22,9 +22,8 @@ BELOW = {"abstain_below": 0.8}
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(one_longer_run, tmp_path, monkeypatch):
     in_process.install(monkeypatch)
-    monkeypatch.setattr("pubdef.plan.ladder.FURTHER_LENGTHS", (3,))
     monkeypatch.setenv("PUBDEF_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
 

@@ -3,6 +3,7 @@ import json
 import random
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -14,15 +15,22 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from pubdef.audit import backbones
+from pubdef.audit import backbones, recipe
 from pubdef.cli import main, run
 from pubdef.cli.claim import Claim
 from pubdef.inputs.models import ancestry
+from pubdef.inputs.models.card import read_card
 from pubdef_core import PubDefError, audit, load_model
 from pubdef_core.models.heads import by_fold, folds_of
+from tests import warm
 from tests.auditing.conftest import NETS, fit, pictures, tensors
 from tests.manual import commands
-from tests.workflow import launch
+from tests.workflow import in_process, launch
+
+
+@pytest.fixture(autouse=True)
+def warm_snakemake(monkeypatch):
+    monkeypatch.setattr(sys, "executable", warm.python())
 
 
 def command(*arguments):
@@ -78,7 +86,7 @@ def test_the_command_and_the_call_agree_and_name_the_ancestor(world, capfd):
     assert [folds for folds, _ in heads] == [{n} for n in range(5)] and len({bias for _, bias in heads}) == 5
 
 
-def test_the_walk_through(world, capfd):
+def test_the_walk_through(world, short_search, capfd):
     """Hardening reuses the audit, and the export has the study's figures."""
     shutil.copytree(world[0] / "parts", "clothing")
     shutil.copy(world[0] / "mine.pt", "clothing.pt")
@@ -95,9 +103,13 @@ def test_the_walk_through(world, capfd):
     assert main([*harden, *tiny]) == 0
     made = launch.made(capfd.readouterr().err)
     assert "defenses/hardened" in made and stored and not made & {"models/ancestor", *stored}
-    deployed, hardened = verdict("clothing")["defenses"].values()
-    assert hardened["twin_worst"] == hardened["worst"] and deployed["worst"] <= alone["worst"]
-    assert len(pd.read_csv("results/clothing/tables/differences.csv")) == 2
+    rows = verdict("clothing")["defenses"]
+    hardened = rows["hardened"]
+    assert list(rows) == ["deployed", "hardened", *recipe.ALTERNATIVES]
+    assert rows["deployed"]["worst"] == alone["worst"]
+    differences = pd.read_csv("results/clothing/tables/differences.csv")
+    gains = differences.query("defense == 'hardened' and compared_with == 'deployed'")
+    assert gains.accuracy.tolist() == ["clean", "worst"]
 
     assert main(export) == 0
     study = Path("results/clothing/clothing.yaml")
@@ -133,7 +145,30 @@ def test_the_walk_through(world, capfd):
     )
 
 
-def test_a_source_that_does_no_better_than_noise_is_too_weak_to_trust(world):
+def test_a_hardened_model_that_stands_meets_the_attacks_of_its_twin(world, short_search, monkeypatch):
+    """The walk-through's model falls on the first rung, before any twin is trained."""
+    in_process.install(monkeypatch)
+    monkeypatch.setattr(recipe, "ALTERNATIVES", {})
+    monkeypatch.setattr(recipe, "ROBUST_BUDGETS", {})
+    root = world[0]
+    model = ["--factory", f"{root}/nets.py:build", "--weights", root / "mine.pt"]
+    tiny = ["--test-size", 60, "--epsilon", "4/255", "--no-default-sources", "--set", "escalate=false"]
+    assert command(root / "parts", *model, *tiny, "--harden") == 0
+
+    twin = read_card(Path("results/parts/models/ancestor-hardened"))
+    original = read_card(Path("results/parts/defenses/hardened"))
+    assert twin["identities"] != original["identities"]
+    for key in (*recipe.HARDENING, "epochs"):
+        assert twin["provenance"]["course"]["recipe"][key] == original["provenance"]["course"]["recipe"][key]
+
+    grid = pd.read_csv("results/parts/tables/grid.csv")
+    from_twin = grid.query("defense == 'hardened' and source == 'ancestor-hardened'")
+    hardened = verdict("parts")["defenses"]["hardened"]
+    assert set(from_twin.threat) == {"transfer"}
+    assert hardened["worst"] <= from_twin.accuracy.min() + 1e-6 < hardened["clean"]
+
+
+def test_a_source_that_does_no_better_than_noise_is_too_weak_to_trust(world, short_search):
     x, y = tensors(*pictures(60, 2))
     blind = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 3))
     result = audit(
@@ -152,7 +187,8 @@ def test_a_source_that_does_no_better_than_noise_is_too_weak_to_trust(world):
         audit(world[1], x, y, sources={"plain": len})
 
 
-def test_the_call_leaves_the_working_folder_and_the_callers_settings_alone(world):
+@pytest.mark.every_attack
+def test_the_call_leaves_the_working_folder_and_the_callers_settings_alone(world, one_longer_run):
     (x, y), home, folders = tensors(*pictures(60, 2)), Path.cwd(), set()
     model = copy.deepcopy(world[1]).train()
     model.register_forward_pre_hook(lambda *_: folders.add(Path.cwd()))
@@ -162,9 +198,8 @@ def test_the_call_leaves_the_working_folder_and_the_callers_settings_alone(world
     assert folders == {home} and model.training and torch.tensor(1e-40).mul(1).item()
 
 
-def test_more_sources_and_hints_never_raise_the_worst_case(world, monkeypatch):
+def test_more_sources_and_hints_never_raise_the_worst_case(world, one_longer_run):
     """By more than the race's error, which docs/speed.md states."""
-    monkeypatch.setattr("pubdef.plan.ladder.FURTHER_LENGTHS", (3,))  # The longer ones take minutes.
     (root, model), (x, y), rng = world, tensors(*pictures(60, 2)), random.Random(0)
     torch.manual_seed(0)
     layers = (

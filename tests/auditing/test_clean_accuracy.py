@@ -80,6 +80,7 @@ def folder(images, labels, names=CIFAR, root="images", edit=lambda image, number
 
 
 def script(model, shape=(3, 32, 32)):
+    """A program takes seconds to export and to load. Where the format does not matter, use `onnx_file`."""
     torch.export.save(
         torch.export.export(
             model.eval(), (torch.rand(2, *shape),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
@@ -166,13 +167,13 @@ def test_an_owner_who_paints_transparency_is_told_so(cifar):
         )
 
     folder(*cifar[1:], edit=hidden)
-    assert advice(script(Served(cifar[0]))) == "--background white"
+    assert advice(onnx_file(Served(cifar[0]))) == "--background white"
 
 
 def test_exif_turns_a_picture_only_on_request(cifar):
     (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
     folder(*cifar[1:], edit=lambda image, _: image.rotate(90), exif=exif)
-    assert advice(options := script(Served(cifar[0]))) == "--upright"
+    assert advice(options := onnx_file(Served(cifar[0]))) == "--upright"
     assert clean(f"{options} --upright").expected > 88
 
 
@@ -180,7 +181,7 @@ def test_names_sort_as_they_are_on_disk(cifar):
     names = [unicodedata.normalize("NFD", name) for name in [*SPANISH[:4], "ávila", *SPANISH[5:]]]
     folder(*cifar[1:], names)
     model = Served(cifar[0], after=lambda logits: logits[:, np.argsort(names).tolist()])
-    assert clean(script(model)) == owners(model) > 88
+    assert clean(onnx_file(model)) == owners(model) > 88
 
 
 def test_a_crop_is_named_and_then_is_the_owners(cifar):
@@ -263,7 +264,7 @@ def test_missing_statistics_stop_the_audit_until_they_or_the_accuracy_are_given(
 def test_another_order_of_the_classes_is_named(cifar, outputs):
     kept = cifar[2] < len(outputs)
     folder(cifar[1][kept], cifar[2][kept])
-    options = script(Served(cifar[0], after=lambda logits: logits[:, outputs]))
+    options = onnx_file(Served(cifar[0], after=lambda logits: logits[:, outputs]))
     assert (more := advice(options)) == f"--model-classes {' '.join(CIFAR[n] for n in outputs)}"
     assert clean(f"{options} {more}").expected > 88
 
@@ -288,7 +289,7 @@ def test_copies_of_training_images_are_counted_and_left_out(cifar, capsys):
     folder(images[:50], labels[:50], root="images/train")
     folder(images[:50], labels[:50], root="images/test")
     with pytest.raises(PubDefError, match="All 50 test images are copies"):
-        clean(options := script(Served(network)))
+        clean(options := onnx_file(Served(network)))
     shutil.rmtree("images/test")
     folder(images[40:], labels[40:], root="images/test", compress_level=0)
     folder(images[50:], labels[50:], root="unseen")

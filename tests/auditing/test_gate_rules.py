@@ -36,9 +36,8 @@ seeds = st.integers(0, 2**32)
 
 
 @pytest.fixture(autouse=True)
-def quick(monkeypatch):
+def quick(short_search, monkeypatch):
     in_process.install(monkeypatch)
-    monkeypatch.setattr("pubdef.plan.ladder.FURTHER_LENGTHS", ())
 
 
 @given(seeds)

@@ -53,13 +53,13 @@ def test_it_splits_class_folders_and_gives_the_attacker_as_many_images_as_the_ow
     assert plan.dataset.sizes == pytest.approx(sizes, abs=12) and sum(plan.dataset.sizes.values()) == 150
     assert plan.study.sources["ancestor"].timm == str(world[0] / "base")
     hardened = plan.jobs[Path("defenses/hardened")]["config"]
-    assert {stream.source for stream in hardened.stored_attacks} == {"ancestor", "ancestor-finetuned"}
+    assert hardened.init == [Path("defenses/deployed")] and not hardened.stored_attacks
 
     names = ("robust-small", "robust-large", "hardened")
     small, large, twin = (plan.jobs[Path(f"models/ancestor-{name}")]["config"] for name in names)
     assert small.images == large.images == twin.images == hardened.images
     assert (small.recipe.epsilon, large.recipe.epsilon) == pytest.approx((2 / 255, 6 / 255))
-    assert twin.stored_attacks == hardened.stored_attacks and twin.init[0].parts[0] == "models"
+    assert twin.init == [Path("models/ancestor-finetuned")] and not twin.stored_attacks
     assert Path("twins/defenses/hardened") not in plan.jobs
 
 

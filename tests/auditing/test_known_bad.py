@@ -41,13 +41,13 @@ pytestmark = [pytest.mark.known_bad, pytest.mark.filterwarnings("ignore")]
 ROWS = []
 
 
-def row(says, *variants):
+def row(says, *variants, marks=()):
     """Enters a case, which takes the world, whether it is `sound`, and a variant. The bad one `says` why."""
 
     def enter(case):
         for variant in variants or [None]:
             name = case.__name__ if variant is None else f"{case.__name__}-{variant}"
-            ROWS.append(pytest.param(case, variant, says, id=name))
+            ROWS.append(pytest.param(case, variant, says, id=name, marks=marks))
         return case
 
     return enter
@@ -185,7 +185,8 @@ def a_twin_that_anyone_can_train(world, sound, _):
     return command("run", "images.yaml", "--fail-below", 45, "--config", "judged=hardened")
 
 
-@row("gradients look masked", 149, 150)
+@row("gradients look masked", 149)
+@row("gradients look masked", 150, marks=pytest.mark.every_attack)  # A race starts, and must drop cells.
 def a_source_with_no_gradient(world, sound, count):
     second = linear(2) if sound else nn.Sequential(Rounding(), linear(2))
     return Audit(test=even(count), sources={"theirs": linear(1), "second": second})
@@ -435,12 +436,11 @@ def results_on_top_of_the_images(world, sound, _):
 
 
 @pytest.fixture(autouse=True)
-def hub(world, monkeypatch):
+def hub(world, short_search, monkeypatch):
     """The world's backbones are on a hub, as public/NAME."""
     in_process.install(monkeypatch)
     monkeypatch.setattr(downloads, "_snapshot", lambda name, *_: world[0] / name.removeprefix("public/"))
     monkeypatch.setattr(backbones, "_ways_to_use", lambda backbone, *_: [{"timm": backbone.name}])
-    monkeypatch.setattr("pubdef.plan.ladder.FURTHER_LENGTHS", ())
 
 
 def outcomes(case, world, sound, variant):

@@ -1,6 +1,6 @@
 """Stands in for Snakemake behind the `pubdef` command, and runs the same jobs in the test's own process.
 
-A launch costs several seconds. What Snakemake itself does is left to the tests that use `launch`.
+A launch starts a process for each job. What Snakemake itself does is left to the tests that use `launch`.
 """
 
 import os
@@ -8,6 +8,8 @@ import sys
 from contextlib import chdir
 from itertools import takewhile
 from unittest.mock import patch
+
+from matplotlib.figure import Figure
 
 from pubdef.artifacts import remove
 from pubdef.plan.results import PAGE
@@ -23,6 +25,12 @@ def install(monkeypatch):
     monkeypatch.setattr(lifeline, "run", snakemake)
     monkeypatch.setattr(workers, "run", lambda worker, preload: worker._make())
     monkeypatch.setattr(workers, "probe", probe)
+    skip_drawing(monkeypatch)
+
+
+def skip_drawing(monkeypatch):
+    """Figures are laid out and saved as empty files. Drawing one takes as long as several toy jobs."""
+    monkeypatch.setattr(Figure, "savefig", lambda figure, file, **options: file.touch())
 
 
 def probe(saved, results, preload):
