@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,20 @@ settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 
+LONGEST_FILES = [
+    "auditing/test_known_bad.py",
+    "auditing/test_audit.py",
+    "workflow/test_extensions.py",
+    "workflow/test_runs.py",
+    "workflow/test_staleness.py",
+    "auditing/test_clean_accuracy.py",
+    "paper/test_targets.py",
+    "leaks/test_leak_plan.py",
+    "defenses/test_methods.py",
+    "workflow/test_torchrun.py",
+    "auditing/test_gate_rules.py",
+]
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -17,6 +32,18 @@ def real_data():
         if folder.is_dir():
             return folder
     pytest.skip("needs the real data in benchmarks/studies/data or ../shared/data")
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take whole files in this order. With the longest first, they finish together."""
+    places = {Path(__file__).parent / name: place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
+
+
+def pytest_collection_finish():
+    """The libraries' million objects live for good, and every full collection would search them."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):

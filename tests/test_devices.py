@@ -64,10 +64,10 @@ def stored_attacks(toy):
 @pytest.mark.parametrize("method", [*COMPOSITIONS, "noise", "pgd-decoy-random"])
 def test_an_attack_never_leaves_the_device(device, never_waits, method):
     images, labels = grid_images(4, 3, 8, 8).to(device), torch.arange(4, device=device)
-    source, spec = (
-        Surrogate(small_network(), images),
-        AttackSpec.model_validate(method).resolved(Linf(8 / 255), 2),
-    )
+    source = Surrogate(small_network(), images)
+    spec = AttackSpec.model_validate(method).resolved(Linf(8 / 255), 2)
+    if spec.steps:  # Some methods bring their own hundreds.
+        spec = spec.model_copy(update={"steps": min(spec.steps, 10)})
     assert never_waits(lambda: perturb(spec, source, images, labels, 0)).images.device.type == device
 
 
