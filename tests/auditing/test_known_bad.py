@@ -226,6 +226,9 @@ def frames_of_the_training_scenes(world, sound, _):
     return Audit().on("images")
 
 
+NO_ALTERNATIVES = ["--set", "defenses.hardened-light=null", "--set", "defenses.hardened-strong=null"]
+
+
 def hardening(*more):
     """The words that harden a linear model on one folder with no split."""
     as_files("images", *even(300))
@@ -237,7 +240,7 @@ def hardening(*more):
 
 @row(r"The model was trained on \d+ of the \d+ test images")
 def an_export_in_another_folder_after_one_more_file(world, sound, _):
-    first = command(*hardening())
+    first = command(*hardening(*NO_ALTERNATIVES))
     assert main(["export", "results/images/defenses/hardened", "-o", "out", "--no-onnx"]) == 0
     as_files("images", *even(1, 9))
     words = ["audit", "images", "--file", "out/model.pt2", "--results", "fresh", *Audit(gate=10).options()]
@@ -366,7 +369,7 @@ def a_gate_that_is_given_as_a_share(world, sound, _):
 
 @row(r"Auditing \d+ test images")
 def a_kill_while_a_second_model_is_hardened(world, sound, _):
-    words = hardening()
+    words = hardening(*NO_ALTERNATIVES)
     first = command(*words)
     if sound:
         return first
