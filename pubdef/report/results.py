@@ -166,10 +166,16 @@ class Results:
             return breakdowns.effort_frame({})
         return breakdowns.effort_frame(self.predictions)
 
+    def _has_met_twin(self, name: str) -> bool:
+        """Whether any attack from the defense's twin has run. A search may end before it comes to that."""
+        if self.facts.provisional:
+            return False
+        twin = self.facts.twin_sources.get(name, f"{name}-twin")
+        scores = self.predictions[name]
+        return any(cell.source == twin for cell in (*scores.cells, *(early.cell for early in scores.stopped)))
+
     def _summary(self) -> pd.DataFrame:
-        twins = self.facts.twins
-        if self.facts.provisional:  # The search may not have come to the twins yet.
-            twins = []
+        twins = list(filter(self._has_met_twin, self.facts.twins))
         summary = summary_frame(self.predictions, twins, self.facts.unbounded)
         if self.facts.untested:  # Such a class may be all wrong.
             tested = len(set(self.labels))

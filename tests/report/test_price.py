@@ -58,3 +58,9 @@ def test_two_models_of_a_users_are_alternatives_unless_one_is_the_previous(resul
         "deployed clearly differs from strong: its clean accuracy is higher"
     )
     assert found["summary"][1] == "It fails on 0 clean and 110 attacked image(s) that strong gets right."
+
+
+@pytest.mark.parametrize(("twin", "expected"), [("a", 40), ("never-trained", None)])
+def test_there_is_a_figure_for_the_twin_only_if_the_search_came_to_it(results, twin, expected):
+    found = verdict(results(twins=["hardened"], twin_sources={"hardened": twin}))
+    assert found["defenses"]["hardened"]["twin_worst"] == expected
