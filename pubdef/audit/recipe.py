@@ -50,6 +50,8 @@ Four short trainings give a stronger ensemble than two long ones."""
 ROBUST_IMAGES = 3000
 """About how many a robust source sees."""
 MOST_EPOCHS = 20
+TWINS = ("", "-2", "-3")
+"""Endings for the names of the sources that are hardened by our recipe, each from a seed of its own."""
 
 # The stages of the search.
 LIKELY = 1
@@ -127,7 +129,8 @@ def _trained_against_attacks(base: str, start: str, images: int) -> dict[str, Ke
     for size, share in ROBUST_BUDGETS.items():
         own = {"init": base, "epsilon_share": share} | _length(ROBUST_IMAGES, images)
         recipes[f"{base}-robust-{size}"] = (FURTHER, ROBUST_TRAINING | own)
-    recipes[f"{base}-{HARDENED}"] = (HARDENED_SOURCE, hardening(start, images))
+    for suffix in TWINS:
+        recipes[f"{base}-{HARDENED}{suffix}"] = (HARDENED_SOURCE, hardening(start, images))
     return {
         name: {"group": "linf", "stage": stage, "train": recipe | {"with_validation": True}}
         for name, (stage, recipe) in recipes.items()

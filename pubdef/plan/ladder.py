@@ -18,8 +18,9 @@ from pubdef.study.ladder import (
 )
 from pubdef.study.requests import Cell
 from pubdef.study.schema import Study
-from pubdef.study.sources import EnsembleSource
+from pubdef.study.sources import EnsembleSource, TrainedSource
 from pubdef_core.attacks.methods import COMPOSITIONS, ESCALATED
+from pubdef_core.provenance import digest
 
 ROBUST_GROUPS = ("linf", "l2", "pubdef")
 
@@ -88,6 +89,15 @@ def _climb(
     return rungs
 
 
+def _alike(study: Study) -> list[list[str]]:
+    """Group the sources that are trained by one recipe. A source's name gives it its seed."""
+    groups: dict[str, list[str]] = {}
+    for name, source in study.sources.items():
+        if isinstance(source, TrainedSource):
+            groups.setdefault(digest(source.train.settings()), []).append(name)
+    return [names for names in groups.values() if len(names) > 1]
+
+
 def make_ladder(
     study: Study, facts: Facts, dataset: DatasetInfo, cells: Sequence[Cell], twins: Mapping[str, list[Cell]]
 ) -> Ladder | None:
@@ -120,6 +130,7 @@ def make_ladder(
         floor=min(FLOOR, facts.fail_below or FLOOR),
         robust=[*robust, *dict.fromkeys(cell.source for cell in twin_cells)],
         normal=[name for name in singles if name not in robust],
+        alike=_alike(study),
         on_logits=[name for name, attack in attacks.items() if attack.can_alternate],
         with_steps=[name for name, attack in attacks.items() if attack.method in COMPOSITIONS],
         staged=facts.staged,

@@ -132,7 +132,8 @@ def _member_lists(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[list[str]
     names = dict.fromkeys(attempt.sources[0] for attempt in attempts if len(attempt.sources) == 1)
     robust = [name for name in names if name in ladder.robust][:MEMBERS]
     normal = [name for name in names if name in ladder.normal][:MEMBERS]
-    return [robust, robust + normal[:1], robust + normal, normal]
+    alike = [[name for name in seeds if name in names] for seeds in ladder.alike]
+    return [*alike, robust, robust + normal[:1], robust + normal, normal]
 
 
 def _ensembles(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[Attempt]:

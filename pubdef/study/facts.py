@@ -232,6 +232,7 @@ def _twin_sources(study: Study, origins: dict[str, str]) -> Iterator[tuple[str, 
                 continue
             if _recipe_itself(entry.train) == _recipe_itself(recipe):
                 yield name, source
+                break
 
 
 def _is_fine_tuned(source: Section) -> bool:

@@ -60,6 +60,8 @@ class Ladder(Section):
     """The single sources that were trained against attacks."""
     normal: list[str] = Field(default_factory=list)
     """The other single sources."""
+    alike: list[list[str]] = Field(default_factory=list)
+    """Sources that differ only in their seed. Together they transfer far better than one of them does."""
     on_logits: list[str] = Field(default_factory=list)
     """The attacks that an ensemble can run."""
     with_steps: list[str] = Field(default_factory=list)
