@@ -127,7 +127,11 @@ def _leading_attacks(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[str]:
 
 
 def _member_lists(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[list[str]]:
-    """List four ensembles: robust sources, those with the best normal one, both kinds, and normal ones."""
+    """List the ensembles to try.
+
+    They are each recipe's seeds, the robust sources, those with the best normal one, both kinds, and the
+    normal ones.
+    """
     attempts = [outcome.attempt for outcome in ranked(outcomes)]
     names = dict.fromkeys(attempt.sources[0] for attempt in attempts if len(attempt.sources) == 1)
     robust = [name for name in names if name in ladder.robust][:MEMBERS]

@@ -84,7 +84,7 @@ def catalogue(world, monkeypatch, tmp_path):
 def short_search(request, monkeypatch):
     """Audits keep their stages, with a few short attacks, short trainings and no longer runs.
 
-    A test that is marked `every_attack` keeps the attacks.
+    A test that is marked `every_attack` keeps the attacks, and all the twins.
     """
     every_attack = recipe._attacks
 
@@ -93,6 +93,7 @@ def short_search(request, monkeypatch):
 
     if not request.node.get_closest_marker("every_attack"):
         monkeypatch.setattr(recipe, "_attacks", few_attacks)
+        monkeypatch.setattr(recipe, "TWINS", recipe.TWINS[:1])
     monkeypatch.setattr(recipe, "STEPS", 4)
     monkeypatch.setattr(recipe, "QUICK_STEPS", 3)
     monkeypatch.setattr(recipe, "MOST_EPOCHS", 1)

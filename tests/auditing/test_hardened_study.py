@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from pubdef.cli import main
 from pubdef.plan.results import plan_file
 
@@ -30,3 +32,11 @@ def test_an_alternative_can_be_left_out_and_the_recipe_replaced(world):
     defenses = planned(world, "--set", "defenses.hardened-light=null", "--set", recipe).study.defenses
     assert list(defenses) == ["deployed", "hardened", "hardened-strong"]
     assert defenses["hardened"].method == "pubdef-hardened"
+
+
+@pytest.mark.every_attack
+def test_the_attacker_has_three_twins_each_with_a_seed_of_its_own(world):
+    plan = planned(world)
+    (twins,) = plan.search.ladder.alike
+    requests = [plan.jobs[Path("models", name)]["config"] for name in twins]
+    assert len({request.name for request in requests}) == 3 and twins[0] == "ancestor-hardened"
