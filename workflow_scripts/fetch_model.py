@@ -20,6 +20,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+import pubdef
 import pubdef_core
 from pubdef.inputs.data.settings import DataSpec
 from pubdef.inputs.models.card import BEHAVIOUR, read_card
@@ -80,7 +81,8 @@ def _project_of(factory: str) -> Path:
 def _own_files(files: set[Path], factory: str, folder: Path) -> list[Path]:
     """Keep the files of the factory's project. Libraries vary, and show in the answers if they matter."""
     project = _project_of(factory)
-    places = [folder, Path.cwd(), Path(sys.prefix), Path(pubdef_core.__file__).parent, Path(__file__).parent]
+    ours = [Path(file).parent for file in (pubdef.__file__, pubdef_core.__file__, __file__)]
+    places = [folder, Path.cwd(), Path(sys.prefix), *ours]
     foreign = [place for place in map(Path.resolve, places) if not project.is_relative_to(place)]
     inside = {file for file in map(Path.resolve, files) if file.is_relative_to(project) and file.is_file()}
     return [file for file in inside if not any(map(file.is_relative_to, foreign))]

@@ -184,7 +184,7 @@ class Sources:
     def add(self, name: str, keys: Keys) -> str:
         """Add a user's source. Return its name, which is changed if the audit may need it for its own."""
         taken = name in _catalogue()["defaults"] or re.match("ancestor|sibling", name)
-        derived = re.search("-(finetuned|robust-(small|medium|large|full)|hardened)$", name)
+        derived = re.search(r"-(finetuned|robust-(small|medium|large|full)|hardened(-\d)?)$", name)
         if taken:
             name = f"source-{name}"
         if derived:

@@ -39,7 +39,7 @@ HARDENING = ONE_STEP_TRAINING | {
 HARDENING_IMAGES = 6000
 """About how many a model sees while it is hardened."""
 ALTERNATIVES = {"hardened-light": 0.2, "hardened-strong": 1.0}
-"""Each goes on from the hardened model for a short while, with this share of its batches attacked."""
+"""Each goes on from the hardened model with this share of its batches attacked."""
 ALTERNATIVE_TRAINING = HARDENING | {"init": HARDENED, "learning_rate": 0.0002, "ramp": 0.0}
 ALTERNATIVE_IMAGES = 1500
 

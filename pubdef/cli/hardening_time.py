@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from pubdef.audit.recipe import DEPLOYED, hardened_defenses
+from pubdef.audit.recipe import DEPLOYED, HARDENED, hardened_defenses
 from pubdef.cli import init
 from pubdef.inputs.data.splits import AUDIT_TEST_SHARE
 from pubdef.plan.estimate import Work, work_left
@@ -19,7 +19,8 @@ def _hardening_plan(study: dict[str, Any], plan: Plan, file: Path) -> Plan:
         study = study | {"data": study["data"] | {"test_share": AUDIT_TEST_SHARE}}
         plan = init.planned(study, file).plan
     defenses = study["defenses"] | hardened_defenses(max(1, plan.sizes["train"]))
-    return init.planned(study | {"defenses": defenses}, file).plan
+    twins = study.get("twins", [HARDENED])
+    return init.planned(study | {"defenses": defenses, "twins": twins}, file).plan
 
 
 def _minutes(plan: Plan, work: list[Work]) -> int:

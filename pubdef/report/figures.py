@@ -98,8 +98,9 @@ def price_curves(frame: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(4.4, 3.4))
     axes = figure.subplots()
     for _, curve in frame.groupby("made_from", sort=False):
-        by_robustness = curve.sort_values("worst")
-        axes.plot(by_robustness["clean"], by_robustness["worst"], color=GREY, linewidth=1)
+        by_accuracy = curve.sort_values(["clean", "worst"], ascending=False)
+        unbeaten = by_accuracy[by_accuracy["worst"] == by_accuracy["worst"].cummax()]
+        axes.plot(unbeaten["clean"], unbeaten["worst"], color=GREY, linewidth=1)
     points: list[Any] = []  # Matplotlib's types do not admit error bars to a legend, though it draws them.
     for row in frame.itertuples():
         interval = [[max(0, row.worst - row.worst_ci_low)], [max(0, row.worst_ci_high - row.worst)]]

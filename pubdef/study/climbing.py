@@ -136,7 +136,7 @@ def _member_lists(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[list[str]
     names = dict.fromkeys(attempt.sources[0] for attempt in attempts if len(attempt.sources) == 1)
     robust = [name for name in names if name in ladder.robust][:MEMBERS]
     normal = [name for name in names if name in ladder.normal][:MEMBERS]
-    alike = [[name for name in seeds if name in names] for seeds in ladder.alike]
+    alike = [[name for name in seeds if name in names][:MEMBERS] for seeds in ladder.alike]
     return [*alike, robust, robust + normal[:1], robust + normal, normal]
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from pubdef.inputs.models.settings import ModelSpec
 from pubdef.study.defenses import Pretrained, Trained
 from pubdef.study.departures import Departures, departures
-from pubdef.study.lineage import is_published, lacks_ancestor, listed_as
+from pubdef.study.lineage import is_published, lacks_ancestor, listed_as, same_weights
 from pubdef.study.schema import Study
 from pubdef.study.sources import EnsembleSource, LeakedSource, PublicSource, TrainedSource
 from pubdef_core.attacks.methods import COMPOSITIONS, ESCALATED
@@ -216,21 +216,37 @@ def _ancestors(study: Study, own: Mapping[str, Pretrained]) -> dict[str, str | N
 
 
 def _recipe_itself(recipe: Trained) -> dict[str, object]:
-    """Return a recipe's keys, without those that say where it starts and which images it has."""
-    return recipe.model_dump(exclude={"init", "with_validation"})
+    """Return a recipe's keys, without those that say where it starts, and on which images and devices."""
+    return recipe.model_dump(exclude={"init", "with_validation", "gpus"})
 
 
-def _twin_sources(study: Study, origins: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _comes_from(study: Study, name: object, ancestor: str, above: tuple[object, ...] = ()) -> bool:
+    """Whether the source `name` is the source `ancestor`, or was fitted or trained from its weights."""
+    if name == ancestor:
+        return True
+    if not isinstance(name, str) or name in above:  # The plan reports a circle.
+        return False
+    source = study.sources.get(name)
+    if isinstance(source, TrainedSource):
+        return _comes_from(study, source.train.init, ancestor, (*above, name))
+    backbone = study.sources.get(ancestor)
+    return bool(source and isinstance(backbone, PublicSource) and same_weights(source, backbone))
+
+
+def _twin_sources(study: Study) -> Iterator[tuple[str, str]]:
     """Yield the entries of `Facts.twin_sources`."""
     for name in study.twins or ():
         recipe = study.defenses.get(name)
-        start = study.defenses.get(origins.get(name, ""))
-        if not (isinstance(recipe, Trained) and isinstance(start, Pretrained) and start.ancestor):
+        if not isinstance(recipe, Trained):
+            continue
+        start = study.defenses.get(_start(study, name) or "")
+        if not (isinstance(start, Pretrained) and start.ancestor):
             continue
         for source, entry in study.sources.items():
-            if not (isinstance(entry, TrainedSource) and isinstance(entry.train.init, str)):
-                continue
-            if _recipe_itself(entry.train) == _recipe_itself(recipe):
+            is_same = isinstance(entry, TrainedSource) and _recipe_itself(entry.train) == _recipe_itself(
+                recipe
+            )
+            if is_same and source != start.ancestor and _comes_from(study, source, start.ancestor):
                 yield name, source
                 break
 
@@ -295,7 +311,7 @@ def facts_of(study: Study) -> Facts:
         repeats=_repeats(study),
         public_images=bool(study.data.public_size),
         twins=study.twins or [],
-        twin_sources=dict(_twin_sources(study, origins)),
+        twin_sources=dict(_twin_sources(study)),
         fine_tuned=[name for name, source in study.sources.items() if _is_fine_tuned(source)],
         staged=study.is_staged,
         source_words=_source_words(study),

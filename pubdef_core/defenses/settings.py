@@ -83,7 +83,7 @@ class Adversarial(Training):
     """The weight of a loss for answering attacked images as the model that training starts from answers
     clean ones."""
     with_validation: bool | None = None
-    """Train on the validation images too, as an attacker would. They can then choose nothing."""
+    """Train on the validation images too, as an attacker would. Their accuracy then says little."""
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

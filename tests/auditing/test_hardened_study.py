@@ -6,6 +6,8 @@ import pytest
 
 from pubdef.cli import main
 from pubdef.plan.results import plan_file
+from pubdef.study.facts import facts_of
+from pubdef.study.sources import PublicSource
 
 
 def planned(world, *options):
@@ -40,3 +42,13 @@ def test_the_attacker_has_three_twins_each_with_a_seed_of_its_own(world):
     (twins,) = plan.search.ladder.alike
     requests = [plan.jobs[Path("models", name)]["config"] for name in twins]
     assert len({request.name for request in requests}) == 3 and twins[0] == "ancestor-hardened"
+
+
+def test_a_source_is_no_twin_of_a_model_from_another_backbone(world):
+    study = planned(world, "--set", "defenses.hardened.gpus=2").study
+    assert facts_of(study).twin_sources == {"hardened": "ancestor-hardened"}
+    sources = study.sources | {"other": PublicSource(timm="resnet50", adapt="head")}
+    defenses = study.defenses | {
+        "deployed": study.defenses["deployed"].model_copy(update={"ancestor": "other"})
+    }
+    assert facts_of(study.model_copy(update={"sources": sources, "defenses": defenses})).twin_sources == {}

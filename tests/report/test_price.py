@@ -28,6 +28,12 @@ def results(tmp_path):
 def test_the_curve_runs_from_the_owners_model_to_the_least_accurate(results):
     price = results().tables["price"]
     assert price["defense"].tolist() == ["deployed", "light", "hardened", "strong"]
+    assert price_curves(price).axes[0].lines[0].get_ydata().tolist() == [5, 30, 40, 60]
+    assert price_curves(price.assign(worst=[5, 45, 40, 60])).axes[0].lines[0].get_ydata().tolist() == [
+        5,
+        45,
+        60,
+    ]
     points = [line[0].get_xydata()[0].tolist() for line in price_curves(price).axes[0].containers]
     assert points == [list(FIGURES[name]) for name in price["defense"]]
 

@@ -213,6 +213,6 @@ def test_the_work_that_is_left_includes_the_long_runs_whatever_the_figure_so_far
 
 def test_sources_that_differ_only_in_their_seed_are_attacked_together_and_alone():
     plan = planned(sources=SOURCES | {"dear-2": SOURCES["dear"]})
-    met = climbed(plan, lambda _, attempt: 30 - attempt.level if len(attempt.sources) == 2 else 60)["mine"]
+    met = climbed(plan, lambda _, attempt: 30 if attempt.sources == ("dear", "dear-2") else 60)["mine"]
     assert plan.search.ladder.alike == [["dear", "dear-2"]]
     assert any(attempt.sources == ("dear", "dear-2") and attempt.level for attempt in met)
