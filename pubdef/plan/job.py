@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pubdef.study.identity import identity, resolved
 from pubdef_core.provenance import digest
 
-REVISIONS = {"check_model": 3}
+REVISIONS = {"check_model": 3, "climb": 2}
 """Each script's revision, unless it is 1. Raise it when a change to the code alters the script's results."""
 STORED_NAMES = {"spec": "identity", "config": "course", "configs": "courses"}
 """How the fingerprints of stored results spell these settings."""

@@ -109,6 +109,13 @@ def _finalists(rung: Rung, number: int, outcomes: Sequence[Outcome]) -> list[Att
     return found
 
 
+def _of_seeds(ladder: Ladder, number: int, outcomes: Sequence[Outcome]) -> list[Attempt]:
+    """An ensemble of one recipe's seeds always goes on. A few images cannot tell it from a diluted one."""
+    below = [outcome.attempt for outcome in outcomes if outcome.rung == number - 1]
+    ensembles = [attempt for attempt in below if len(attempt.sources) > 1]
+    return [attempt for attempt in ensembles if any(set(attempt.sources) <= set(own) for own in ladder.alike)]
+
+
 def _leading_attacks(ladder: Ladder, outcomes: Sequence[Outcome]) -> list[str]:
     """Name the attacks that ensembles run: the usual one, and any that clearly leads all the others.
 
@@ -188,6 +195,7 @@ def attempts_on(ladder: Ladder, number: int, defense: str, outcomes: Sequence[Ou
     chosen = list(rung.attempts.get(defense, ()))
     if rung.kind == "finalists":
         chosen += _finalists(rung, number, outcomes)
+        chosen += _of_seeds(ladder, number, outcomes)
     elif rung.kind == "ensembles":
         chosen += _ensembles(ladder, outcomes)
     elif rung.kind == "longer":

@@ -216,3 +216,9 @@ def test_sources_that_differ_only_in_their_seed_are_attacked_together_and_alone(
     met = climbed(plan, lambda _, attempt: 30 if attempt.sources == ("dear", "dear-2") else 60)["mine"]
     assert plan.search.ladder.alike == [["dear", "dear-2"]]
     assert any(attempt.sources == ("dear", "dear-2") and attempt.level for attempt in met)
+
+
+def test_an_ensemble_of_seeds_runs_on_all_images_even_if_it_trails_on_the_first():
+    plan = planned(sources=SOURCES | {"dear-2": SOURCES["dear"]})
+    met = climbed(plan, lambda _, attempt: 70 if attempt.sources == ("dear", "dear-2") else 60)["mine"]
+    assert [attempt.images for attempt in met if attempt.sources == ("dear", "dear-2")] == [50, None]
