@@ -234,7 +234,9 @@ def test_the_page_describes_only_the_attackers_that_were_run(finished, tmp_path)
     assert "A swap replaces" in study and "A round adds" not in study
     audit, _ = audited(tmp_path, {"deployed": (90, 40)})
     assert "A few tries:" in audit and "White box:" not in audit and "twin" not in audit
-    with_twin, _ = audited(tmp_path / "twin", {"deployed": (90, 40)}, twins=["deployed"])
+    with_twin, _ = audited(
+        tmp_path / "twin", {"deployed": (90, 40)}, twins=["deployed"], twin_sources={"deployed": "a"}
+    )
     assert "A twin:" in with_twin and "counts this attacker under public models too" in with_twin
 
 
