@@ -19,7 +19,7 @@ from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses import settings
 from pubdef_core.defenses.config import TrainingConfig
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
-from pubdef_core.defenses.method import Method, TrainingState, cross_entropies
+from pubdef_core.defenses.method import Method, TrainingState, cross_entropies, joint_logits, mean_losses
 from pubdef_core.devices import Batcher
 from pubdef_core.models.copying import plain_copy
 from pubdef_core.models.predict import Predictor
@@ -77,13 +77,13 @@ class Adversarial(Method):
         attacked = self.attack(x[:count], targets[:count].argmax(1), state)
         attacked = torch.cat([attacked, x[count:]])
         versions = [attacked, x] if self.recipe.clean_share else [attacked]
-        logits = self.model(torch.cat(versions).contiguous(memory_format=torch.channels_last))
-        losses = cross_entropies(logits, targets.repeat(len(versions), 1)).view(len(versions), -1).mean(1)
+        logits = joint_logits(self.model, versions)
+        losses = mean_losses(logits, targets)
         loss = losses[0].lerp(losses[-1], self.recipe.clean_share)
         for teacher in self.teachers:
             with torch.no_grad():
                 taught = teacher(x)
-            loss = loss.lerp(distillation_loss(logits[: len(x)], taught), self.recipe.teacher_share or 0)
+            loss = loss.lerp(distillation_loss(logits[0], taught), self.recipe.teacher_share or 0)
         return loss
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:

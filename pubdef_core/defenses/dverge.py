@@ -13,7 +13,7 @@ from pubdef_core.data.stores import ImageStore
 from pubdef_core.defenses import settings
 from pubdef_core.defenses.config import TrainingConfig
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
-from pubdef_core.defenses.method import Method, TrainingState, mean_losses
+from pubdef_core.defenses.method import Method, TrainingState, joint_logits, mean_losses
 from pubdef_core.devices import Batcher
 from pubdef_core.models.ensemble import Ensemble
 from pubdef_core.models.predict import Predictor
@@ -77,10 +77,10 @@ class Dverge(Method):
         loss = x.new_zeros(())
         for member, own in zip(self.members, inputs, strict=True):
             if recipe.clean_weight:
-                losses = mean_losses(member, [*own, x], targets)
+                losses = mean_losses(joint_logits(member, [*own, x]), targets)
                 loss = loss + (losses[:-1].sum() + recipe.clean_weight * losses[-1])
             else:
-                loss = loss + mean_losses(member, own, targets).sum()
+                loss = loss + mean_losses(joint_logits(member, own), targets).sum()
         return loss
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:

@@ -32,11 +32,16 @@ def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
     return F.cross_entropy(logits.float(), targets, reduction="none")
 
 
-def mean_losses(model: nn.Module, versions: Sequence[Tensor], targets: Tensor) -> Tensor:
-    """The mean loss on each version of a batch. They share one pass, and so their batch norm statistics."""
+def joint_logits(model: nn.Module, versions: Sequence[Tensor]) -> Tensor:
+    """(version, image, class). The versions of a batch share one pass, and so their batch norm statistics."""
     images = torch.cat(list(versions)).contiguous(memory_format=torch.channels_last)
-    losses = cross_entropies(model(images), targets.repeat(len(versions), 1))
-    return losses.view(len(versions), -1).mean(1)
+    return model(images).unflatten(0, (len(versions), -1))
+
+
+def mean_losses(logits: Tensor, targets: Tensor) -> Tensor:
+    """The mean loss on each version, from `joint_logits`."""
+    losses = cross_entropies(logits.flatten(0, 1), targets.repeat(len(logits), 1))
+    return losses.view(len(logits), -1).mean(1)
 
 
 class Method(nn.Module):
@@ -86,4 +91,4 @@ class Retrained(Method):
 
     def feed(self, clean: ImageStore, device: torch.device, **options: Any) -> Feed:
         appended = [AttackStore(attack.store, clean) for attack in self.config.stored_attacks]
-        return super().feed(clean, device, appended=appended)
+        return super().feed(clean, device, appended=appended, **options)

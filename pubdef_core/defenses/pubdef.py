@@ -14,7 +14,7 @@ from pubdef_core.data.stores import AttackStore, ImageStore
 from pubdef_core.defenses import settings
 from pubdef_core.defenses.config import TrainingConfig
 from pubdef_core.defenses.inner import evaluating, pgd, white_box_accuracy
-from pubdef_core.defenses.method import Method, TrainingState, cross_entropies, mean_losses
+from pubdef_core.defenses.method import Method, TrainingState, cross_entropies, joint_logits, mean_losses
 from pubdef_core.models.predict import Predictor
 from pubdef_core.provenance import derive_seed
 
@@ -35,7 +35,13 @@ class OnStoredAttacks(Method):
     def feed(self, clean: ImageStore, device: torch.device, **options: Any) -> Feed:
         stores = [AttackStore(attack.store, clean) for attack in self.config.stored_attacks]
         return super().feed(
-            clean, device, stored_attacks=stores, copies=self.copies, pick=self.pick, paired=self.paired
+            clean,
+            device,
+            stored_attacks=stores,
+            copies=self.copies,
+            pick=self.pick,
+            paired=self.paired,
+            **options,
         )
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
@@ -152,7 +158,7 @@ class PubDefAdversarial(OnStoredAttacks):
                 attacked = pgd(
                     self.model, budget, labels, steps, state.generator, stride=stride, start=attacked
                 )
-        attacked_loss, clean_loss = mean_losses(self.model, [attacked, clean], targets)
+        attacked_loss, clean_loss = mean_losses(joint_logits(self.model, [attacked, clean]), targets)
         return attacked_loss.lerp(clean_loss, self.recipe.clean_share)
 
     def attacked_accuracies(self, predictor: Predictor, validation: ImageStore) -> list[float]:
