@@ -3,9 +3,9 @@
     python -m benchmarks.plain_attacks RESULTS hardened --also deployed --cache sources
     python -m benchmarks.plain_attacks RESULTS hardened own-4 own-4+ancestor --cache sources
 
-An ensemble joins names by +. A name is a source, another defense, `twin`, `own-N` or `own-twin`.
+An ensemble joins names by +. A name is a source, another defense, `twin`, `own-N` or `own-twin-N`.
 `own-N` is the `--backbone`, fine-tuned here against attacks of N/255 on the study's training and validation
-images. `own-twin` is `own-0`, hardened here much as an audit hardens a model.
+images. `own-twin-N` is `own-0`, hardened here from seed N, much as an audit hardens a model.
 The defaults were chosen on the task `cifar-development` of benchmarks.audits.
 """
 
@@ -127,8 +127,9 @@ def main() -> None:
 
     @cache
     def opened(name: str) -> nn.Module:
-        if name == "own-twin":
-            model = own_twin(options.backbone, data, epsilon, options.training_steps, options.cache)
+        if name.startswith("own-twin-"):
+            seed = int(name.removeprefix("own-twin-"))
+            model = own_twin(options.backbone, data, epsilon, options.training_steps, seed, options.cache)
         elif name.startswith("own-"):
             levels = float(name.removeprefix("own-"))
             model = own_source(options.backbone, data, levels, options.training_steps, options.cache)

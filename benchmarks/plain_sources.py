@@ -162,11 +162,13 @@ def own_source(backbone: str, data: TrainingSet, levels: float, steps: int, cach
     return _trained(model, train, file)
 
 
-def own_twin(backbone: str, data: TrainingSet, epsilon: float, steps: int, cache: Path | None) -> nn.Module:
+def own_twin(
+    backbone: str, data: TrainingSet, epsilon: float, steps: int, seed: int, cache: Path | None
+) -> nn.Module:
     """What an attacker who has read how we harden makes of the normally fine-tuned source."""
     teacher = own_source(backbone, data, 0, steps, cache)
     model = copy.deepcopy(teacher)
-    torch.manual_seed(1)
+    torch.manual_seed(seed)
     train = functools.partial(fine_tune, model, data, epsilon, 2 * steps, teacher, LEARNING_RATE / 2)
-    file = cache and _cache_file(cache, backbone, data, f"twin-{255 * epsilon:g}-steps-{steps}")
+    file = cache and _cache_file(cache, backbone, data, f"twin-{seed}-budget-{255 * epsilon:g}-steps-{steps}")
     return _trained(model, train, file)
