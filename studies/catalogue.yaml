@@ -173,6 +173,13 @@ cifar10:
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]
     accuracy: 92.63
+  akamaster-resnet44:
+    architecture: resnet44
+    weights: https://raw.githubusercontent.com/akamaster/pytorch_resnet_cifar10/d5489e8995e81e91ce6b1d69dcc98ad579b0b153/pretrained_models/resnet44-014dd654.th
+    sha256: 014dd6541728a1c700b1642ab640e211dc6eb8ed507d70697458dc8f8a0ae2e4
+    mean: [0.485, 0.456, 0.406]
+    std: [0.229, 0.224, 0.225]
+    accuracy: 93.1
   akamaster-resnet56:
     architecture: resnet56
     weights: https://raw.githubusercontent.com/akamaster/pytorch_resnet_cifar10/d5489e8995e81e91ce6b1d69dcc98ad579b0b153/pretrained_models/resnet56-4bfd9763.th

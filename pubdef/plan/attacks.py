@@ -205,7 +205,7 @@ def cell(plan: Plan, split: str, source: str, attack: AttackSpec, epsilon: float
         group=entry.group,
         public=public,
         bounded=bounded,
-        in_paper=attack.in_paper and entry.group != "pubdef" and entry.in_paper is not False,
+        in_paper=plan.study.is_in_paper(source, attack),
         attacks_source=attack.attacks_source,
         check=check,
     )

@@ -148,9 +148,9 @@ def _white_box(scores: Predictions, unbounded: Collection[str]) -> float:
     return min(accuracies, default=math.nan)
 
 
-def _paper_worst(scores: Predictions) -> float:
-    """The lowest transfer cell among the paper's attacks, if none of those was stopped early."""
-    if any(early.cell.in_paper for early in scores.stopped):
+def _paper_worst(scores: Predictions, paper_race: bool) -> float:
+    """The lowest transfer cell among the paper's attacks, unless other cells may have raced it out."""
+    if not paper_race and any(early.cell.in_paper for early in scores.stopped):
         return math.nan
     in_paper = [number for number in scores.transfer_cells() if scores.cells[number].in_paper]
     return min(map(scores.accuracy, in_paper), default=math.nan)
@@ -190,11 +190,13 @@ def _outcomes(scores: Predictions) -> dict[str, float]:
     return columns
 
 
-def _summary(scores: Predictions, has_twin: bool, unbounded: Collection[str]) -> dict[str, Any]:
+def _summary(
+    scores: Predictions, has_twin: bool, unbounded: Collection[str], paper_race: bool
+) -> dict[str, Any]:
     """One defense's columns of the summary."""
     row = {
         "clean": scores.accuracy(0),
-        "paper_worst": _paper_worst(scores),
+        "paper_worst": _paper_worst(scores, paper_race),
         "white_box": _white_box(scores, unbounded),
         "n": len(scores.labels),
         "balanced": balanced(scores.correct[0], scores.labels)[0],
@@ -209,17 +211,20 @@ def _summary(scores: Predictions, has_twin: bool, unbounded: Collection[str]) ->
 
 
 def summary_frame(
-    predictions: Mapping[str, Predictions], twins: Collection[str] = (), unbounded: Collection[str] = ()
+    predictions: Mapping[str, Predictions],
+    twins: Collection[str] = (),
+    unbounded: Collection[str] = (),
+    paper_race: bool | None = None,
 ) -> pd.DataFrame:
     """A row for each defense. The worst cases are over `transfer` cells, and missing where there are none.
 
     `per_image_worst` lets the attacker pick a cell for each image.
-    `paper_worst` counts only the attacks of the paper, and needs all their cells whole.
+    `paper_worst` counts only the attacks of the paper. It needs all their cells whole, or a `paper_race`.
     `twins` are defenses that have one, though it may be among their transfer cells.
     `unbounded` are the attacks that are not held to ε.
     """
     rows = [
-        {"defense": defense, **_summary(scores, defense in twins, unbounded)}
+        {"defense": defense, **_summary(scores, defense in twins, unbounded, bool(paper_race))}
         for defense, scores in predictions.items()
     ]
     columns = list(SUMMARY_COLUMNS)

@@ -176,7 +176,7 @@ class Results:
 
     def _summary(self) -> pd.DataFrame:
         twins = list(filter(self._has_met_twin, self.facts.twins))
-        summary = summary_frame(self.predictions, twins, self.facts.unbounded)
+        summary = summary_frame(self.predictions, twins, self.facts.unbounded, self.facts.paper_race)
         if self.facts.untested:  # Such a class may be all wrong.
             tested = len(set(self.labels))
             summary["balanced_ci_low"] *= tested / (tested + len(self.facts.untested))

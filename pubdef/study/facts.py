@@ -41,6 +41,8 @@ class Facts(Section):
     """Each defense's method."""
     paper_methods: int = 0
     """How many of the paper's 11 attacks are run."""
+    paper_race: bool | None = None
+    """Whether the paper's cells have the first stage of a race to themselves. Their lowest then runs on."""
     decoys: list[str] = Field(default_factory=list)
     """Attacks that start, wholly or in part, from a wrong label."""
     unbounded: list[str] = Field(default_factory=list)
@@ -268,6 +270,17 @@ def _repeats(study: Study) -> dict[str, str] | None:
     return found or None
 
 
+def _races_the_paper_alone(study: Study) -> bool:
+    """Whether a race's first stage holds all of the paper's transfer cells, and no others."""
+    stages: dict[bool, set[int]] = {True: set(), False: set()}
+    for source, attack in study.pairs():
+        if study.is_public(source) and study.contains(attack):
+            stages[study.is_in_paper(source, attack)].add(study.stage_of(source, attack))
+    if study.search != "race" or len(stages[True]) != 1:
+        return False
+    return all(stage > min(stages[True]) for stage in stages[False])
+
+
 def _shows_images(study: Study) -> bool:
     """By default the page shows the images of a public data set, and not a user's own."""
     if study.show_images is None:
@@ -296,6 +309,7 @@ def facts_of(study: Study) -> Facts:
         show_images=_shows_images(study),
         methods={name: dict(entry)["method"] for name, entry in study.defenses.items()},
         paper_methods=len({attack.method for attack in study.attacks if attack.in_paper}),
+        paper_race=_races_the_paper_alone(study) or None,
         decoys=[attack.name for attack in study.attacks if _uses_decoy(study, attack)],
         unbounded=[attack.name for attack in study.attacks if not study.contains(attack)],
         white_box=bool(study.white_box),

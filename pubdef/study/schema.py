@@ -279,6 +279,11 @@ class Study(Section):
             return all(self.is_public(member) for member in entry.ensemble)
         return not isinstance(entry, LeakedSource)
 
+    def is_in_paper(self, source: str, attack: AttackSpec) -> bool:
+        """Whether the PubDef paper's attacker has this source and this attack."""
+        entry = self.sources[source]
+        return attack.in_paper and entry.group != "pubdef" and entry.in_paper is not False
+
     def groups(self) -> dict[Group, list[str]]:
         """List the single public models of each of the paper's groups, in the study's order."""
         found: dict[Group, list[str]] = {}

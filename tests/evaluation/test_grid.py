@@ -53,6 +53,13 @@ def test_the_white_box_figure_is_the_lowest_cell_within_epsilon_that_had_the_wei
     assert summary_frame({"d": scores}, unbounded=["cw"]).white_box[0] == 40
 
 
+def test_the_papers_figure_outlasts_only_a_race_among_its_own_cells(tmp_path):
+    scores = plant(tmp_path, 90, [(cell(), 70), (cell("b", "decoy"), 20)])
+    scores.stopped = [Stopped(cell("b"), 80, 50)]
+    assert summary_frame({"d": scores}).paper_worst.isna().all()
+    assert summary_frame({"d": scores}, paper_race=True).paper_worst[0] == 70
+
+
 def test_seen_and_unseen(tmp_path):
     accuracies = {("a", "pgd"): 90, ("b", "pgd"): 80, ("c", "pgd"): 85, ("a", "mpgd"): 70, ("b", "mpgd"): 60}
     cells = [(cell(*names), value) for names, value in (accuracies | {("b", "decoy"): 10}).items()]

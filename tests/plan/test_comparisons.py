@@ -8,7 +8,7 @@ from pubdef.locations import STUDIES
 from pubdef.plan.papers.targets import Papers
 from pubdef.plan.results import SUMMARY, plan_file
 from pubdef.report.results import Results
-from pubdef.study.facts import Facts
+from pubdef.study.facts import Facts, facts_of
 from pubdef.study.schema import Study
 from pubdef_core import PubDefError
 from tests.report.planted import cell, plant
@@ -79,6 +79,29 @@ def test_a_users_defense_joins_the_released_models_and_no_other_is_trained(exten
     defenses = plan.jobs[SUMMARY]["models"]
     assert list(defenses) == ["adversarial", "pubdef", "mine"] and plan.sizes["test"] == 1000
     assert all(map(plan.spec, defenses.values()))
+
+
+@pytest.mark.parametrize(
+    ("search", "attacks", "alone"),
+    [
+        ("race", "[pgd, mpgd]", True),
+        ("race", "[pgd, {name: dim, stage: 2}]", True),
+        ("race", "[pgd, dim]", False),
+        ("race", "[pgd, {name: mpgd, stage: 2}]", False),
+        ("race", "[dim, {name: pgd, stage: 2}]", False),
+        ("all", "[pgd, {name: dim, stage: 2}]", False),
+    ],
+)
+def test_the_papers_cells_race_alone_only_as_the_whole_first_stage(extended, search, attacks, alone):
+    study = extended(f"search: {search}\nattacks: {attacks}").study
+    assert bool(facts_of(study).paper_race) == alone
+
+
+@pytest.mark.parametrize(("keys", "is_source"), [("", True), (", private: true", False)])
+def test_a_private_download_is_not_given_to_the_attacker(extended, keys, is_source):
+    model = f"{{architecture: convnet, weights: 'https://example.org/mine.pt'{keys}}}"
+    study = extended(f"defenses: {{mine: {{method: standard, init: {model}}}}}").study
+    assert ("mine-start" in study.sources) == is_source
 
 
 def test_cifar10_small_pins_its_checkpoints_and_starts_no_defense_from_a_source():

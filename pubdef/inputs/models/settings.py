@@ -71,6 +71,8 @@ class ModelSpec(Section):
     """A hub's branch, tag or commit."""
     sha256: str | None = None
     """The hash that the weights must have."""
+    private: Literal[True] | None = None
+    """Attackers cannot download it, though it comes from a hub or a URL. Local files are always private."""
     trust_pickle: bool = False
     """Load a checkpoint or a `.pt2` file that holds code. It can then do anything that you can."""
 
@@ -183,7 +185,8 @@ class ModelSpec(Section):
     def is_private(self) -> bool:
         """Whether it is the user's own, and not a published model."""
         local = any(Path(name).is_absolute() for name in (self.weights, self.timm, self.huggingface) if name)
-        return local or bool((self.timm and self.weights) or self.factory or self.file or self.predict)
+        own = (self.timm and self.weights) or self.factory or self.file or self.predict
+        return bool(self.private or local or own)
 
     @property
     def hub(self) -> str:

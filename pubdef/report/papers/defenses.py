@@ -28,7 +28,7 @@ def _write_compared(
 
 def table_1(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> None:
     scores = _opened(predictions)
-    frame = comparison.table_1(summary_frame(scores), facts)
+    frame = comparison.table_1(summary_frame(scores, paper_race=facts.paper_race), facts)
     _write_compared(frame, folder, "Each defense's accuracy (%).", scores, facts)
 
 
@@ -41,7 +41,7 @@ def table_2(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> N
 
 def table_11(folder: Path, *, predictions: Mapping[str, Path], facts: Facts) -> None:
     scores = _opened(predictions)
-    frame = comparison.table_11(summary_frame(scores), facts)
+    frame = comparison.table_11(summary_frame(scores, paper_race=facts.paper_race), facts)
     _write_compared(frame, folder, "The ensemble defenses' accuracy (%).", scores, facts)
 
 
