@@ -98,6 +98,20 @@ def test_the_hash_of_an_onnx_file_covers_the_weights_beside_it(images, tmp_path)
         fetched(tmp_path / "changed", images, file=str(file), sha256=pinned)
 
 
+def test_the_hash_covers_such_weights_in_constants_too(images, tmp_path):
+    file = tmp_path / "model.onnx"
+    save_onnx(odd_models.plain(), X, file, **ANY_BATCH)
+    model = onnx.load(file)
+    for tensor in model.graph.initializer:
+        model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor))
+    model.graph.ClearField("initializer")
+    beside = {"location": "weights.bin", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, file, save_as_external_data=True, **beside)
+
+    pinned = read_card(fetched(tmp_path / "model", images, file=str(file)))["provenance"]["sha256"]
+    assert pinned == digest([file_digest(file), file_digest(tmp_path / "weights.bin")])
+
+
 def test_size_channels_statistics_and_classes(tmp_path):
     save_onnx(odd_models.plain(), X, file := tmp_path / "model.onnx", **ANY_BATCH)
     images = store_of(tmp_path / "grey.zarr", np.zeros((2, 1, 16, 16), np.uint8), LABELS[:2], ["a", "b"])

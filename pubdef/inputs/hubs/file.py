@@ -254,13 +254,28 @@ def _copy(spec: ModelSpec, file: Path, folder: Path) -> Path:
     return copy
 
 
+def _tensors(message: Any) -> Iterator[Any]:
+    """Yield every tensor in a part of an ONNX model. Constants, branches and functions hold some too."""
+    from google.protobuf.message import Message
+    from onnx import TensorProto
+
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for descriptor, value in message.ListFields():
+        if descriptor.message_type:
+            parts = [value] if isinstance(value, Message) else value
+            for part in parts:
+                yield from _tensors(part)
+
+
 def _files(spec: ModelSpec, file: Path) -> list[Path]:
     """The file and, for ONNX, the files beside it that hold its weights."""
     if not spec.answers_only:
         return [file]
     import onnx
 
-    tensors = onnx.load(file, load_external_data=False).graph.initializer
+    tensors = _tensors(onnx.load(file, load_external_data=False))
     places = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     return [file, *(file.parent / place for place in sorted(places))]
 
