@@ -260,13 +260,15 @@ def _looks_masked(name: str, scores: Predictions) -> bool:
     return any(masking_defenses(alone)) or any(masking_sources(source_cells(alone)))
 
 
-def _looks_learnt(results: Results, scores: Predictions) -> bool:
+def _looks_learnt(results: Results, name: str) -> bool:
     """Whether the model does far better on the images that `--harden` trains on when it splits a folder.
 
     That shows in a service or a converted file too, which have lost the record of their training images.
+    A model that was fine-tuned here met no test image, so it goes by the model that it started from.
     """
     if not results.clean:
         return False
+    scores = results.predictions.get(results.facts.root(name), results.predictions[name])
     checksums = stored_checksums(results.clean.path)
     if len(checksums) != len(scores.labels):
         return False
@@ -288,6 +290,6 @@ def doubts(results: Results, name: str) -> list[str]:
         "no-ancestor": name in results.facts.no_ancestor,
         "incomplete": bool(gaps(results)),
         "masking": _looks_masked(name, scores),
-        "learnt": _looks_learnt(results, scores),
+        "learnt": _looks_learnt(results, name),
     }
     return [kind for kind in DOUBTS if holds[kind]]

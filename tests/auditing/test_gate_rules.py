@@ -141,6 +141,20 @@ def test_a_model_with_no_record_shows_its_training_images_by_its_answers(tmp_pat
     assert verdict(results)["defenses"]["mine"]["doubts"] == doubts
 
 
+@pytest.mark.parametrize(("uneven", "doubts"), [("mine", ["learnt"]), ("hardened", [])])
+def test_a_model_that_was_fine_tuned_here_has_learnt_only_what_its_start_has(tmp_path, uneven, doubts):
+    rng, _, checksums = images(0, 200)
+    store = ImageStore(toys.image_store(tmp_path / "test.zarr", 200))
+    store_checksums(tmp_path / "test.zarr", checksums)
+    methods = {"mine": "pretrained", "hardened": "adversarial"}
+    chances = dict.fromkeys(methods, 0.4) | {uneven: 0.3 + 0.5 * (lots_of(checksums) >= 0.3)}
+    scores = {}
+    for name, chance in chances.items():
+        scores[name] = plant(tmp_path / name, 100, [(cell(), rng.random(200) < chance)])
+    facts = Facts(epsilon=0.03, methods=methods, origins={"hardened": "mine"})
+    assert verdict(Results(facts, scores, {}, clean=store))["defenses"]["hardened"]["doubts"] == doubts
+
+
 @pytest.mark.parametrize("doubts", [[], ["masking"], ["too-weak"]])
 def test_a_raced_and_a_full_search_raise_the_same_doubts(doubts):
     models = [linear(seed, noise=10) for seed in range(4)]
