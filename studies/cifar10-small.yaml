@@ -1,4 +1,4 @@
-# The PubDef paper's claim on CIFAR-10, at a size for two cores.
+# The PubDef paper's defense on CIFAR-10, against an attacker who trains, at a size for two cores.
 title: CIFAR-10 on two cores
 paper: cifar10
 
