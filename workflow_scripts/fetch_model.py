@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.util import find_spec, source_from_cache
 from pathlib import Path
 from typing import Any
@@ -42,14 +43,16 @@ def _download(folder: Path, *, spec: ModelSpec, task: Task) -> None:
     save_single(model, folder, provenance, identities)
 
 
-@contextmanager
-def _files_read() -> Iterator[set[Path]]:
-    """Yield a set that collects the files which Python opens for reading within the block."""
-    files: set[Path] = set()
-    is_watching = True
+@cache
+def _watchers() -> list[set[Path]]:
+    """Return the sets that are told of each file that is read. The first call adds the audit hook.
+
+    Python offers no way to remove a hook, and `audit()` fetches models in its caller's process.
+    """
+    watchers: list[set[Path]] = []
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if not is_watching or event != "open":
+        if not watchers or event != "open":
             return
         file, _, flags = arguments
         if isinstance(file, int) or flags & os.O_ACCMODE != os.O_RDONLY:
@@ -58,13 +61,22 @@ def _files_read() -> Iterator[set[Path]]:
         if name.endswith(".pyc"):
             with suppress(ValueError):
                 name = source_from_cache(name)
-        files.add(Path(name).absolute())
+        for files in watchers:
+            files.add(Path(name).absolute())
 
-    sys.addaudithook(hook)  # Python offers no way to remove one.
+    sys.addaudithook(hook)
+    return watchers
+
+
+@contextmanager
+def _files_read() -> Iterator[set[Path]]:
+    """Yield a set that collects the files which Python opens for reading within the block."""
+    files: set[Path] = set()
+    _watchers().append(files)
     try:
         yield files
     finally:
-        is_watching = False
+        _watchers().pop()
 
 
 def _project_of(factory: str) -> Path:

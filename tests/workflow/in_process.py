@@ -18,6 +18,7 @@ from pubdef.run import lifeline, workers
 from pubdef.run.results_folder import release_kept
 from pubdef.run.workflow import Run
 from pubdef_core.errors import PubDefError
+from workflow_scripts import climb
 from workflow_scripts.fetch_model import unchanged
 
 
@@ -29,7 +30,8 @@ def install(monkeypatch):
 
 
 def skip_drawing(monkeypatch):
-    """Figures are laid out and saved as empty files. Drawing one takes as long as several toy jobs."""
+    """Figures and provisional pages are empty files. Drawing one takes as long as several toy jobs."""
+    monkeypatch.setattr(climb, "write_report", lambda results, file, games: file.touch())
     monkeypatch.setattr(Figure, "savefig", lambda figure, file, **options: file.touch())
 
 

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import sys
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -12,8 +13,10 @@ import pandas as pd
 import pytest
 from safetensors.numpy import save_file
 
-from tests.workflow import launch
+from pubdef.cli import main
+from tests.workflow import in_process, launch
 from tests.workflow.project import MODEL, PATTERNS, Project
+from workflow_scripts import fetch_model
 
 OPENS_FILES = """
 import json
@@ -147,7 +150,8 @@ def test_another_study_of_the_same_name_is_refused(project):
     assert f"holds the results of {project.study}" in output and launch.contents(project.results) == before
 
 
-def test_after_any_edits_and_targets_the_tables_are_those_of_a_run_from_nothing(tmp_path):
+def test_after_any_edits_and_targets_the_tables_are_those_of_a_run_from_nothing(tmp_path, monkeypatch):
+    in_process.install(monkeypatch)  # For the runs from nothing, where Snakemake has nothing to decide.
     rng, project = random.Random(0), create(tmp_path / "project")
     keys = AUDIT | {"defenses": AUDIT["defenses"] | {"hard": {"method": "pubdef"}}}
     choices = {
@@ -182,7 +186,8 @@ def test_after_any_edits_and_targets_the_tables_are_those_of_a_run_from_nothing(
             project.change(**keys)
             rng.choice(others)()
             project.run(*([] if last else [rng.choice(targets)]))
-        launch.run(project.study, fresh := tmp_path / f"fresh-{turn}")
+        fresh = tmp_path / f"fresh-{turn}"
+        assert main(["run", str(project.study), "--results", str(fresh), "--cores", "1"]) == 0
         assert launch.contents(project.results / "tables") == launch.contents(fresh / "tiny/tables"), keys
 
 
@@ -235,3 +240,17 @@ def test_other_members_remake_an_ensemble_whatever_the_triggers(project):
         project.change(**AUDIT | {"sources": sources})
         project.run("models/all", "--rerun-triggers", "mtime")
         assert len(list(project.results.glob("models/all/members/*"))) == len(members)
+
+
+def test_watching_for_files_leaves_one_audit_hook_however_often_it_is_done(tmp_path, monkeypatch):
+    """Each hook slows its process for good, and `audit()` runs in its caller's."""
+    with fetch_model._files_read():
+        pass
+    monkeypatch.setattr(sys, "addaudithook", lambda hook: pytest.fail("a second hook"))
+    first, second = tmp_path / "first", tmp_path / "second"
+    first.touch()
+    second.touch()
+    with fetch_model._files_read() as files:
+        first.read_bytes()
+    second.read_bytes()
+    assert files == {first}
