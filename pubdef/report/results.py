@@ -10,7 +10,7 @@ from typing import NotRequired, TypedDict
 import numpy as np
 import pandas as pd
 
-from pubdef.inputs.data.learnt import from_files
+from pubdef.inputs.data.learnt import from_files, stored_checksums
 from pubdef.inputs.models.card import WEIGHTS, read_card
 from pubdef.report import abstention, breakdowns, classes, comparison, price, ranking
 from pubdef.report.grid import grid_frame, summary_frame
@@ -130,6 +130,12 @@ class Results:
         assert self.clean is not None
         files = self.clean.files[: self.test_images]
         return classes.images_frame(self.predictions, files, self.clean.task.classes)
+
+    @cached_property
+    def checksums(self) -> np.ndarray:
+        """Those of the test images. A public data set has none."""
+        assert self.clean is not None
+        return stored_checksums(self.clean.path)
 
     @property
     def labels(self) -> np.ndarray:

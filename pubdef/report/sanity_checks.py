@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy.stats import fisher_exact
 
-from pubdef.inputs.data.learnt import stored_checksums
 from pubdef.inputs.data.splits import AUDIT_TEST_SHARE, lots_of
 from pubdef.report.classes import class_name
 from pubdef.report.grid import own_white_box, source_cells
@@ -269,10 +268,9 @@ def _looks_learnt(results: Results, name: str) -> bool:
     if not results.clean:
         return False
     scores = results.predictions.get(results.facts.root(name), results.predictions[name])
-    checksums = stored_checksums(results.clean.path)
-    if len(checksums) != len(scores.labels):
+    if len(results.checksums) != len(scores.labels):
         return False
-    is_training = lots_of(checksums) >= AUDIT_TEST_SHARE
+    is_training = lots_of(results.checksums) >= AUDIT_TEST_SHARE
     for cell in (0, *scores.transfer_cells()):
         is_right = scores.correct[cell] > 0.5
         table = [[np.sum(side & is_right), np.sum(side & ~is_right)] for side in (is_training, ~is_training)]

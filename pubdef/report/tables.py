@@ -55,13 +55,21 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
+def _is_missing(value: Any) -> bool:
+    return pd.api.types.is_scalar(value) and pd.isna(value)
+
+
 def _on_one_line(value: object) -> str:
     return " ".join(str(value).split())
 
 
+def _present(column: pd.Series) -> list[Any]:
+    return [value for value in column if not _is_missing(value)]
+
+
 def _usual_decimals(column: pd.Series) -> int:
     """Percentages get one decimal, and smaller quantities more."""
-    largest = max((abs(value) for value in column.dropna() if _is_number(value)), default=0)
+    largest = max((abs(value) for value in _present(column) if _is_number(value)), default=0)
     if largest >= 10 or largest == 0:
         return 1
     if largest > 1:
@@ -70,7 +78,7 @@ def _usual_decimals(column: pd.Series) -> int:
 
 
 def _as_text(value: Any, float_format: str) -> str:
-    if pd.api.types.is_scalar(value) and pd.isna(value):
+    if _is_missing(value):
         return MISSING
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
@@ -94,7 +102,7 @@ def readable(frame: pd.DataFrame, decimals: int | None = None) -> Readable:
     return Readable(
         header=[_on_one_line(name) for name in frame.columns],
         rows=[list(row) for row in zip(*texts, strict=True)],
-        numeric=[all(map(_is_number, column.dropna())) for column in columns],
+        numeric=[all(map(_is_number, _present(column))) for column in columns],
     )
 
 

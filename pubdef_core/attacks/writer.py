@@ -80,9 +80,11 @@ class DeltaWriter:
         separator: Literal["/", "."] = "." if self.pack else "/"
         arrays = {}
         for name, (dtype, sizes) in self._layout.items():
-            if not (folder / name / "zarr.json").exists():
-                Chunked.create(folder, name, dtype, sizes, chunks, pack=pack, separator=separator)
-            arrays[name] = Chunked(folder, name, writable=True)
+            if (folder / name / "zarr.json").exists():
+                array = Chunked(folder, name, writable=True)
+            else:
+                array = Chunked.create(folder, name, dtype, sizes, chunks, pack=pack, separator=separator)
+            arrays[name] = array
         return arrays
 
     def _blocks_with(self, block: int) -> range:

@@ -129,9 +129,13 @@ class Predictions:
         """
         return Chunked(self.path, "correct").read_all().astype(np.float64)
 
+    @cached_property
+    def _predicted(self) -> Chunked:
+        return Chunked(self.path, "predicted")
+
     def predicted(self, cell: int) -> np.ndarray:
         """(row, sample) classes. A negative one is a refusal."""
-        return np.asarray(Chunked(self.path, "predicted").read(cell)[0])
+        return np.asarray(self._predicted.read(cell)[0])
 
     def answers(self, cell: int) -> np.ndarray:
         """One class for each image: an ensemble's mean, or a random model's commonest answer."""
