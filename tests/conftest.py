@@ -1,4 +1,7 @@
 import gc
+import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,7 @@ settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 
+MEMORY = Path("/dev/shm")
 LONGEST_FILES = [
     "auditing/test_known_bad.py",
     "auditing/test_audit.py",
@@ -32,6 +36,15 @@ def real_data():
         if folder.is_dir():
             return folder
     pytest.skip("needs the real data in benchmarks/studies/data or ../shared/data")
+
+
+def pytest_configure():
+    """Temporary files go to memory if it has room. On a disk, deleting a store can outlast writing it."""
+    if "TMPDIR" in os.environ or not MEMORY.is_dir():
+        return
+    runs_programs = not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC
+    if runs_programs and shutil.disk_usage(MEMORY).free > 4 << 30:
+        os.environ["TMPDIR"] = tempfile.tempdir = str(MEMORY)
 
 
 def pytest_collection_modifyitems(items):

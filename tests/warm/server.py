@@ -46,6 +46,9 @@ def warm_up():
                 import_module(f"{package}.{module.name}")
     build_validators(import_module("pydantic").BaseModel)
     import_module("snakemake.cli").get_argument_parser()  # It looks for its plugins.
+    import_module("pubdef_core.provenance").library_versions()
+    for name in ("catalogue", "published"):
+        import_module("pubdef.study.catalogue").read(name)
     gc.freeze()
     gc.enable()
 
