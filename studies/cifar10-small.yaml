@@ -1,66 +1,80 @@
-# The PubDef paper's defense on CIFAR-10, against an attacker who trains, at a size for two cores.
+# The PubDef paper's claim on CIFAR-10, at a size for two cores. Stage 1 is the paper's attacker, who takes
+# public models as they are. The later stages are an attacker who joins them, and trains one more.
 title: CIFAR-10 on two cores
 paper: cifar10
 
-data: {name: cifar10, validation_size: 1000, test_size: 2000}
+data: {name: cifar10, train_size: 20000, validation_size: 500, test_size: 600}
 epsilon: 8/255
 steps: 10
 search: race
+escalate: true
 
 attacks:
   - pgd
   - mpgd
-  - dim
-  - mpgd-decoy-runner-up
-  - {name: dim-4, method: dim, steps: 4, step_size: 4/255, sources: [narrow]}
+  - pregradient
+  - di
+  - ti
+  - admix
+  - na
+  - ni-si-ti-dim
+  - ni-admix-ti-dim
+  - apgd-ce
+  - apgd-dlr
+  - {name: dim, stage: 2}
+  - {name: smooth-relu, steps: 10, stage: 2}
+  - {name: mpgd-decoy-runner-up, stage: 2}
 
-training: &short
-  architecture: airbench-narrow
-  std: 1  # Whitening then amplifies faint patterns less, and perturbations with them.
-  optimizer: muon
-  learning_rate: 0.15
-  schedule: linear
-  warmup: 0
-  batch_size: 256
-  label_smoothing: 0.2
-  shift: 1
-  epochs: 2
+training: &fine-tuning
+  learning_rate: 0.03
+  batch_size: 64
+  shift: 2
+  epochs: 8
   validate_every: 100
-training_attacks: {steps: 2, step_size: 8/255, copies: 1}
+training_attacks: {steps: 4, step_size: 4/255, copies: 1}
 
 sources:
-  # Training meets these: one of each of the paper's groups, and one of the defender's architecture.
+  # PubDef starts with the first source of each group.
   resnet20: {catalogue: cifar10/akamaster-resnet20}
-  linf-a: {catalogue: cifar10/bandlimited-linf-a, group: linf}
-  noise-strong: {catalogue: cifar10/bandlimited-noise-strong, group: l2}
-  noise: {catalogue: cifar10/bandlimited-noise, group: corruption}
-  narrow: {train: *short}
-  # It never meets these.
-  resnet32: {catalogue: cifar10/akamaster-resnet32}
+  resnet44: {catalogue: cifar10/akamaster-resnet44}
   resnet56: {catalogue: cifar10/akamaster-resnet56}
+  linf-a: {catalogue: cifar10/bandlimited-linf-a, group: linf}
   linf-c: {catalogue: cifar10/bandlimited-linf-c, group: linf}
+  l2:
+    group: l2
+    train: {<<: *fine-tuning, init: resnet20, attack_steps: 2, stride: 2, ramp: 0.2, epochs: 3}
+  corruption:
+    group: corruption
+    train: {<<: *fine-tuning, init: resnet20, epochs: 3}
+  noise: {catalogue: cifar10/bandlimited-noise, group: corruption}
   noise-b: {catalogue: cifar10/bandlimited-noise-b, group: corruption}
-  imagenet: {timm: resnet18.a1_in1k, adapt: head, input_size: 128}
-  narrow-unseen: {train: *short}
-  normal-ensemble: {ensemble: [resnet32, narrow-unseen]}
-  mixed-ensemble: {ensemble: [narrow-unseen, linf-c, noise-b]}
+  noise-strong: {catalogue: cifar10/bandlimited-noise-strong, group: corruption}
+  # The attacker reads our best recipe, and applies it to a public model.
+  copy:
+    group: pubdef
+    stage: 2
+    only: [pgd, mpgd, dim, smooth-relu, mpgd-decoy-runner-up]
+    train:
+      <<: *fine-tuning
+      method: pubdef
+      init: resnet20
+      against: &best-mix
+        - resnet20
+        - {source: resnet44, attack: dim, weight: 2}
+        - {source: linf-a, weight: 3}
+        - {source: l2, weight: 3}
+        - corruption
+      loss: sampled
+      clean_share: 0.2
+      cutmix: false
 
 defenses:
-  undefended: {method: standard, epochs: 3}
-  # 24 passes for each image, as `pubdef-best` takes with its attacks and its own source.
-  adversarial: {method: adversarial, attack_steps: 1, ramp: 0.25, epochs: 12}
+  undefended:
+    method: pretrained
+    model: {catalogue: cifar10/akamaster-resnet32, private: true}
+    ancestor: false
   linf-b: {method: pretrained, model: {catalogue: cifar10/bandlimited-linf-b}}
-  pubdef: {method: pubdef, against: [resnet20, linf-a, noise-strong, noise], epochs: 5}
+  adversarial: {method: adversarial, init: undefended, attack_steps: 1, ramp: 0.2}
+  pubdef: {method: pubdef, init: undefended, against: auto, loss: sampled, validation_attacks: [mpgd]}
   pubdef-best:
-    method: pubdef
-    against:
-      - resnet20
-      - {source: linf-a, weight: 4}
-      - noise-strong
-      - noise
-      - {source: narrow, attack: dim-4, weight: 2}
-    loss: sampled
-    clean_share: 0.25
-    cutmix: false
-    epochs: 10
-twins: [pubdef-best]
+    {method: pubdef, init: pubdef, against: *best-mix, loss: sampled, clean_share: 0.2, cutmix: false, epochs: 10}

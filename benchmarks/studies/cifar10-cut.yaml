@@ -2,27 +2,23 @@
 extends: cifar10-small
 title: A cut of cifar10-small
 
-data: {npz: ../../.bundle/cifar10.npz, flip: true, validation_size: 100, test_size: 100}
+data: {npz: ../../.bundle/cifar10.npz, flip: true, train_size: 1000, validation_size: 100, test_size: 100}
 steps: 2
-attacks:
-  - mpgd
-  - {name: dim-4, method: dim, steps: 1, sources: [narrow]}
-training: &once {epochs: 1, batch_size: 32}
+attacks: [pgd, mpgd]
+training: {epochs: 1}
 training_attacks: {steps: 1}
 
 sources:
-  narrow: {train: *once}
-  narrow-unseen: null
-  resnet32: null
+  resnet44: null
   resnet56: null
   linf-c: null
+  l2: {train: {epochs: 1}}
+  corruption: {train: {epochs: 1}}
+  noise: null
   noise-b: null
-  imagenet: null
-  normal-ensemble: {ensemble: [resnet20, narrow]}
-  mixed-ensemble: null
+  noise-strong: null
+  copy: {only: [mpgd], train: {against: [resnet20, linf-a], epochs: 1}}
 
 defenses:
-  undefended: {epochs: 1}
-  adversarial: {epochs: 1}
-  pubdef: {epochs: 1}
-  pubdef-best: {epochs: 1}
+  linf-b: null
+  pubdef-best: {against: [resnet20, linf-a], epochs: 1}

@@ -104,9 +104,21 @@ def test_a_private_download_is_not_given_to_the_attacker(extended, keys, is_sour
     assert ("mine-start" in study.sources) == is_source
 
 
-def test_cifar10_small_pins_its_checkpoints_and_starts_no_defense_from_a_source():
+def test_cifar10_small_pins_its_checkpoints_and_keeps_the_defenders_start_private():
     plan = plan_file(STUDIES / "cifar10-small.yaml")
     downloads = [job["spec"] for job in plan.made_by("fetch_model").values()]
-    assert all(spec.timm or (spec.weights.startswith("https://") and spec.sha256) for spec in downloads)
-    runs = [job["config"] for job in plan.made_by("train").values()]
-    assert runs and not any(start.parts[0] == "models" for run in runs for start in run.init)
+    assert all(spec.weights.startswith("https://") and spec.sha256 for spec in downloads)
+    runs = [job["config"] for path, job in plan.made_by("train").items() if path.parts[0] != "models"]
+    starts = {start for run in runs for start in run.init}
+    assert starts == {Path("defenses/undefended"), Path("defenses/pubdef")}
+    private = plan.study.defenses["undefended"].model.weights
+    assert [spec.weights for spec in downloads].count(private) == 1
+
+
+def test_cifar10_small_has_the_papers_attacker_to_itself_and_then_one_who_trains():
+    study = plan_file(STUDIES / "cifar10-small.yaml").study
+    facts = facts_of(study)
+    assert facts.paper_race and facts.paper_methods == 11
+    assert list(study.groups()) == ["normal", "linf", "l2", "corruption"]
+    copy = study.sources["copy"]
+    assert copy.stage == 2 and copy.train.against == study.defenses["pubdef-best"].against
